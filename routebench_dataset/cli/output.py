@@ -1,0 +1,51 @@
+"""How commands print: tables for people, or one JSON object and nothing else."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+Result = dict[str, Any]
+PIPE_WIDTH = 160
+
+
+def run(
+    work: Callable[[], Result], render: Callable[[Result], Iterable[RenderableType]], as_json: bool
+) -> Result:
+    """Do the work, then print its result."""
+    with redirect_stdout(sys.stderr):  # libraries print too
+        result = work()
+    if as_json:
+        print(json.dumps(result, allow_nan=False))
+    else:
+        show(render(result))
+    return result
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    # No markup or emoji codes: users' names and paths stay text.
+    width = None if sys.stdout.isatty() else PIPE_WIDTH
+    console = Console(markup=False, emoji=False, highlight=False, width=width)
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, str))
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> Table:
+    """A table whose first `text_columns` hold words, and the rest figures. Cells wrap; none is cut short."""
+    result = Table(
+        title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, min_width=len(title)
+    )
+    for index, column in enumerate(columns):
+        result.add_column(column, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*row)
+    return result
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    return "–" if value is None else f"{value:z.{digits}f}"

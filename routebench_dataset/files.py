@@ -1,0 +1,92 @@
+"""Reading the files that users write, and writing ours so that a crash never leaves half of one."""
+
+import codecs
+import hashlib
+import json
+import os
+import tomllib
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from routebench_dataset.errors import InputError
+
+StrPath = str | os.PathLike[str]
+Settings = TypeVar("Settings", bound=BaseModel)
+
+MAX_SETTINGS_BYTES = 1 << 20
+
+
+def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
+    """The text of a file in UTF-8 or, with its byte-order mark, UTF-16; any line ending becomes a newline."""
+    try:
+        with Path(path).open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB.")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, max_bytes))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def validate(model: type[Settings], values: Mapping[str, Any], source: str) -> Settings:
+    """Build a settings object, turning pydantic's report into one message about `source`."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            where = ".".join(map(str, fault["loc"]))
+            cause = "no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+            faults.append(f"{where}: " * bool(where) + cause.removeprefix("Value error, ").rstrip("."))
+        raise InputError(f"{source}: {'; '.join(faults)}.") from None
+
+
+def read_settings(path: StrPath, model: type[Settings]) -> Settings:
+    return validate(model, read_toml(path), str(path))
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file in one step: a reader sees the old text or the new."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+        flush_to_disk(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_sha256(value: Any) -> str:
+    """A hash of plain data that does not depend on the order of keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

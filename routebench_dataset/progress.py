@@ -1,0 +1,27 @@
+"""Progress on stderr, so that stdout holds results alone."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+LOG_INTERVAL = 20.0
+
+
+def progress(description: str, total: int | None, unit: str = "it") -> Any:
+    """A bar to use as a context manager, with `.update(n)`. A log file gets few lines, quick work none."""
+    interval = 0.2 if sys.stderr.isatty() else LOG_INTERVAL
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        leave=False,
+        delay=interval,
+        mininterval=interval,
+        miniters=1,
+    )
+
+
+def say(message: str) -> None:
+    """Print a line of news or a warning without tearing a bar."""
+    tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,59 @@
+"""Reading a release back from `--data`: the folder that `--out` named, or `NAMESPACE[@REVISION]` on the Hub."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow.parquet as pq
+
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath, file_sha256
+from routebench_dataset.release.manifest import MANIFEST, Manifest, read_manifest_file
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)(/(?P<repo>[\w.-]+))?(@(?P<revision>.+))?")
+
+
+def find_manifest(data: StrPath, name: str) -> Manifest:
+    """The manifest of dataset `name`. `data` may also be the dataset's own folder or Hub id."""
+    manifest = read_manifest_file(_fetch(data, name, MANIFEST))
+    if manifest.name != name:
+        raise InputError(f"{data} holds {manifest.name}, not {name}.")
+    return manifest
+
+
+def load_split(data: StrPath, name: str, config: str, split: str) -> "Dataset":
+    """One split, in memory and checked against its manifest."""
+    from datasets import Dataset
+
+    manifest = find_manifest(data, name)
+    check_choice(f"config of {name} in {data}:", config, manifest.configs)
+    check_choice(f"split of {config}:", split, manifest.configs[config].splits)
+    file = manifest.configs[config].splits[split].path
+    path = _fetch(data, name, file)
+    digest = file_sha256(path)
+    if digest != manifest.files.get(file):
+        raise InputError(f"{file} in {data} does not match its checksum. Build or download it again.")
+    return Dataset(pq.read_table(path), fingerprint=digest[:16])
+
+
+def _fetch(data: StrPath, name: str, file: str) -> Path:
+    if Path(data).is_dir():
+        folder = Path(data, name) if Path(data, name).is_dir() else Path(data)
+        if not (folder / file).is_file():
+            raise InputError(f"{data} has no {name}/{file}. Run `routebench build --out {data}`.")
+        return folder / file
+    match = HUB_NAME.fullmatch(data) if isinstance(data, str) else None
+    if match is None:
+        raise InputError(f"There is no folder {data}.")
+
+    from huggingface_hub import hf_hub_download
+
+    repo = f"{match['owner']}/{match['repo'] or name}"
+    try:
+        return Path(hf_hub_download(repo, file, repo_type="dataset", revision=match["revision"]))
+    except (OSError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{data} is not a folder, and the Hub gave no {file} for {repo}: {cause}") from None

@@ -1,0 +1,76 @@
+"""`manifest.json`: what a folder holds and how it was made. It also marks the folder as ours."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal
+
+from pydantic import BaseModel, field_validator
+
+from routebench_dataset import __version__
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath, read_text, validate, write_json
+
+MANIFEST = "manifest.json"
+CARD = "README.md"
+FORMAT = "routebench-release"
+FORMAT_VERSION = 1
+MAX_BYTES = 256 << 20
+
+
+class SplitRecord(BaseModel):
+    path: str
+    rows: int
+
+
+class ConfigRecord(BaseModel):
+    summary: str
+    data_version: str
+    seed: int
+    parameters: dict[str, Any]
+    features: list[dict[str, Any]]
+    splits: dict[str, SplitRecord]
+
+
+class Manifest(BaseModel):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    package_version: str = __version__
+    kind: Literal["dataset", "model", "metric"] = "dataset"
+    name: str
+    configs: dict[str, ConfigRecord] = {}
+    files: dict[str, str] = {}
+    """The SHA-256 of every file that we wrote, by path. No other file is ever replaced or removed."""
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside(cls, files: dict[str, str]) -> dict[str, str]:
+        for name in files:
+            path = PurePosixPath(name)
+            if path.is_absolute() or ".." in path.parts or "\\" in name:
+                raise ValueError(f"{name!r} lies outside the folder")
+        return files
+
+    def save(self, path: Path) -> None:
+        write_json(path, self.model_dump())
+
+
+def read_manifest(folder: StrPath) -> Manifest:
+    path = Path(folder, MANIFEST)
+    if not path.is_file():
+        raise InputError(f"{folder} has no {MANIFEST}, so routebench did not write it.")
+    return read_manifest_file(path)
+
+
+def read_manifest_file(path: Path) -> Manifest:
+    try:
+        values = json.loads(read_text(path, MAX_BYTES))
+    except json.JSONDecodeError:
+        values = None
+    if not isinstance(values, dict) or values.get("format") != FORMAT:
+        raise InputError(f"{path} is damaged, or routebench did not write it.")
+    if values.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {values.get('format_version')}, and this routebench reads "
+            f"version {FORMAT_VERSION}. Upgrade routebench-dataset."
+        )
+    return validate(Manifest, values, str(path))

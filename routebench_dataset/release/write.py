@@ -1,0 +1,146 @@
+"""Writing a release so that the earlier one stays whole, whenever the build dies.
+
+Everything is first written to a staging folder beside the release. Saving the staged manifest is the point
+of no return: before it nothing has changed, and after it only renames are left, which the next build finishes
+if this one cannot. Data files are named by content, so new ones move in beside the old, and the card, which
+is all that `load_dataset` reads, switches from one whole set to the other in a single rename.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath, file_sha256, flush_to_disk, json_sha256, write_text
+from routebench_dataset.release.card import render_card
+from routebench_dataset.release.manifest import (
+    CARD,
+    MANIFEST,
+    ConfigRecord,
+    Manifest,
+    SplitRecord,
+    read_manifest,
+    read_manifest_file,
+)
+from routebench_dataset.release.parquet import describe, write_split
+from routebench_dataset.release.spec import ConfigSpec, DatasetSpec
+
+
+def write_release(
+    folder: StrPath, dataset: DatasetSpec, configs: Sequence[ConfigSpec], *, drop: Collection[str] = ()
+) -> Manifest:
+    """Write `configs` into `folder`. Its other configs stay as they are, except those named in `drop`."""
+    folder = Path(folder).resolve()
+    staging = _staging(folder)
+    with _locked(folder):
+        earlier = _earlier_release(folder, dataset.name) or Manifest(name=dataset.name)
+        try:
+            staging.mkdir(parents=True)
+            _stage(staging, dataset, configs, earlier, drop).save(staging / MANIFEST)
+        except OSError as error:
+            cause = error.strerror or error
+            raise InputError(f"Cannot write {folder}: {cause}. Nothing in it has changed.") from None
+        finally:
+            _finish(folder)
+        return read_manifest(folder)
+
+
+def check_destination(folder: StrPath, name: str) -> Manifest | None:
+    """Refuse a folder that dataset `name` may not be built onto. Returns the release there now, if any."""
+    folder = Path(folder).resolve()
+    with _locked(folder):
+        return _earlier_release(folder, name)
+
+
+def _earlier_release(folder: Path, name: str) -> Manifest | None:
+    _finish(folder)
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return None
+    mend = "Move it away, or choose another --out."
+    try:
+        manifest = read_manifest(folder)
+    except InputError as error:
+        raise InputError(f"{error} {mend}") from None
+    if manifest.name != name:
+        raise InputError(f"{folder} holds {manifest.name}, not {name}. {mend}")
+    card = folder / CARD
+    if card.exists() and file_sha256(card) != manifest.files.get(CARD):
+        raise InputError(f"{card} has been edited, and a build would overwrite it. {mend}")
+    return manifest
+
+
+def _stage(
+    staging: Path,
+    dataset: DatasetSpec,
+    configs: Sequence[ConfigSpec],
+    earlier: Manifest,
+    drop: Collection[str],
+) -> Manifest:
+    records = {name: record for name, record in earlier.configs.items() if name not in drop}
+    hashes = dict(earlier.files)
+    for config in configs:
+        splits = {}
+        (staging / config.name).mkdir()
+        for split in config.splits:
+            draft = staging / config.name / split
+            rows = write_split(draft, config, split)
+            flush_to_disk(draft)
+            digest = file_sha256(draft)
+            path = f"{config.name}/{split}-{digest[:12]}.parquet"
+            draft.rename(staging / path)
+            hashes[path] = digest
+            splits[split] = SplitRecord(path=path, rows=rows)
+        records[config.name] = ConfigRecord(
+            summary=config.summary,
+            data_version=dataset.version,
+            seed=config.seed,
+            parameters=dict(config.parameters),
+            features=describe(config.schema),
+            splits=splits,
+        )
+    files = {
+        split.path: hashes[split.path] for record in records.values() for split in record.splits.values()
+    }
+    manifest = Manifest(name=dataset.name, configs=records, files=files)
+    write_text(staging / CARD, render_card(dataset, manifest))
+    manifest.files[CARD] = file_sha256(staging / CARD)
+    return manifest
+
+
+def _finish(folder: Path) -> None:
+    """Move a fully staged release into place, or discard a partly staged one. Safe to repeat."""
+    staging = _staging(folder)
+    if (staging / MANIFEST).exists():
+        files = read_manifest_file(staging / MANIFEST).files
+        earlier = read_manifest(folder).files if (folder / MANIFEST).exists() else {}
+        for name in sorted(files, key=lambda name: name == CARD):
+            if (staging / name).exists():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (staging / name).replace(folder / name)
+        (staging / MANIFEST).replace(folder / MANIFEST)
+        for path in (folder / name for name in earlier.keys() - files.keys()):
+            path.unlink(missing_ok=True)
+            if path.parent.is_dir() and not any(path.parent.iterdir()):
+                path.parent.rmdir()
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def _staging(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.staging")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = FileLock(Path(tempfile.gettempdir(), f"routebench-{json_sha256(str(folder))[:16]}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another build is writing {folder}. Wait for it to finish.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Predictions to metrics, as pure functions."""
