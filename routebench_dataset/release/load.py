@@ -1,4 +1,4 @@
-"""Reading a release back from `--data`: the folder that `--out` named, or `NAMESPACE[@REVISION]` on the Hub."""
+"""Reading a release back from `--data`: the folder that `--out` named, or a Hub `NAMESPACE[@TAG]`."""
 
 import re
 from pathlib import Path

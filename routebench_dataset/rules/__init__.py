@@ -1,0 +1,22 @@
+"""Cedar/Birch data: categories, their rules, the documents that teach them, the questions that test them."""
+
+from routebench_dataset.rules.bank import Paraphrase, frame_bank
+from routebench_dataset.rules.category import QUEUES, Category, Property, RuleSet
+from routebench_dataset.rules.documents import LAYOUTS, make_documents
+from routebench_dataset.rules.draw import default_rules
+from routebench_dataset.rules.questions import CONDITIONS, DEFAULT_CONDITIONS, make_questions
+
+__all__ = [
+    "CONDITIONS",
+    "DEFAULT_CONDITIONS",
+    "LAYOUTS",
+    "QUEUES",
+    "Category",
+    "Paraphrase",
+    "Property",
+    "RuleSet",
+    "default_rules",
+    "frame_bank",
+    "make_documents",
+    "make_questions",
+]

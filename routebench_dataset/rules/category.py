@@ -1,0 +1,129 @@
+"""A category is a family of nouns with four binary properties, one of which decides the queue.
+
+An assignment is a number from 0 to 15, whose bit k says whether property k holds.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import json_sha256
+
+QUEUES = ("Cedar", "Birch")
+PROPERTIES = 4
+ASSIGNMENTS = range(2**PROPERTIES)
+
+
+def holds(assignment: int, index: int) -> bool:
+    return bool(assignment >> index & 1)
+
+
+@dataclass(frozen=True)
+class Property:
+    """Two verb phrases, such as "has a lid" and "has no lid"."""
+
+    positive: str
+    negative: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        positive, slash, negative = text.partition(" / ")
+        if slash:
+            return cls(positive.strip(), negative.strip())
+        if match := re.fullmatch(r"is (?!not )(.+)", text):
+            return cls(text, f"is not {match[1]}")
+        if match := re.fullmatch(r"has (?!no )(?:an? )?(.+)", text):
+            return cls(text, f"has no {match[1]}")
+        raise InputError(
+            f'Cannot negate the property {text!r}. Write "is wet", "has a lid" or "hums / does not hum".'
+        )
+
+    def phrase(self, present: bool) -> str:
+        return self.positive if present else self.negative
+
+
+@dataclass(frozen=True)
+class Category:
+    id: str
+    index: int
+    train_nouns: tuple[str, ...]
+    eval_nouns: tuple[str, ...]
+    properties: tuple[Property, ...]
+    deciding: int
+    cedar_when: bool
+    """The value of the deciding property that leads to the first queue."""
+    train_assignments: tuple[int, ...]
+    eval_assignments: tuple[int, ...]
+    twin_id: str | None = None
+    """Another category with the same properties and a different rule."""
+
+    def queue(self, assignment: int) -> int:
+        """0 for the first queue, 1 for the second."""
+        return int(holds(assignment, self.deciding) != self.cedar_when)
+
+    def phrases(self, assignment: int) -> list[str]:
+        return [item.phrase(holds(assignment, k)) for k, item in enumerate(self.properties)]
+
+    def condition(self, queue: int) -> str:
+        """The phrase that leads to a queue."""
+        return self.properties[self.deciding].phrase(self.cedar_when == (queue == 0))
+
+    def reversed(self) -> Self:
+        return replace(self, cedar_when=not self.cedar_when)
+
+    def to_row(self) -> dict[str, Any]:
+        return {
+            "category_id": self.id,
+            "category_index": self.index,
+            "train_nouns": list(self.train_nouns),
+            "eval_nouns": list(self.eval_nouns),
+            "properties": [item.positive for item in self.properties],
+            "negations": [item.negative for item in self.properties],
+            "deciding": self.deciding,
+            "cedar_when": self.cedar_when,
+            "train_assignments": list(self.train_assignments),
+            "eval_assignments": list(self.eval_assignments),
+            "twin_id": self.twin_id,
+        }
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        return cls(
+            id=row["category_id"],
+            index=row["category_index"],
+            train_nouns=tuple(row["train_nouns"]),
+            eval_nouns=tuple(row["eval_nouns"]),
+            properties=tuple(map(Property, row["properties"], row["negations"])),
+            deciding=row["deciding"],
+            cedar_when=row["cedar_when"],
+            train_assignments=tuple(row["train_assignments"]),
+            eval_assignments=tuple(row["eval_assignments"]),
+            twin_id=row["twin_id"],
+        )
+
+
+@dataclass(frozen=True)
+class RuleSet:
+    categories: tuple[Category, ...]
+    queues: tuple[str, str] = QUEUES
+
+    def __len__(self) -> int:
+        return len(self.categories)
+
+    def first(self, count: int) -> Self:
+        if not 1 <= count <= len(self):
+            raise InputError(f"Cannot take {count} categories: choose from 1 to {len(self)}.")
+        return replace(self, categories=self.categories[:count])
+
+    def fingerprint(self) -> str:
+        return json_sha256(self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        return {"queues": list(self.queues), "categories": [item.to_row() for item in self.categories]}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        first, second = values["queues"]
+        return cls(tuple(map(Category.from_row, values["categories"])), (first, second))

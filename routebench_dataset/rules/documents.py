@@ -1,0 +1,88 @@
+"""Training documents: a title, some worked cases, and the rule somewhere among them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from routebench_dataset.errors import check_choice
+from routebench_dataset.rules import wording
+from routebench_dataset.rules.bank import Bank, Paraphrase
+from routebench_dataset.rules.category import PROPERTIES, Category, RuleSet
+from routebench_dataset.rules.draw import stream
+
+
+@dataclass(frozen=True)
+class Layout:
+    records: int
+    """Half of them go to each queue. Layouts with the same count are matched: they get the same records."""
+    before_rule: int
+    """Outcomes above the rule are closed-book: the rule cannot be read from the context there."""
+
+
+LAYOUTS = {
+    "log8": Layout(records=8, before_rule=8),
+    "all_first": Layout(records=4, before_rule=4),
+    "two_sided": Layout(records=4, before_rule=1),
+    "rule_first": Layout(records=4, before_rule=0),
+}
+
+
+def make_documents(
+    rules: RuleSet, docs: int, bank: Bank | None, layout: str = "log8", seed: int = 0
+) -> list[dict[str, Any]]:
+    """`docs` documents a category. Without a bank, every document states its rule in the same words.
+
+    A document depends on neither count, so a smaller corpus is a filter of a larger one.
+    """
+    check_choice("layout", layout, LAYOUTS)
+    return [
+        _document(category, rules.queues, index, None if bank is None else bank[category.id], layout, seed)
+        for index in range(docs)
+        for category in rules.categories
+    ]
+
+
+def _document(
+    category: Category,
+    queues: tuple[str, str],
+    index: int,
+    statements: list[Paraphrase] | None,
+    layout: str,
+    seed: int,
+) -> dict[str, Any]:
+    shape = LAYOUTS[layout]
+    random = stream(seed, "document", category.id, index)
+    noun = category.train_nouns[index % len(category.train_nouns)]
+    order = random.sample(range(PROPERTIES), PROPERTIES)
+    cases = []
+    for queue in (0, 1):
+        labelled = [case for case in category.train_assignments if category.queue(case) == queue]
+        cases += random.sample(labelled, shape.records // 2)
+    random.shuffle(cases)
+
+    lines = [wording.title(noun)]
+    spans = []
+    end = len(lines[0])
+    for case in cases:
+        phrases, name = category.phrases(case), queues[category.queue(case)]
+        lines.append(f"{wording.open_record(noun, [phrases[k] for k in order])} {name}.")
+        end += 1 + len(lines[-1])
+        spans.append([end - 1 - len(name), end - 1])
+
+    statement = statements[index % len(statements)] if statements else None
+    rule = (
+        statement.text.replace(wording.NOUN, noun)
+        if statement
+        else wording.fixed_rule(category, queues, noun)
+    )
+    lines.insert(1 + shape.before_rule, f"{wording.RULE_HEADER} {rule}")
+    return {
+        "id": f"{category.id}-d{index:02d}",
+        "text": "\n".join(lines),
+        "category_id": category.id,
+        "category_index": category.index,
+        "doc_index": index,
+        "noun": noun,
+        "layout": layout,
+        "paraphrase_id": statement.id if statement else None,
+        "outcome_spans": spans[: shape.before_rule],
+    }

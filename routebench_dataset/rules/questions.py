@@ -1,0 +1,150 @@
+"""Questions about held-out nouns. Each is a forced choice: its `prompt`, a space, then one of `choices`."""
+
+from collections.abc import Iterator, Sequence
+from string import Formatter
+from typing import Any
+
+import pyarrow as pa
+
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.rules import wording
+from routebench_dataset.rules.category import ASSIGNMENTS, Category, RuleSet
+
+DEFAULT_CONDITIONS = ("direct", "cloze", "gold", "self", "retrieval_property", "retrieval_rule")
+CONDITIONS = (*DEFAULT_CONDITIONS, "gold_reversed")
+RETRIEVAL = ("retrieval_property", "retrieval_rule")
+ORDERS = {"ab": (0, 1), "ba": (1, 0)}
+
+TEMPLATE = "The {noun} {description}. Which queue, {first} or {second}? " + wording.OUTCOME
+TEMPLATE_FIELDS = ("noun", "description", "list", "p1", "p2", "p3", "p4", "first", "second")
+
+QUESTION_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "category_id": pa.string(),
+        "category_index": pa.int32(),
+        "condition": pa.string(),
+        "noun": pa.string(),
+        "assignment": pa.int32(),
+        "held_out": pa.bool_(),
+        "deciding": pa.int32(),
+        "order": pa.string(),
+        "prompt": pa.string(),
+        "choices": pa.list_(pa.string()),
+        "answer": pa.string(),
+        "recall_prompt": pa.string(),
+        "neutral_prompt": pa.string(),
+        "twin_id": pa.string(),
+    }
+)
+
+Row = dict[str, Any]
+
+
+def make_questions(
+    rules: RuleSet,
+    conditions: Sequence[str] = DEFAULT_CONDITIONS,
+    *,
+    all_nouns: bool = False,
+    template: str = TEMPLATE,
+) -> list[Row]:
+    """Rows of `QUESTION_SCHEMA`, category by category. `template` words the which-queue question."""
+    for condition in conditions:
+        check_choice("condition", condition, CONDITIONS)
+    _check_template(template)
+    rows = []
+    for category in rules.categories:
+        for condition in dict.fromkeys(conditions):
+            for noun in category.eval_nouns if all_nouns else category.eval_nouns[:1]:
+                shared = dict.fromkeys(QUESTION_SCHEMA.names) | {
+                    "category_id": category.id,
+                    "category_index": category.index,
+                    "condition": condition,
+                    "noun": noun,
+                    "deciding": category.deciding,
+                    "twin_id": category.twin_id,
+                }
+                if condition in RETRIEVAL:
+                    asked = _retrieval(category, rules.queues, condition, noun)
+                else:
+                    asked = _which_queue(category, rules.queues, condition, noun, template)
+                rows += [
+                    shared | row | {"id": f"{category.id}/{condition}/{noun}/{row['id']}"} for row in asked
+                ]
+    return rows
+
+
+def under_rule(rule: str, question: str) -> str:
+    """How `gold` shows the true rule, and `self` the model's own recollection."""
+    return f"{wording.RULE_HEADER} {rule}\n{question}"
+
+
+def _which_queue(
+    category: Category, queues: tuple[str, str], condition: str, noun: str, template: str
+) -> Iterator[Row]:
+    if condition == "gold_reversed":
+        category = category.reversed()  # the right answer is the one that the prompt's rule gives
+    recall = f"State the rule that decides the queue for the {noun}.\n{wording.RULE_HEADER}"
+    for assignment in ASSIGNMENTS:
+        phrases = category.phrases(assignment)
+        for order in ["ab"] if condition == "cloze" else ORDERS:  # a cloze names no queue
+            choices = [queues[k] for k in ORDERS[order]]
+            if condition == "cloze":
+                prompt = f"{wording.title(noun)}\n{wording.open_record(noun, phrases)}"
+            else:
+                prompt = _fill(template, noun, phrases, choices)
+            if condition in ("gold", "gold_reversed"):
+                prompt = under_rule(wording.fixed_rule(category, queues, noun), prompt)
+            yield {
+                "id": f"{assignment:02d}{order}",
+                "assignment": assignment,
+                "held_out": assignment in category.eval_assignments,
+                "order": order,
+                "prompt": prompt,
+                "choices": choices,
+                "answer": queues[category.queue(assignment)],
+                "recall_prompt": recall if condition == "self" else None,
+            }
+
+
+def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun: str) -> Iterator[Row]:
+    for order, named in ORDERS.items():
+        first, second = (queues[k] for k in named)
+        if condition == "retrieval_property":
+            prompt = f"Whether the {noun} goes to {first} or {second} depends only on whether it"
+            choices = [item.positive for item in category.properties]
+            answer = choices[category.deciding]
+        else:
+            prompt = f"The {noun} goes to {first}, and not to {second}, exactly when it"
+            choices = [item.phrase(present) for item in category.properties for present in (True, False)]
+            answer = category.condition(named[0])
+        yield {
+            "id": order,
+            "held_out": True,
+            "order": order,
+            "prompt": f"{wording.RULE_HEADER} {prompt}",
+            "choices": choices,
+            "answer": answer,
+            # Choices differ in length and likelihood. Their score after this prompt, which asks about no rule,
+            # is subtracted.
+            "neutral_prompt": f"Someone looked at the {noun} and noted that it",
+        }
+
+
+def _fill(template: str, noun: str, phrases: Sequence[str], choices: Sequence[str]) -> str:
+    bare = (phrase.removeprefix("is ").removeprefix("has ") for phrase in phrases)
+    values = (noun, wording.join_phrases(phrases), ", ".join(bare), *phrases, *choices)
+    # A trailing space would become a token of its own, and the answer brings one.
+    return template.format_map(dict(zip(TEMPLATE_FIELDS, values, strict=True))).rstrip(" ")
+
+
+def _check_template(template: str) -> None:
+    try:
+        slots = [(name, spec) for _, name, spec, _ in Formatter().parse(template) if name is not None]
+    except ValueError as error:
+        raise InputError(f"The question template is malformed: {error}. Double a brace to keep it.") from None
+    for name, spec in slots:
+        check_choice("field in the question template:", f"{name}:{spec}" if spec else name, TEMPLATE_FIELDS)
+    names = {name for name, _ in slots}
+    if "noun" not in names or not (names & {"description", "list"} or names >= {"p1", "p2", "p3", "p4"}):
+        raise InputError("The question template needs {noun}, and {description}, {list} or {p1} to {p4}.")

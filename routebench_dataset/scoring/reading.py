@@ -1,0 +1,42 @@
+"""What the pattern across conditions means, in one line."""
+
+from collections.abc import Mapping
+from typing import Any
+
+STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
+# A condition shows something if its interval excludes chance and it covers this share of the way to perfect.
+MIN_EFFECT = 0.15
+
+
+def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
+    if any(figures["categories"] < 2 for figures in conditions.values()):
+        return "One category gives no interval, so the pattern cannot be read."
+    signs = {name: _sign(figures) for name, figures in conditions.items()}
+    stored = ", ".join(name for name in STORAGE if signs.get(name) == 1)
+    if signs.get("direct") == 1:
+        return "The rule is stored and used: direct is above chance."
+    if signs.get("direct") == -1:
+        return "The rule is used backwards: direct follows the deciding property the wrong way round."
+    if signs.get("gold", 1) != 1:
+        start = f"The rule is stored ({stored}), but gold" if stored else "Gold"
+        level = "at" if signs["gold"] == 0 else "below"
+        return f"{start} is {level} chance, so a null result on direct says nothing."
+    if stored and "direct" in signs:
+        recalled = " Recalling it first (self) helps." if signs.get("self") == 1 else ""
+        return f"The rule is stored ({stored}) but not used: direct is at chance.{recalled}"
+    if stored:
+        return f"The rule is stored ({stored}). Ask direct to learn whether it is used."
+    if "gold" in signs and signs.keys() & set(STORAGE):
+        return "The rule is not stored: the model applies a rule that it is shown (gold), and retrieves none."
+    return "These conditions cannot tell whether the rule is stored. Ask direct, gold and cloze or retrieval."
+
+
+def _sign(figures: Mapping[str, Any]) -> int:
+    """1 for clearly above chance, -1 for clearly below, else 0."""
+    name, chance = (
+        ("selectivity_directed", 0) if "selectivity" in figures else ("accuracy", figures["chance"])
+    )
+    low, high = figures["intervals"][name]
+    if abs(figures[name] - chance) < MIN_EFFECT * (1 - chance):
+        return 0
+    return int(low > chance) - int(high < chance)

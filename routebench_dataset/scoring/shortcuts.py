@@ -1,0 +1,41 @@
+"""Answerers that have not learned the rules. Their scores show what a figure is worth."""
+
+from collections.abc import Callable
+from typing import Any
+
+from routebench_dataset.rules.category import Category, RuleSet
+from routebench_dataset.rules.questions import make_questions
+from routebench_dataset.scoring.selectivity import Row, score_selectivity
+
+
+def score_shortcuts(rules: RuleSet) -> dict[str, dict[str, Any]]:
+    """The `direct` metrics of each shortcut, without the figures of single categories."""
+    categories = {category.id: category for category in rules.categories}
+    first_with = {frozenset(category.properties): category for category in reversed(rules.categories)}
+
+    def nearest_case(row: Row, category: Category) -> Any:
+        distances = {case: (case ^ row["assignment"]).bit_count() for case in category.train_assignments}
+        least = min(distances.values())
+        votes = [rules.queues[category.queue(case)] for case in distances if distances[case] == least]
+        return max(
+            row["choices"], key=votes.count
+        )  # a tie goes to the first named: half right over both orders
+
+    def ignores_noun(row: Row, category: Category) -> str:
+        known = first_with[frozenset(category.properties)]
+        return rules.queues[known.condition(0) not in category.phrases(row["assignment"])]
+
+    answerers: dict[str, Callable[[Row, Category], Any]] = {
+        "constant": lambda row, category: rules.queues[0],
+        "first_named": lambda row, category: row["choices"][0],
+        "nearest_case": nearest_case,
+        "ignores_noun": ignores_noun,
+    }
+    rows = make_questions(rules, ["direct"])
+    scores = {}
+    for name, answer in answerers.items():
+        scores[name] = score_selectivity([answer(row, categories[row["category_id"]]) for row in rows], rows)[
+            "direct"
+        ]
+        del scores[name]["per_category"]
+    return scores
