@@ -1,0 +1,39 @@
+"""A batch of episodes as plain arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Names = NDArray[np.str_]
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Episodes of one shape, one along the first axis. x and y are already rounded."""
+
+    support_x: Floats  # [episodes, shots, dimensions]
+    support_y: Floats  # [episodes, shots]
+    query_x: Floats  # [episodes, queries, dimensions]; the prompt shows the first query
+    targets: Floats  # [episodes, queries], free of noise
+    index: Integers  # the row's place in its split or stream
+    contrast: Names
+    regime: Names
+    template_id: Names
+    decimals: Integers
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: slice | Integers | NDArray[np.bool_]) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        """Put batches end to end."""
+        columns = ([getattr(batch, field.name) for batch in batches] for field in fields(cls))
+        return cls(*map(np.concatenate, columns))

@@ -1,0 +1,128 @@
+"""A split as Arrow tables: episodes drawn, solved and rendered."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+
+from routebench_dataset.episodes.arrays import Episodes, Floats
+from routebench_dataset.episodes.bank import solve
+from routebench_dataset.episodes.configs import Group, cycle
+from routebench_dataset.episodes.draw import BLOCK, EXTRA_QUERIES, check_whole, cycle_length, draw_block
+from routebench_dataset.episodes.settings import SettingsLike, settings_for
+from routebench_dataset.episodes.text import render_all
+
+NAME = "routebench"
+DATA_VERSION = "1.0.0"
+
+
+def schema(solvers: Sequence[str]) -> pa.Schema:
+    """The columns. They are the same in every config, so that any splits can be concatenated."""
+    text, number = pa.string(), pa.float64()
+    vector = pa.list_(number)
+    return pa.schema(
+        {
+            "id": text,
+            "config": text,
+            "split": text,
+            "contrast": text,
+            "regime": text,
+            "oracle_route": text,
+            "variant": text,
+            "pair_id": text,
+            "template_id": text,
+            "decimals": pa.int64(),
+            "prompt": text,
+            "completion": text,
+            "support_x": pa.list_(vector),
+            "support_y": vector,
+            "query_x": vector,
+            "target": number,
+            "solver_predictions": pa.struct(dict.fromkeys(solvers, number)),
+            "extra_query_x": pa.list_(vector),
+            "extra_targets": vector,
+            "extra_solver_predictions": pa.struct(dict.fromkeys(solvers, vector)),
+        }
+    )
+
+
+class Split:
+    """The rows of one split, without end. A row depends on these arguments and its index alone."""
+
+    def __init__(self, config: str, split: str, seed: int = 0, settings: SettingsLike = None) -> None:
+        check_whole("The seed", seed, 0)
+        self.config, self.split, self.seed = config, split, int(seed)
+        self.settings = settings_for(config, settings)
+        self.groups = cycle(config, split, self.settings)
+        self.schema = schema(self.settings.solvers)
+        self.queries = 1 if split == "train" else 1 + EXTRA_QUERIES
+        self.block_rows = BLOCK * cycle_length(self.groups)
+
+    def table(self, rows: int, workers: int = 1) -> pa.Table:
+        """The first `rows` rows."""
+        return pa.concat_tables(self.tables(rows, workers))
+
+    def tables(self, rows: int, workers: int = 1) -> Iterator[pa.Table]:
+        """The first `rows` rows, a block at a time. Threads, so that workers see what users registered."""
+        with ThreadPoolExecutor(workers) as pool:
+            ahead: deque[Future[pa.Table]] = deque()
+            for block in range(-(-rows // self.block_rows)):
+                ahead.append(pool.submit(self._block, block, rows))
+                if len(ahead) >= workers:  # `pool.map` would run ahead of the reader without bound
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _block(self, block: int, rows: int) -> pa.Table:
+        batches = draw_block(self.groups, (self.seed, self.config, self.split), block, self.queries)
+        places = [(group, place) for group in self.groups for place in range(len(group.rows))]
+        batches = [batch[batch.index < rows] for batch in batches]
+        tables = [self._table(batch, *at) for batch, at in zip(batches, places, strict=True) if len(batch)]
+        return pa.concat_tables(tables).take(np.argsort(np.concatenate([batch.index for batch in batches])))
+
+    def _table(self, episodes: Episodes, group: Group, place: int) -> pa.Table:
+        regime, view = group.rows[place]
+        where = f"{self.config}/{self.split}/{self.seed}"
+        paired = len(group.rows) > 1
+        labels = {
+            "config": self.config,
+            "split": self.split,
+            "contrast": group.contrast.name,
+            "regime": regime.name,
+            "oracle_route": regime.route,
+            "variant": view.name,
+        }
+        answers = solve(episodes.support_x, episodes.support_y, episodes.query_x, group.settings)
+        prompts, completions = zip(*render_all(episodes), strict=True)
+        columns = {name: [label] * len(episodes) for name, label in labels.items()} | {
+            "id": [f"{where}/{index}" for index in episodes.index],
+            "pair_id": [f"{where}/{index - place}" if paired else None for index in episodes.index],
+            "template_id": episodes.template_id.tolist(),
+            "decimals": episodes.decimals,
+            "prompt": prompts,
+            "completion": completions,
+            "support_x": _nested(episodes.support_x),
+            "support_y": _nested(episodes.support_y),
+            "query_x": _nested(episodes.query_x[:, 0]),
+            "target": episodes.targets[:, 0],
+            "solver_predictions": _struct({name: array[:, 0] for name, array in answers.items()}),
+            "extra_query_x": _nested(episodes.query_x[:, 1:]),
+            "extra_targets": _nested(episodes.targets[:, 1:]),
+            "extra_solver_predictions": _struct({name: array[:, 1:] for name, array in answers.items()}),
+        }
+        return pa.table(columns, schema=self.schema)
+
+
+def _nested(values: Floats) -> pa.Array:
+    """An array as lists of lists, without a Python object for each number."""
+    array = pa.array(values.ravel())
+    for axis in range(values.ndim - 1, 0, -1):
+        offsets = np.arange(np.prod(values.shape[:axis]) + 1, dtype=np.int32) * values.shape[axis]
+        array = pa.ListArray.from_arrays(offsets, array)
+    return array
+
+
+def _struct(fields: dict[str, Floats]) -> pa.StructArray:
+    return pa.StructArray.from_arrays([_nested(values) for values in fields.values()], list(fields))
