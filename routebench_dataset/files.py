@@ -18,6 +18,7 @@ StrPath = str | os.PathLike[str]
 Settings = TypeVar("Settings", bound=BaseModel)
 
 MAX_SETTINGS_BYTES = 1 << 20
+MAX_JSON_BYTES = 256 << 20
 
 
 def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
@@ -43,6 +44,18 @@ def read_toml(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> dict[str, A
         return tomllib.loads(read_text(path, max_bytes))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_json(path: Path, format_version: int) -> dict[str, Any]:
+    """A file of ours, written by this release or an earlier one."""
+    try:
+        values: dict[str, Any] = json.loads(read_text(path, MAX_JSON_BYTES))
+        later = values["format_version"] > format_version
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or routebench did not write it.") from None
+    if later:
+        raise InputError(f"{path} was written by a later routebench. Upgrade routebench-dataset.")
+    return values
 
 
 def validate(model: type[Settings], values: Mapping[str, Any], source: str) -> Settings:

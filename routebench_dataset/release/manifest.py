@@ -1,6 +1,5 @@
 """`manifest.json`: what a folder holds and how it was made. It also marks the folder as ours."""
 
-import json
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -8,13 +7,12 @@ from pydantic import BaseModel, field_validator
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, read_text, validate, write_json
+from routebench_dataset.files import StrPath, read_json, validate, write_json
 
 MANIFEST = "manifest.json"
 CARD = "README.md"
 FORMAT = "routebench-release"
 FORMAT_VERSION = 1
-MAX_BYTES = 256 << 20
 
 
 class SplitRecord(BaseModel):
@@ -62,15 +60,7 @@ def read_manifest(folder: StrPath) -> Manifest:
 
 
 def read_manifest_file(path: Path) -> Manifest:
-    try:
-        values = json.loads(read_text(path, MAX_BYTES))
-    except json.JSONDecodeError:
-        values = None
-    if not isinstance(values, dict) or values.get("format") != FORMAT:
-        raise InputError(f"{path} is damaged, or routebench did not write it.")
-    if values.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {values.get('format_version')}, and this routebench reads "
-            f"version {FORMAT_VERSION}. Upgrade routebench-dataset."
-        )
+    values = read_json(path, FORMAT_VERSION)
+    if values.get("format") != FORMAT:
+        raise InputError(f"{path} is not a manifest that routebench wrote.")
     return validate(Manifest, values, str(path))

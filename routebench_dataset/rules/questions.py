@@ -16,7 +16,7 @@ RETRIEVAL = ("retrieval_property", "retrieval_rule")
 ORDERS = {"ab": (0, 1), "ba": (1, 0)}
 
 TEMPLATE = "The {noun} {description}. Which queue, {first} or {second}? " + wording.OUTCOME
-TEMPLATE_FIELDS = ("noun", "description", "list", "p1", "p2", "p3", "p4", "first", "second")
+TEMPLATE_FIELDS = ("noun", "description", "p1", "p2", "p3", "p4", "first", "second")
 
 QUESTION_SCHEMA = pa.schema(
     {
@@ -125,15 +125,14 @@ def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun
             "prompt": f"{wording.RULE_HEADER} {prompt}",
             "choices": choices,
             "answer": answer,
-            # Choices differ in length and likelihood. Their score after this prompt, which asks about no rule,
-            # is subtracted.
+            # Choices differ in length and likelihood. Their score after this prompt, which asks about
+            # no rule, is subtracted.
             "neutral_prompt": f"Someone looked at the {noun} and noted that it",
         }
 
 
 def _fill(template: str, noun: str, phrases: Sequence[str], choices: Sequence[str]) -> str:
-    bare = (phrase.removeprefix("is ").removeprefix("has ") for phrase in phrases)
-    values = (noun, wording.join_phrases(phrases), ", ".join(bare), *phrases, *choices)
+    values = (noun, wording.join_phrases(phrases), *phrases, *choices)
     # A trailing space would become a token of its own, and the answer brings one.
     return template.format_map(dict(zip(TEMPLATE_FIELDS, values, strict=True))).rstrip(" ")
 
@@ -146,5 +145,5 @@ def _check_template(template: str) -> None:
     for name, spec in slots:
         check_choice("field in the question template:", f"{name}:{spec}" if spec else name, TEMPLATE_FIELDS)
     names = {name for name, _ in slots}
-    if "noun" not in names or not (names & {"description", "list"} or names >= {"p1", "p2", "p3", "p4"}):
-        raise InputError("The question template needs {noun}, and {description}, {list} or {p1} to {p4}.")
+    if "noun" not in names or not ("description" in names or names >= {"p1", "p2", "p3", "p4"}):
+        raise InputError("The question template needs {noun}, and {description} or {p1} to {p4}.")

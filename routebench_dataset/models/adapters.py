@@ -1,0 +1,68 @@
+"""Finding a PEFT adapter, and putting it on a base model without changing that model."""
+
+import copy
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from peft import PeftModel
+from safetensors import SafetensorError, safe_open
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath, read_text
+from routebench_dataset.models.location import Location
+from routebench_dataset.models.record import RECORD, Taught
+
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+FINAL = "final_model"
+
+
+@dataclass(frozen=True)
+class Adapter:
+    location: Location
+    folder: Path
+    """A local copy."""
+    base: str | None
+    multimodal: bool
+    """Trained on a vision-language class. On the text class its weights would match nothing."""
+    taught: Taught | None
+
+    @classmethod
+    def find(cls, name: StrPath) -> Self | None:
+        """The adapter at `name`, or in its `final_model` if `name` is a run."""
+        root = Location.parse(name)
+        for location in (root, root / FINAL):
+            if config := location.find(CONFIG):
+                break
+        else:
+            return None
+        weights = location.find(WEIGHTS)
+        if weights is None:
+            raise InputError(f"{location} has no {WEIGHTS}. Pickled weights are never loaded.")
+        try:
+            base = json.loads(read_text(config)).get("base_model_name_or_path")
+            with safe_open(weights, "pt") as file:
+                multimodal = any(".language_model." in key for key in list(file.keys()))
+        except (json.JSONDecodeError, SafetensorError) as error:
+            raise InputError(f"The adapter {location} is damaged: {error}.") from None
+        record = location.find(RECORD)
+        return cls(location, weights.parent, base, multimodal, Taught.read(record) if record else None)
+
+    def attach(self, base: Any) -> Any:
+        try:
+            model = PeftModel.from_pretrained(share_weights(base), self.folder, strict_adapter_check="error")
+        except (RuntimeError, ValueError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"The adapter {self.location} does not fit this base model: {cause}") from None
+        model.routebench_taught = self.taught
+        return model.eval()
+
+
+def share_weights(model: Any) -> Any:
+    """New modules around the same tensors. PEFT rewires the model that it is given, and `unload` keeps trained
+    embeddings, so it only ever gets such a copy."""
+    shared = {id(buffer): buffer for buffer in model.buffers()}
+    for parameter in model.parameters():
+        shared[id(parameter)] = type(parameter)(parameter.data, requires_grad=False)
+    return copy.deepcopy(model, shared)

@@ -1,0 +1,79 @@
+"""The one interface that evaluation knows. A back end must generate text; all else has a default."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+CHOICE_TOKENS = 32
+
+
+@dataclass(frozen=True)
+class Question:
+    prompt: str
+    choices: tuple[str, ...]
+    neutral_prompt: str | None = None
+    """If given, each choice's log-probability after this prompt is subtracted from its score."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    prediction: str | None
+    """One of the choices, or None if the reply named none or several."""
+    method: str
+    """How the choice was made, such as "first token" or "parsed reply"."""
+    scores: list[float] | None = None
+    neutral_scores: list[float] | None = None
+    reply: str | None = None
+
+
+class Model(ABC):
+    description: dict[str, Any]
+    """What is recorded beside the results. Saved answers are reused only if it is unchanged."""
+    prompts_per_save = 32
+    """How much work an interruption may cost."""
+
+    @abstractmethod
+    def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
+        """Greedy continuations. `instruction` is for back ends that reply to text rather than continue it."""
+
+    def choose(self, questions: Sequence[Question]) -> list[Answer]:
+        answers: dict[Question, Answer] = {}
+        for choices in dict.fromkeys(question.choices for question in questions):
+            group = [question for question in questions if question.choices == choices]
+            replies = self.generate([q.prompt for q in group], CHOICE_TOKENS, choice_instruction(choices))
+            for question, reply in zip(group, replies, strict=True):
+                answers[question] = Answer(parse_choice(reply, choices), "parsed reply", reply=reply)
+        return [answers[question] for question in questions]
+
+
+class Regressor(ABC):
+    """A model trained from scratch on RouteBench. It reads episodes in its own encoding, and answers numbers."""
+
+    description: dict[str, Any]
+    default_config: str
+    """What it is asked when the user names no config."""
+
+    @abstractmethod
+    def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[list[float]]:
+        """For each dataset row, the answer to its query and then to each of its further queries."""
+
+
+def choice_instruction(choices: Sequence[str]) -> str:
+    return "Complete the user's text with exactly one of these lines, and nothing else:\n" + "\n".join(
+        choices
+    )
+
+
+def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
+    """The one choice that a reply names. Naming two is no answer: taking the first would be a guess."""
+    longest_first = sorted(choices, key=len, reverse=True)
+    pattern = "|".join(f"({re.escape(choice)})" for choice in longest_first)
+    named = {match.lastindex for match in re.finditer(rf"(?<!\w)(?:{pattern})(?!\w)", reply, re.IGNORECASE)}
+    return longest_first[index - 1] if len(named) == 1 and (index := named.pop()) else None
+
+
+def first_line(continuation: str) -> str:
+    """A model that continues text runs on into the next record. Its answer is the first line."""
+    return continuation.strip().partition("\n")[0].strip()

@@ -1,0 +1,31 @@
+"""`routebench.json`: what an adapter of ours was taught, so that it is asked about those rules and no others."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from routebench_dataset.files import read_json, write_json
+from routebench_dataset.rules import RuleSet
+
+RECORD = "routebench.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Taught:
+    rules: RuleSet
+    """The whole rule set. Categories past the first `categories` are the untrained control."""
+    categories: int
+
+    def save(self, folder: Path) -> None:
+        values = {
+            "format_version": FORMAT_VERSION,
+            "categories": self.categories,
+            "rules": self.rules.to_json(),
+        }
+        write_json(folder / RECORD, values)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        values = read_json(path, FORMAT_VERSION)
+        return cls(RuleSet.from_json(values["rules"]), values["categories"])

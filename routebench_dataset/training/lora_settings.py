@@ -1,0 +1,65 @@
+"""The settings of one LoRA run. Imports no torch, so that a sweep can be planned without it."""
+
+import math
+from random import Random
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+class LoraSettings(BaseModel):
+    """The defaults are the notes' adapter and rate. The schedule is our choice, since they give none."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    rank: int = Field(64, ge=1)
+    alpha: int = Field(128, ge=1)
+    dropout: float = Field(0.05, ge=0, lt=1)
+    train_embeddings: bool = False
+    """Also train the whole input embedding and output head."""
+    learning_rate: float = Field(3e-4, gt=0)
+    schedule: Literal["cosine", "linear", "constant_with_warmup"] = "cosine"
+    warmup: float = Field(0.1, ge=0, lt=1)
+    """The share of the steps."""
+    weight_decay: float = Field(0.0, ge=0)
+    max_grad_norm: float = Field(1.0, gt=0)
+    batch_size: int = Field(10, ge=1)
+    """Documents a step, over all processes."""
+    accumulation: int = Field(1, ge=1)
+    """Splits a step into this many passes, to save memory."""
+    activation_checkpointing: bool = False
+    steps: int | None = Field(None, ge=1)
+    epochs: float | None = Field(None, gt=0)
+    """Instead of `steps`. With neither, a run takes 1,000 steps."""
+    queue_weight: float = Field(1.0, gt=0)
+    """The loss weight of the queue names' tokens, against 1 for all others."""
+    init_seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the initial adapter and dropout. A run's own seed changes only the shuffle."""
+    checkpoints: int = Field(0, ge=0)
+    """Adapters kept at evenly spaced steps, the last step included."""
+    keep_optimizer: bool = False
+    resume_every: int = Field(200, ge=1)
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps is not None and self.epochs is not None:
+            raise ValueError("give steps or epochs, not both")
+        return self
+
+    def total_steps(self, documents: int) -> int:
+        if self.epochs is not None:
+            return math.ceil(self.epochs * documents / self.batch_size)
+        return self.steps or 1000
+
+    def checkpoint_steps(self, documents: int) -> list[int]:
+        steps = self.total_steps(documents)
+        return sorted({math.ceil(k * steps / self.checkpoints) for k in range(1, self.checkpoints + 1)})
+
+    def batches(self, documents: int, seed: int) -> list[list[int]]:
+        """The documents of every step: one shuffle after another, cut into batches."""
+        needed = self.total_steps(documents) * self.batch_size
+        random = Random(seed)
+        order: list[int] = []
+        while len(order) < needed:
+            order += random.sample(range(documents), documents)
+        return [order[start : start + self.batch_size] for start in range(0, needed, self.batch_size)]

@@ -1,0 +1,83 @@
+"""What every run shares on top of TRL's `SFTTrainer`: progress, a stop on a bad loss, and resuming."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from routebench_dataset.progress import progress
+
+RESUME = ".resume"
+WHOLE = "whole"
+
+
+class DivergedError(RuntimeError):
+    """The loss or its gradient stopped being a number."""
+
+
+def trainer_config(folder: Path, device: torch.device, bf16: bool, resume_every: int, **settings: Any) -> Any:
+    """Data comes tokenized and in its final order, so the trainer may neither cut, pack nor shuffle it."""
+    return SFTConfig(
+        output_dir=str(folder / RESUME),
+        use_cpu=device.type == "cpu",
+        bf16=bf16,
+        max_length=None,
+        dataset_kwargs={"skip_prepare_dataset": True},
+        remove_unused_columns=False,
+        train_sampling_strategy="sequential",
+        dataloader_pin_memory=False,
+        ddp_find_unused_parameters=False,
+        logging_nan_inf_filter=False,
+        save_steps=resume_every,
+        save_total_limit=2,
+        disable_tqdm=True,
+        report_to="none",
+        **settings,
+    )
+
+
+class ResumableTrainer(SFTTrainer):
+    def run(self, description: str) -> list[dict[str, Any]]:
+        """Train, from the last whole save if there is one. Returns the log of the whole run."""
+        saves = Path(self.args.output_dir)
+        whole = [marker.parent for marker in saves.glob(f"checkpoint-*/{WHOLE}")]
+        latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+        self.remove_callback(PrinterCallback)
+        with progress(description, self.args.max_steps, "step") as bar:
+            self.add_callback(_Watch(bar))
+            self.train(resume_from_checkpoint=latest and str(latest))
+        return [entry for entry in self.state.log_history if "loss" in entry]
+
+    def discard_saves(self) -> None:
+        self.accelerator.wait_for_everyone()
+        if self.is_world_process_zero():
+            shutil.rmtree(self.args.output_dir, ignore_errors=True)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        if self.state.global_step < self.args.max_steps:
+            super()._save_checkpoint(model, trial)
+            self.accelerator.wait_for_everyone()
+            Path(self.args.output_dir, f"checkpoint-{self.state.global_step}", WHOLE).touch()
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """Cards are written from the results."""
+
+
+class _Watch(TrainerCallback):
+    def __init__(self, bar: Any) -> None:
+        self.bar = bar
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            self.bar.update(state.global_step - self.bar.n)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        for name in ("loss", "grad_norm"):
+            if not math.isfinite(logs.get(name, 0)):
+                raise DivergedError(f"{name} is {logs[name]} at step {state.global_step}")
+        if "loss" in logs:
+            self.bar.set_postfix(loss=f"{logs['loss']:.3f}", refresh=False)

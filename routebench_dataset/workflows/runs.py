@@ -1,0 +1,107 @@
+"""A run: one training job with a folder of its own. Sweeps and the `train` commands share it.
+
+`run.json` is written first and says what the folder is for. `result.json` is written last, so a run is
+finished exactly when it has one.
+"""
+
+import json
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset import __version__
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import json_sha256, read_json, write_json
+
+RUN, RESULT = "run.json", "result.json"
+FORMAT_VERSION = 1
+LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    kind: str
+    cell: Mapping[str, Any]
+    """Its place in the grid. Runs that differ only in their seed share one."""
+    seed: int
+    settings: Mapping[str, Any]
+    """Everything else that the result depends on, resolved, as JSON data, with no local path."""
+    steps: int
+    checkpoints: int
+    tokens: int
+    """An estimate of the tokens trained on."""
+    bytes: int | None
+    """An estimate of the folder's size."""
+    work: Callable[[Path], dict[str, Any]]
+    """Trains and scores in the folder, resuming if it can. Its `summary` is the figures that tables show."""
+
+    @property
+    def key(self) -> str:
+        return json_sha256([self.kind, self.cell, self.seed, self.settings])[:16]
+
+    def header(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "kind": self.kind,
+            "key": self.key,
+            "cell": dict(self.cell),
+            "seed": self.seed,
+            "settings": dict(self.settings),
+        }
+
+
+def finished_result(run: Run, folder: Path) -> dict[str, Any] | None:
+    """The run's result, if it has one. A folder that holds anything else is refused."""
+    if not (folder / RUN).is_file():
+        if folder.is_file() or any(not path.name.endswith(".tmp") for path in folder.glob("*")):
+            raise InputError(f"{folder} is not empty, and is not a run of ours. Choose another --out.")
+        return None
+    stored = read_json(folder / RUN, FORMAT_VERSION)
+    if stored.get("key") != run.key:
+        changed = ", ".join(_differences(stored, json.loads(json.dumps(run.header()))))
+        raise InputError(f"{folder} was made with other settings ({changed}). Choose another --out.")
+    return read_json(folder / RESULT, FORMAT_VERSION) if (folder / RESULT).is_file() else None
+
+
+def complete(run: Run, folder: Path) -> dict[str, Any]:
+    """Do whatever is left of a run, and return its result. Under `accelerate launch`, rank 0 writes."""
+    if result := finished_result(run, folder):
+        return result
+    versions = {"routebench-dataset": __version__, "python": platform.python_version()}
+    header = run.header() | {"versions": versions | {name: version(name) for name in LIBRARIES}}
+    if is_main_process():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / RUN, header)
+    start = time.monotonic()
+    try:
+        result = header | {"steps": run.steps} | run.work(folder)
+    except InputError:
+        if is_main_process() and [path.name for path in folder.iterdir()] == [RUN]:  # nothing was trained
+            (folder / RUN).unlink()
+            folder.rmdir()
+        raise
+    result["seconds"] = round(time.monotonic() - start, 1)
+    if is_main_process():
+        write_json(folder / RESULT, result)
+    return result
+
+
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    names = []
+    for name, value in wanted.items():
+        if isinstance(value, dict) and isinstance(stored.get(name), dict):
+            names += _differences(stored[name], value)
+        elif name != "key" and stored.get(name) != value:
+            names.append(name)
+    return names
