@@ -60,6 +60,13 @@ class Split:
         self.queries = 1 if split == "train" else 1 + EXTRA_QUERIES
         self.block_rows = BLOCK * cycle_length(self.groups)
 
+    def row_bytes(self) -> float:
+        """About what a row takes in Parquet, a little over. The rates are measured on default builds."""
+        shots = np.mean([group.settings.shots for group in self.groups])
+        shown = (shots + 1) * (self.settings.dimensions + 1)
+        further = self.queries * (2 * self.settings.dimensions + 10 * (len(self.settings.solvers) + 1))
+        return float(5.6 * shown + further + 100)
+
     def table(self, rows: int, workers: int = 1) -> pa.Table:
         """The first `rows` rows."""
         return pa.concat_tables(self.tables(rows, workers))

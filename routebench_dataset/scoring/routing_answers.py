@@ -1,0 +1,183 @@
+"""Predictions and dataset rows, checked and lined up as arrays."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from routebench_dataset.episodes.arrays import Floats, Integers, Names
+from routebench_dataset.errors import InputError, check_choice
+
+Unparseable = Literal["error", "count"]
+
+REQUIRED = ("id", "contrast", "regime", "oracle_route", "target", "solver_predictions")
+COLUMNS = (*REQUIRED, "variant", "pair_id", "extra_solver_predictions")
+"""The columns that scoring reads."""
+
+NO_ROUTE = -1
+NOT_ASKED = -2
+# Past this, sums of squares overflow.
+LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One entry a row. A route is an index into `solvers`."""
+
+    solvers: tuple[str, ...]
+    id: Names
+    contrast: Names
+    regime: Names
+    variant: Names
+    pair_id: Names
+    oracle: Integers
+    target: Floats
+    solver_errors: Floats  # [rows, solvers]
+    error: Floats  # NaN where the answer was unparseable
+    route: Integers
+    multi_route: Integers
+    margin: Floats
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __getitem__(self, rows: Integers | NDArray[np.bool_]) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)[1:]})
+
+
+def nearest_solver(predictions: Floats, solver_predictions: Floats) -> Integers:
+    """The behavioural route: the least squared distance of [rows, queries] to [rows, queries, solvers]."""
+    distances = np.sum((solver_predictions - predictions[..., None]) ** 2, axis=1)
+    return np.where(np.isnan(distances[:, 0]), NO_ROUTE, distances.argmin(axis=1))
+
+
+def read_answers(
+    predictions: Iterable[Any],
+    references: Any,
+    extra_predictions: Iterable[Any] | None,
+    unparseable: Unparseable,
+) -> Answers:
+    check_choice("value of unparseable", unparseable, ("error", "count"))
+    table = _table(references)
+    ids = _names(table, "id")
+    if len(set(ids)) < len(ids):
+        names, counts = np.unique(ids, return_counts=True)
+        raise InputError(f"Row {names[counts.argmax()]} comes twice in the references. Give each row once.")
+    values = _numbers(_one_a_row(predictions, "predictions", len(ids)), "predictions", unparseable)
+
+    solver_table = pa.Table.from_struct_array(table["solver_predictions"])
+    solvers = tuple(solver_table.column_names)
+    bank = np.column_stack([column.to_numpy() for column in solver_table.columns]).astype(float)
+    target = table["target"].to_numpy().astype(float)
+    if len(solvers) < 2 or not (np.isfinite(bank).all() and np.isfinite(target).all()):
+        raise InputError(
+            "Every reference needs a finite target, and answers from the same two or more solvers."
+        )
+    routes = table["oracle_route"].to_pylist()
+    for route in set(routes):
+        check_choice("oracle route", route, solvers)
+
+    multi_route = np.full(len(ids), NOT_ASKED)
+    if extra_predictions is not None:
+        extras = _one_a_row(extra_predictions, "extra_predictions", len(ids))
+        multi_route = _multi_route(extras, table, solvers, unparseable)
+    distances = np.sort(np.abs(bank - values[:, None]), axis=1)
+    return Answers(
+        solvers=solvers,
+        id=ids,
+        contrast=_names(table, "contrast"),
+        regime=_names(table, "regime"),
+        variant=_names(table, "variant"),
+        pair_id=_names(table, "pair_id"),
+        oracle=np.array([solvers.index(route) for route in routes]),
+        target=target,
+        solver_errors=bank - target[:, None],
+        error=values - target,
+        route=nearest_solver(values[:, None], bank[:, None]),
+        multi_route=multi_route,
+        margin=distances[:, 1] - distances[:, 0],
+    )
+
+
+def _table(references: Any) -> pa.Table:
+    mend = "Pass the rows of a RouteBench split, as `load_dataset(..., split=...)` gives them."
+    if isinstance(references, Mapping | str) or not isinstance(references, Iterable | pa.Table):
+        raise InputError(f"The references are a {type(references).__name__}. {mend}")
+    if hasattr(references, "with_format") and hasattr(references, "__len__"):  # a `datasets.Dataset`
+        wanted = [name for name in COLUMNS if name in references.column_names]
+        references = references.select_columns(wanted).with_format("arrow")[:]
+    elif not isinstance(references, pa.Table):
+        try:
+            references = pa.Table.from_pylist([{key: row.get(key) for key in COLUMNS} for row in references])
+        except (AttributeError, pa.ArrowException):
+            raise InputError(f"The references are not dataset rows. {mend}") from None
+    if not len(references):
+        raise InputError(f"There are no references. {mend}")
+    for name in REQUIRED:
+        if name not in references.column_names or references[name].null_count:
+            raise InputError(f"A reference has no {name}. {mend}")
+    if not pa.types.is_struct(references["solver_predictions"].type):
+        raise InputError(f"solver_predictions must map each solver to its answer. {mend}")
+    return references
+
+
+def _names(table: pa.Table, column: str) -> Names:
+    values = table[column].to_pylist() if column in table.column_names else [None] * len(table)
+    return np.array(["" if value is None else str(value) for value in values])
+
+
+def _listed(values: Any) -> list[Any] | None:
+    """A list from a list, an array or a tensor; None from anything else."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else None
+
+
+def _one_a_row(values: Any, name: str, rows: int) -> list[Any]:
+    listed = _listed(values)
+    if listed is None or len(listed) != rows:
+        given = f"a {type(values).__name__}" if listed is None else len(listed)
+        raise InputError(f"There are {rows} references, so {name} needs {rows} entries. It has {given}.")
+    return listed
+
+
+def _numbers(values: list[Any], name: str, unparseable: Unparseable) -> Floats:
+    for kind in set(map(type, values)):
+        if kind is bool or not issubclass(kind, Real | None):
+            raise InputError(f"{name} must hold numbers, not {kind.__name__}. `parse_answer` reads text.")
+    numbers = np.array(values, dtype=float)
+    missing = ~(np.abs(numbers) < LARGEST)
+    if missing.any() and unparseable == "error":
+        raise InputError(
+            f"{name} has {missing.sum()} that are None, NaN or infinite, the first at place "
+            f'{missing.argmax()}. Mend them, or pass unparseable="count" to have them count against the score.'
+        )
+    return np.where(missing, np.nan, numbers)
+
+
+def _multi_route(
+    extras: list[Any], table: pa.Table, solvers: tuple[str, ...], unparseable: Unparseable
+) -> Integers:
+    column = "extra_solver_predictions"
+    if column not in table.column_names or table[column].null_count:
+        raise InputError(f"extra_predictions needs references with {column}.")
+    bank = pa.Table.from_struct_array(table[column]).select(solvers)
+    lengths = bank[0].combine_chunks().value_lengths().to_numpy()
+    rows = [_listed(row) or [] for row in extras]
+    for place, (row, length) in enumerate(zip(rows, lengths, strict=True)):
+        if len(row) != length:
+            raise InputError(
+                f"Reference {place} has {length} further queries, but {len(row)} extra_predictions."
+            )
+    routes = np.full(len(rows), NOT_ASKED)
+    if lengths.any():  # rows of `train` have none
+        if len(set(lengths) - {0}) > 1:
+            raise InputError("The references differ in their number of further queries. Score them apart.")
+        values = _numbers([value for row in rows for value in row], "extra_predictions", unparseable)
+        answers = np.stack([c.combine_chunks().flatten().to_numpy() for c in bank.columns], axis=-1)
+        shape = (-1, lengths.max())
+        routes[lengths > 0] = nearest_solver(values.reshape(shape), answers.reshape(*shape, len(solvers)))
+    return routes

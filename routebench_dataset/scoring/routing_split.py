@@ -1,0 +1,231 @@
+"""The figures of one split. Each is an array: its value in the sample, then in each resample."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy.optimize import nnls
+
+from routebench_dataset.episodes.arrays import Floats, Integers, Names
+from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
+from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
+
+Figures = dict[str, Any]
+
+MARGIN_SUBSETS = {"all": (0, 1), "top_75": (0.25, 1), "top_50": (0.5, 1), "top_25": (0.75, 1), "bottom_25": (0, 0.25)}  # fmt: skip
+# The variants that the other rows of their group are compared with.
+ANCHORS = ("base", "prose")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Some rows of one regime of one contrast."""
+
+    contrast: str
+    regime: str
+    oracle: int
+    rows: Integers
+    count: Floats
+    nrmse: Floats
+    solver_nrmse: Floats  # [resamples, solvers]
+    routes: Floats  # how many rows went to each solver
+    multi_routes: Floats
+
+
+class SplitScores:
+    def __init__(self, answers: Answers, resamples: int, rng: Generator) -> None:
+        self.answers, self.all = answers, np.arange(len(answers))
+        self.stratum = np.char.add(np.char.add(answers.contrast, "/"), answers.regime)
+        units = np.where(answers.pair_id == "", answers.id, answers.pair_id)
+        self.bootstrap = Bootstrap(units, self.stratum, resamples, rng)
+        self.parsed = answers.route != NO_ROUTE
+        self.has_multi = bool(np.all(answers.multi_route != NOT_ASKED))
+
+        # An unparseable answer is charged the regime's worst error, so withholding one never pays.
+        squared = answers.error**2
+        errors = np.column_stack([squared, answers.solver_errors**2, answers.target**2])
+        for _, rows in _grouped(self.stratum, self.all):
+            squared[rows[~self.parsed[rows]]] = np.nanmax(errors[rows])
+        chosen = [route[:, None] == np.arange(len(answers.solvers)) for route in self._readouts().values()]
+        ones = np.ones(len(answers))
+        self._terms = np.column_stack(
+            [ones, answers.target, answers.target**2, squared, answers.solver_errors**2, *chosen]
+        )
+
+    def figures(self) -> Figures:
+        answers, cells = self.answers, self.cells(self.all)
+        regimes = [cell.regime for cell in cells]
+        names = [c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}" for c in cells]
+        variants = dict(_grouped(answers.variant, self.all))
+        figures = self.summary(cells) | {
+            "per_regime": {name: self._regime(cell) for name, cell in zip(names, cells, strict=True)},
+            "per_contrast": {name: self.summary(own) for name, own in _by_contrast(cells).items()},
+            "per_variant": {
+                name: self.summary(self.cells(rows)) for name, rows in variants.items() if len(variants) > 1
+            },
+            "margin_subsets": {name: self._margin_subset(*ends) for name, ends in MARGIN_SUBSETS.items()},
+            "residual_tracking": {n: self._tracking(cell) for n, cell in zip(names, cells, strict=True)},
+        }
+        anchors, others = self._pairs()
+        figures |= self._paired(anchors, others)
+        paired = len(np.union1d(anchors, others))
+        figures["unpaired_rows"] = int(np.sum(answers.pair_id != "")) - paired
+        for name, pairs in _grouped(answers.variant[others], np.arange(len(others))):
+            if name in figures["per_variant"]:
+                before, after = (self.summary(self.cells(rows[pairs]))["nrmse"] for rows in (anchors, others))
+                paired_figures = self._paired(anchors[pairs], others[pairs])
+                figures["per_variant"][name] |= paired_figures | {"delta_nrmse": after - before}
+        return figures
+
+    def cells(self, rows: Integers, weights: Floats | None = None) -> list[Cell]:
+        answers, cells = self.answers, []
+        for _, own in _grouped(self.stratum, rows):
+            terms = self._terms[own] if weights is None else self._terms[own] * weights[own, None]
+            sums = self.bootstrap.sums(own, terms)
+            count, total, squares = sums[:, :3].T
+            solvers, routes, multi_routes = np.split(sums[:, 4:], 3, axis=1)
+            spread = squares - ratio(total**2, count)
+            nrmse = np.sqrt(ratio(np.column_stack([sums[:, 3], solvers]), spread[:, None]))
+            labels = str(answers.contrast[own[0]]), str(answers.regime[own[0]]), int(answers.oracle[own[0]])
+            cells.append(Cell(*labels, own, count, nrmse[:, 0], nrmse[:, 1:], routes, multi_routes))
+        return cells
+
+    def summary(self, cells: Sequence[Cell], by_frequency: bool = False) -> Figures:
+        """The main figures. A contrast's regimes weigh the same, or by their frequency if so asked."""
+        contrasts = list(_by_contrast(cells).values())
+        per_contrast = []
+        for own in contrasts:
+            weights = np.array([cell.count if by_frequency else np.ones_like(cell.count) for cell in own])
+            errors = [np.column_stack([c.nrmse, c.solver_nrmse[:, c.oracle], c.solver_nrmse]) for c in own]
+            per_contrast.append(np.sum(ratio(weights, weights.sum(axis=0))[..., None] * errors, axis=0))
+        mean = np.mean(per_contrast, axis=0)
+        nrmse, oracle, solvers = mean[:, 0], mean[:, 1], mean[:, 2:]
+        fixed = solvers.min(axis=1)
+        fixed_within = np.mean([errors[:, 2:].min(axis=1) for errors in per_contrast], axis=0)
+        rows = np.concatenate([cell.rows for cell in cells])
+        return {
+            "rows": len(rows),
+            "unparseable": int(np.sum(~self.parsed[rows])),
+            "unparseable_extra": int(np.sum(self.answers.multi_route[rows] == NO_ROUTE)),
+            "nrmse": nrmse,
+            **self._recovery(cells),
+            "gap_closed": 100 * ratio(fixed - nrmse, fixed - oracle),
+            "gap_closed_within": 100 * ratio(fixed_within - nrmse, fixed_within - oracle),
+            "best_fixed": self.answers.solvers[solvers[0].argmin()] if np.isfinite(fixed[0]) else None,
+            "best_fixed_nrmse": fixed,
+            "oracle_nrmse": oracle,
+            "solver_nrmse": self._by_solver(solvers),
+            "route_shares": self._by_solver(100 * _share(cells, [cell.routes for cell in cells])),
+        }
+
+    def _readouts(self) -> dict[str, Integers]:
+        return {"": self.answers.route, "_multi": self.answers.multi_route}
+
+    def _by_solver(self, values: Floats) -> Figures:
+        return dict(zip(self.answers.solvers, values.T, strict=True))
+
+    def _recovery(self, cells: Sequence[Cell]) -> Figures:
+        def f1(readout: str) -> Floats:
+            scores = [_macro_f1(own, readout) for own in _by_contrast(cells).values()]
+            return 100 * _mean_of_defined(scores)
+
+        return {
+            "route_f1": f1("routes"),
+            "route_f1_multi": f1("multi_routes") if self.has_multi else None,
+            "oracle_agreement": 100 * _share(cells, [c.routes[:, [c.oracle]] for c in cells])[:, 0],
+        }
+
+    def _regime(self, cell: Cell) -> Figures:
+        return {
+            "rows": len(cell.rows),
+            "oracle_route": self.answers.solvers[cell.oracle],
+            "nrmse": cell.nrmse,
+            "solver_nrmse": self._by_solver(cell.solver_nrmse),
+            "route_shares": self._by_solver(100 * _share([cell], [cell.routes])),
+        }
+
+    def _margin_subset(self, low: float, high: float) -> Figures:
+        """The rows between two quantiles of the solver margin. Each subset has its share of the unparseable."""
+        weights = np.where(self.parsed, 0, high - low)
+        ranked = self.all[self.parsed][np.argsort(self.answers.margin[self.parsed], kind="stable")]
+        weights[ranked[round(low * len(ranked)) : round(high * len(ranked))]] = 1
+        coverage = round(100 * float(weights.mean()), 9)
+        return {"coverage": coverage} | self._recovery(self.cells(self.all, weights))
+
+    def _tracking(self, cell: Cell) -> Figures | None:
+        """The non-negative mix of the solvers' errors that is nearest the model's, over parsed answers."""
+        rows = cell.rows[self.parsed[cell.rows]]
+        if len(rows) <= len(self.answers.solvers):
+            return None
+        errors = np.column_stack([self.answers.solver_errors[rows], self.answers.error[rows]])
+        size = errors.shape[1]
+        products = (errors[:, :, None] * errors[:, None, :]).reshape(len(rows), -1)
+        grams = self.bootstrap.sums(rows, products).reshape(-1, size, size)
+        # Any square root of the Gram matrix poses the same least-squares problem as the rows do.
+        scale = np.sqrt(np.maximum(np.diagonal(grams, axis1=1, axis2=2), 1e-300))
+        values, vectors = np.linalg.eigh(grams / scale[:, :, None] / scale[:, None, :])
+        roots = np.sqrt(values.clip(min=0))[:, :, None] * vectors.mT
+        fits = [nnls(root[:, :-1], root[:, -1], maxiter=100 * size) for root in roots]
+        weights = np.array([fit[0] for fit in fits]) * scale[:, -1:] / scale[:, :-1]
+        explained = np.where(grams[:, -1, -1] > 0, 1 - np.array([fit[1] for fit in fits]) ** 2, np.nan)
+        return {"weights": self._by_solver(weights.round(9)), "explained": explained}
+
+    def _pairs(self) -> tuple[Integers, Integers]:
+        """Each row that has a partner, beside the anchor of its group."""
+        answers = self.answers
+        rows = self.all[answers.pair_id != ""]
+        rows = rows[np.lexsort((~np.isin(answers.variant[rows], ANCHORS), answers.pair_id[rows]))]
+        _, first, group = np.unique(answers.pair_id[rows], return_index=True, return_inverse=True)
+        anchors = rows[first[group]]
+        return anchors[anchors != rows], rows[anchors != rows]
+
+    def _paired(self, anchors: Integers, others: Integers) -> Figures:
+        oracle = self.answers.oracle
+        swapped = self.answers.regime[anchors] != self.answers.regime[others]
+        figures: Figures = {}
+        for suffix, route in self._readouts().items():
+            before, after = route[anchors], route[others]
+            answered = (before >= 0) & (after >= 0)
+            # A swap can be read in either direction, and each counts for half.
+            arrived = np.mean([after == oracle[others], before == oracle[anchors]], axis=0)
+            for name, pairs, score in (
+                ("nuisance_consistency", ~swapped, answered & (before == after)),
+                ("regime_sensitivity", swapped, (answered & (before != after)) * arrived),
+            ):
+                asked = pairs.any() and (self.has_multi or not suffix)
+                figures[name + suffix] = (
+                    100 * self.bootstrap.mean(others[pairs], score[pairs]) if asked else None
+                )
+        return figures
+
+
+def _grouped(labels: Names, rows: Integers) -> Iterator[tuple[str, Integers]]:
+    """The rows of each label, in order of first appearance."""
+    own = labels[rows]
+    return ((label, rows[own == label]) for label in dict.fromkeys(own.tolist()))
+
+
+def _by_contrast(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+    return {cell.contrast: [c for c in cells if c.contrast == cell.contrast] for cell in cells}
+
+
+def _share(cells: Sequence[Cell], counts: Sequence[Floats]) -> Floats:
+    return ratio(np.sum(counts, axis=0), np.sum([cell.count for cell in cells], axis=0)[:, None])
+
+
+def _macro_f1(cells: Sequence[Cell], readout: str) -> Floats:
+    """The mean F1 over one contrast's true routes."""
+    scores = []
+    for route in {cell.oracle for cell in cells}:
+        chosen = np.array([getattr(cell, readout)[:, route] for cell in cells])
+        own = np.array([cell.oracle == route for cell in cells])
+        true = np.array([cell.count for cell in cells])[own].sum(axis=0)
+        f1 = ratio(2 * chosen[own].sum(axis=0), true + chosen.sum(axis=0))
+        scores.append(np.where(true > 0, f1, np.nan))
+    return _mean_of_defined(scores)
+
+
+def _mean_of_defined(scores: Sequence[Floats]) -> Floats:
+    return ratio(np.nansum(scores, axis=0), np.sum(~np.isnan(scores), axis=0))

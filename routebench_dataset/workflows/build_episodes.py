@@ -1,0 +1,129 @@
+"""Building the `routebench` dataset."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from routebench_dataset.episodes.card import card
+from routebench_dataset.episodes.configs import CONFIGS, DEFAULT_ROWS
+from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.episodes.settings import SettingsLike
+from routebench_dataset.episodes.splits import DATA_VERSION, NAME, Split
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath
+from routebench_dataset.progress import progress
+from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
+
+MAX_ROWS = 10_000_000
+# Each thread holds a block in memory, and rendering holds the GIL, so more would only cost memory.
+MAX_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A build whose arguments have passed every check."""
+
+    folder: Path
+    splits: list[tuple[Split, int]]
+    workers: int
+    estimated_bytes: int
+
+
+def plan_episodes(
+    out: StrPath,
+    *,
+    configs: Sequence[str] | None = None,
+    rows: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    settings: SettingsLike = None,
+) -> Plan:
+    """Refuse whatever `build_episodes` would refuse, without writing anything."""
+    names = [configs] if isinstance(configs, str) else list(dict.fromkeys(configs or CONFIGS))
+    for name in names:
+        check_choice("config", name, CONFIGS)
+    if rows is not None:
+        check_whole("The number of rows", rows, 1, MAX_ROWS)
+    if workers is not None:
+        check_whole("The number of workers", workers, 1)
+    splits = [
+        (Split(name, split, seed, settings), DEFAULT_ROWS[split] if rows is None else int(rows))
+        for name in names
+        for split in CONFIGS[name].splits
+    ]
+    folder = Path(out, NAME)
+    check_destination(folder, NAME)
+    needed = round(sum(split.row_bytes() * count for split, count in splits))
+    free = shutil.disk_usage(next(path for path in (folder, *folder.resolve().parents) if path.exists())).free
+    if needed > free:
+        raise InputError(
+            f"This build needs about {needed / 1e6:,.0f} MB, and {out} has {free / 1e6:,.0f} MB free. "
+            "Ask for fewer rows or configs, or choose another --out."
+        )
+    return Plan(folder, splits, min(workers or os.cpu_count() or 1, MAX_THREADS), needed)
+
+
+def build_episodes(
+    out: StrPath,
+    *,
+    configs: Sequence[str] | None = None,
+    rows: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    settings: SettingsLike = None,
+) -> dict[str, Any]:
+    """Write `configs` (all by default) to `out/routebench`. `settings` is a `Settings` or a TOML file."""
+    plan = plan_episodes(out, configs=configs, rows=rows, seed=seed, workers=workers, settings=settings)
+    by_config: dict[str, list[tuple[Split, int]]] = {}
+    for split, count in plan.splits:
+        by_config.setdefault(split.config, []).append((split, count))
+
+    with progress(NAME, sum(count for _, count in plan.splits), " rows") as bar:
+
+        def tables(split: Split, count: int) -> Iterator[pa.Table]:
+            for table in split.tables(count, plan.workers):
+                yield table
+                bar.update(len(table))
+
+        specs = [
+            ConfigSpec(
+                name=name,
+                summary=CONFIGS[name].summary,
+                schema=own[0][0].schema,
+                splits={split.split: partial(tables, split, count) for split, count in own},
+                seed=int(seed),
+                parameters={"settings": own[0][0].settings.model_dump(mode="json")},
+            )
+            for name, own in by_config.items()
+        ]
+        manifest = write_release(plan.folder, DATASET, specs)
+
+    written = {name: manifest.configs[name].splits for name in by_config}
+    paths = [plan.folder / split.path for splits in written.values() for split in splits.values()]
+    return {
+        "name": NAME,
+        "folder": str(plan.folder),
+        "configs": {name: {key: split.rows for key, split in own.items()} for name, own in written.items()},
+        "rows": sum(count for _, count in plan.splits),
+        "bytes": sum(path.stat().st_size for path in paths),
+    }
+
+
+def _card(manifest: Manifest) -> str:
+    return card(manifest.model_dump()["configs"])
+
+
+DATASET = DatasetSpec(
+    name=NAME,
+    title="RouteBench",
+    version=DATA_VERSION,
+    default_config="pairwise",
+    card=_card,
+    tags=("in-context-learning", "regression", "interpretability"),
+)
