@@ -2,15 +2,16 @@
 
 from routebench_dataset.rules.bank import Paraphrase, frame_bank
 from routebench_dataset.rules.category import QUEUES, Category, Property, RuleSet
-from routebench_dataset.rules.documents import LAYOUTS, make_documents
-from routebench_dataset.rules.draw import default_rules
+from routebench_dataset.rules.documents import LAYOUTS, WORDINGS, make_documents
 from routebench_dataset.rules.questions import CONDITIONS, DEFAULT_CONDITIONS, make_questions
+from routebench_dataset.rules.read import default_rules, read_rules
 
 __all__ = [
     "CONDITIONS",
     "DEFAULT_CONDITIONS",
     "LAYOUTS",
     "QUEUES",
+    "WORDINGS",
     "Category",
     "Paraphrase",
     "Property",
@@ -19,4 +20,5 @@ __all__ = [
     "frame_bank",
     "make_documents",
     "make_questions",
+    "read_rules",
 ]

@@ -5,7 +5,7 @@ An assignment is a number from 0 to 15, whose bit k says whether property k hold
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from routebench_dataset.errors import InputError
@@ -14,6 +14,9 @@ from routebench_dataset.files import json_sha256
 QUEUES = ("Cedar", "Birch")
 PROPERTIES = 4
 ASSIGNMENTS = range(2**PROPERTIES)
+VERB = re.compile(r"(\w+s|\w+n['’]t|can|cannot|will|must|may|did|never|\w+ed)\b")
+
+BUILT_IN, OWN_FILE, PUBLISHED = "built-in", "own file", "CATT"
 
 
 def holds(assignment: int, index: int) -> bool:
@@ -31,10 +34,12 @@ class Property:
     def parse(cls, text: str) -> Self:
         positive, slash, negative = text.partition(" / ")
         if slash:
-            return cls(positive.strip(), negative.strip())
-        if match := re.fullmatch(r"is (?!not )(.+)", text):
+            # Both halves must open with a verb, or "is red / white" would give "The cup white".
+            if all(VERB.match(half.strip()) for half in (positive, negative)):
+                return cls(positive.strip(), negative.strip())
+        elif match := re.fullmatch(r"is (?!not )(.+)", text):
             return cls(text, f"is not {match[1]}")
-        if match := re.fullmatch(r"has (?!no )(?:an? )?(.+)", text):
+        elif match := re.fullmatch(r"has (?!no |not |been )(?:an? )?(.+)", text):
             return cls(text, f"has no {match[1]}")
         raise InputError(
             f'Cannot negate the property {text!r}. Write "is wet", "has a lid" or "hums / does not hum".'
@@ -108,6 +113,8 @@ class Category:
 class RuleSet:
     categories: tuple[Category, ...]
     queues: tuple[str, str] = QUEUES
+    origin: str = field(default=BUILT_IN, compare=False)
+    """Where the categories come from, which settles the guarantees that they must meet."""
 
     def __len__(self) -> int:
         return len(self.categories)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from routebench_dataset.errors import check_choice
+import pyarrow as pa
+
+from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules import wording
 from routebench_dataset.rules.bank import Bank, Paraphrase
 from routebench_dataset.rules.category import PROPERTIES, Category, RuleSet
 from routebench_dataset.rules.draw import stream
+from routebench_dataset.rules.statements import fill_noun
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,22 @@ LAYOUTS = {
     "two_sided": Layout(records=4, before_rule=1),
     "rule_first": Layout(records=4, before_rule=0),
 }
+WORDINGS = ("paraphrased", "fixed")
+MAX_DOCS = 1000
+
+DOCUMENT_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "text": pa.string(),
+        "category_id": pa.string(),
+        "category_index": pa.int32(),
+        "doc_index": pa.int32(),
+        "noun": pa.string(),
+        "layout": pa.string(),
+        "paraphrase_id": pa.string(),
+        "outcome_spans": pa.list_(pa.list_(pa.int32())),
+    }
+)
 
 
 def make_documents(
@@ -34,11 +53,17 @@ def make_documents(
     A document depends on neither count, so a smaller corpus is a filter of a larger one.
     """
     check_choice("layout", layout, LAYOUTS)
+    check_docs(docs)
     return [
         _document(category, rules.queues, index, None if bank is None else bank[category.id], layout, seed)
         for index in range(docs)
         for category in rules.categories
     ]
+
+
+def check_docs(docs: int) -> None:
+    if not 1 <= docs <= MAX_DOCS:
+        raise InputError(f"Cannot make {docs} documents a category: choose from 1 to {MAX_DOCS}.")
 
 
 def _document(
@@ -70,7 +95,7 @@ def _document(
 
     statement = statements[index % len(statements)] if statements else None
     rule = (
-        statement.text.replace(wording.NOUN, noun)
+        fill_noun(statement.text, noun, category, queues)
         if statement
         else wording.fixed_rule(category, queues, noun)
     )

@@ -1,10 +1,7 @@
 """From categories as they are written to categories with a rule and a split, by seed."""
 
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 from random import Random
 
 from routebench_dataset.rules.category import PROPERTIES, QUEUES, Category, Property, RuleSet
@@ -22,6 +19,16 @@ class Entry:
     eval_nouns: tuple[str, ...]
     properties: tuple[Property, ...]
     twin_of: str | None = None
+    rule: tuple[int, bool] | None = None
+    """`deciding` and `cedar_when`, where the file fixes them."""
+    split: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """The trained and the held-out assignments, where the file fixes them."""
+    where: str = ""
+    """The file and row, for messages."""
+
+    def leads_first(self, rule: tuple[int, bool]) -> str:
+        """The phrase that leads to the first queue. Unlike `rule`, it ignores the order of the properties."""
+        return self.properties[rule[0]].phrase(rule[1])
 
 
 def stream(seed: int, *names: object) -> Random:
@@ -31,13 +38,16 @@ def stream(seed: int, *names: object) -> Random:
 
 def draw_rules(entries: Sequence[Entry], seed: int = 0, queues: tuple[str, str] = QUEUES) -> RuleSet:
     later_twins = {entry.twin_of: entry.id for entry in entries}
-    drawn: dict[str | None, tuple[int, bool]] = {}
+    settled: dict[str | None, str] = {e.id: e.leads_first(e.rule) for e in entries if e.rule}
     categories = []
     for index, entry in enumerate(entries):
         random = stream(seed, "rule", entry.id)
-        drawn[entry.id] = random.choice([rule for rule in RULES if rule != drawn.get(entry.twin_of)])
-        deciding, cedar_when = drawn[entry.id]
+        taken = {settled.get(entry.twin_of), settled.get(later_twins.get(entry.id))}
+        free = [rule for rule in RULES if entry.leads_first(rule) not in taken]
+        deciding, cedar_when = rule = entry.rule or random.choice(free)
+        settled[entry.id] = entry.leads_first(rule)
         trained = random.choice(fair_splits(deciding))
+        trained, unseen = entry.split or (trained, held_out(trained))
         categories.append(
             Category(
                 id=entry.id,
@@ -48,22 +58,8 @@ def draw_rules(entries: Sequence[Entry], seed: int = 0, queues: tuple[str, str] 
                 deciding=deciding,
                 cedar_when=cedar_when,
                 train_assignments=trained,
-                eval_assignments=held_out(trained),
+                eval_assignments=unseen,
                 twin_id=entry.twin_of or later_twins.get(entry.id),
             )
         )
     return RuleSet(tuple(categories), queues)
-
-
-@cache
-def default_rules(seed: int = 0, queues: tuple[str, str] = QUEUES) -> RuleSet:
-    """The built-in categories."""
-    text = (files("routebench_dataset.rules") / "data" / "categories.toml").read_text(encoding="utf-8")
-    entries: dict[str, Entry] = {}
-    for row in tomllib.loads(text)["category"]:
-        twin = row.get("twin_of")
-        properties = entries[twin].properties if twin else tuple(map(Property.parse, row["properties"]))
-        entries[row["id"]] = Entry(
-            row["id"], tuple(row["train_nouns"]), tuple(row["eval_nouns"]), properties, twin
-        )
-    return draw_rules(list(entries.values()), seed, queues)

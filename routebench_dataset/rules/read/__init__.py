@@ -1,0 +1,50 @@
+"""Category files to checked rule sets: our TOML, a spreadsheet's CSV, or CATT's `rules.jsonl`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath
+from routebench_dataset.rules.category import BUILT_IN, OWN_FILE, PUBLISHED, QUEUES, RuleSet
+from routebench_dataset.rules.draw import draw_rules
+from routebench_dataset.rules.guarantees import check_queues, find_faults
+from routebench_dataset.rules.read.catt import read_catt
+from routebench_dataset.rules.read.entries import link_twins, read_toml_entries
+from routebench_dataset.rules.read.sheet import read_sheet
+
+BUILT_IN_FILE = Path(__file__).parents[1] / "data" / "categories.toml"
+READERS = {".toml": read_toml_entries, ".csv": read_sheet, ".tsv": read_sheet, ".jsonl": read_catt}
+MAX_CATEGORIES = 5000
+FAULTS_SHOWN = 5
+
+
+@cache
+def default_rules(seed: int = 0, queues: tuple[str, str] = QUEUES) -> RuleSet:
+    """The built-in categories."""
+    return read_rules(None, seed, queues)
+
+
+def read_rules(file: StrPath | None, seed: int = 0, queues: Sequence[str] = QUEUES) -> RuleSet:
+    """The categories of `file`, or the built-in ones, with whatever they leave open drawn by `seed`."""
+    if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
+        raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+    path = BUILT_IN_FILE if file is None else Path(file)
+    reader = READERS.get(path.suffix.lower())
+    if reader is None:
+        raise InputError(f"Cannot tell the format of {path}. Save it as one of: {', '.join(READERS)}.")
+    entries = link_twins(reader(path))
+    if not 1 <= len(entries) <= MAX_CATEGORIES:
+        raise InputError(f"{path} has {len(entries)} categories. Give from 1 to {MAX_CATEGORIES}.")
+    origin = BUILT_IN if file is None else PUBLISHED if reader is read_catt else OWN_FILE
+    rules = replace(draw_rules(entries, seed, check_queues(queues)), origin=origin)
+
+    faults = [fault for fault in find_faults(rules) if not fault.waived]
+    if faults and file is None:
+        raise InputError(f"The queue names clash with a built-in category ({faults[0]}). Choose others.")
+    if faults:
+        lines = [f"{entries[fault.category.index].where}: {fault.cause}." for fault in faults[:FAULTS_SHOWN]]
+        more = [f"And {len(faults) - FAULTS_SHOWN} more."] if len(faults) > FAULTS_SHOWN else []
+        raise InputError("\n".join(lines + more))
+    return rules

@@ -1,0 +1,1 @@
+"""Paraphrase banks written through the Anthropic API."""

@@ -1,0 +1,53 @@
+"""One request to the Anthropic API, with its failures as messages that say what to do."""
+
+from routebench_dataset.errors import InputError, require
+from routebench_dataset.rules.writer.journal import Reply
+from routebench_dataset.rules.writer.prompts import Request
+
+RETRIES = 6  # the SDK waits and retries on 429, 529 and lost connections
+RESUME = "Replies so far are saved: run the same command again to resume."
+
+
+class Client:
+    def __init__(self, model: str) -> None:
+        require("anthropic")
+        import anthropic
+
+        self._model = model
+        try:
+            self._sdk = anthropic.Anthropic(max_retries=RETRIES)
+        except anthropic.AnthropicError as error:
+            raise InputError(f"Cannot set up the Anthropic client: {error}") from None
+        if not (self._sdk.api_key or self._sdk.auth_token or self._sdk.credentials):
+            raise InputError("There is no API key. Set ANTHROPIC_API_KEY, or use --writer frames.")
+
+    def close(self) -> None:
+        self._sdk.close()
+
+    def ask(self, request: Request) -> Reply:
+        import anthropic
+
+        try:
+            # Not `messages.parse`, which hides the stop reason of a truncated or refused reply.
+            message = self._sdk.messages.create(
+                model=self._model,
+                max_tokens=request.max_tokens,
+                messages=[{"role": "user", "content": request.prompt}],
+                output_config={"format": {"type": "json_schema", "schema": request.schema}},
+            )
+        except (anthropic.AuthenticationError, anthropic.PermissionDeniedError) as error:
+            raise InputError(
+                f"The API refused the key ({error.status_code}). Check ANTHROPIC_API_KEY."
+            ) from None
+        except anthropic.NotFoundError:
+            raise InputError(
+                f"The API knows no model {self._model!r}. Choose another with --model."
+            ) from None
+        except anthropic.AnthropicError as error:
+            cause = str(error).rstrip(".")
+            for secret in filter(None, (self._sdk.api_key, self._sdk.auth_token)):
+                cause = cause.replace(secret, "[key]")
+            raise InputError(f"The API call failed: {cause}. {RESUME}") from None
+        text = "".join(block.text for block in message.content if block.type == "text")
+        usage = message.usage
+        return Reply(message.model, message.stop_reason, text, usage.input_tokens, usage.output_tokens)

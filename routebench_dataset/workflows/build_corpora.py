@@ -1,0 +1,201 @@
+"""Building the `cedar-birch` dataset: the nested corpora, their categories and their questions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath, json_sha256
+from routebench_dataset.progress import say
+from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
+from routebench_dataset.rules import (
+    LAYOUTS,
+    QUEUES,
+    WORDINGS,
+    RuleSet,
+    frame_bank,
+    make_documents,
+    make_questions,
+    read_rules,
+)
+from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
+from routebench_dataset.rules.configs import (
+    CATEGORY_COUNTS,
+    CATEGORY_SCHEMA,
+    CORPORA,
+    CORPORA_VERSION,
+    PARAPHRASES,
+    Config,
+    Provenance,
+    grid,
+    parse_config,
+)
+from routebench_dataset.rules.documents import DOCUMENT_SCHEMA
+from routebench_dataset.rules.guarantees import find_faults
+from routebench_dataset.rules.questions import QUESTION_SCHEMA
+from routebench_dataset.workflows.bank_data import holds_paid_bank, load_bank
+from routebench_dataset.workflows.rule_cards import corpora_card
+from routebench_dataset.workflows.rule_data import document_mix, read_provenance, rule_mix
+
+MAX_DOCUMENTS = 500_000  # they are held in memory
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    earlier: Manifest | None
+    configs: list[Config]
+    rules: RuleSet
+    bank: Bank | None
+    bank_sources: list[str]
+
+
+def plan_corpora(
+    out: StrPath,
+    *,
+    configs: Sequence[str] | None = None,
+    seed: int = 0,
+    categories_file: StrPath | None = None,
+    queues: Sequence[str] = QUEUES,
+    layout: str = "log8",
+    wording: str = "paraphrased",
+    paraphrases: StrPath | None = None,
+) -> Plan:
+    """Refuse whatever `build_corpora` would refuse. Writes nothing."""
+    check_choice("layout", layout, LAYOUTS)
+    check_choice("wording", wording, WORDINGS)
+    if wording == "fixed" and paraphrases is not None:
+        raise InputError(
+            "Fixed wording uses no paraphrases. Give --wording fixed or --paraphrases, not both."
+        )
+    rules = read_rules(categories_file, seed, queues)
+    names = [configs] if isinstance(configs, str) else dict.fromkeys(configs or grid(len(rules)))
+    chosen = [parse_config(name, len(rules)) for name in names]
+    categories, docs = _extent(chosen, "documents")
+    if categories * docs > MAX_DOCUMENTS:
+        raise InputError(f"{categories} × {docs} documents is over the limit of {MAX_DOCUMENTS:,}.")
+
+    bank, sources = None, []
+    if docs and paraphrases is not None:
+        bank, sources = load_bank(paraphrases, rules, categories)
+    elif docs and wording == "paraphrased":
+        bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
+    folder = Path(out, CORPORA)
+    return Plan(folder, check_destination(folder, CORPORA), chosen, rules, bank, sources)
+
+
+def build_corpora(
+    out: StrPath,
+    *,
+    configs: Sequence[str] | None = None,
+    seed: int = 0,
+    categories_file: StrPath | None = None,
+    queues: Sequence[str] = QUEUES,
+    layout: str = "log8",
+    wording: str = "paraphrased",
+    paraphrases: StrPath | None = None,
+) -> dict[str, Any]:
+    """Write the whole grid to `out/cedar-birch`, or write `configs` and leave its others as they are.
+
+    `paraphrases` is a bank's folder or Hub name. Without it, the frames state the rules.
+    """
+    plan = plan_corpora(
+        out,
+        configs=configs,
+        seed=seed,
+        categories_file=categories_file,
+        queues=queues,
+        layout=layout,
+        wording=wording,
+        paraphrases=paraphrases,
+    )
+    specs = list(_specs(plan, seed, layout, wording))
+    dataset = DatasetSpec(
+        name=CORPORA,
+        title="Cedar/Birch",
+        version=CORPORA_VERSION,
+        default_config=f"c{min(CATEGORY_COUNTS[0], len(plan.rules))}_d5",
+        card=corpora_card,
+        tags=("rule-learning", "data-attribution", "fine-tuning"),
+    )
+    replaced = plan.earlier.configs if plan.earlier and not configs else ()
+    manifest = write_release(plan.folder, dataset, specs, drop=replaced)
+
+    warnings = _warnings(plan, manifest)
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    files = {item.name: manifest.configs[item.name].splits[item.split] for item in plan.configs}
+    return {
+        "name": CORPORA,
+        "folder": str(plan.folder),
+        "configs": {item.name: {item.split: files[item.name].rows} for item in plan.configs},
+        "rows": sum(file.rows for file in files.values()),
+        "bytes": sum((plan.folder / file.path).stat().st_size for file in files.values()),
+        "paraphrases": plan.bank_sources,
+        "warnings": warnings,
+    }
+
+
+def _specs(plan: Plan, seed: int, layout: str, wording: str) -> Iterator[ConfigSpec]:
+    """Each kind of row is made once, at its largest, and every config is a filter of that."""
+    tables = {"categories": pa.Table.from_pylist(plan.rules.to_json()["categories"], CATEGORY_SCHEMA)}
+    if asked := _extent(plan.configs, "questions")[0]:
+        tables["questions"] = pa.Table.from_pylist(make_questions(plan.rules.first(asked)), QUESTION_SCHEMA)
+    categories, docs = _extent(plan.configs, "documents")
+    if docs:
+        rows = make_documents(plan.rules.first(categories), docs, plan.bank, layout, seed)
+        tables["documents"] = pa.Table.from_pylist(rows, DOCUMENT_SCHEMA)
+        of_documents = {
+            "layout": layout,
+            "wording": wording,
+            "bank_sources": plan.bank_sources,
+            "bank_sha256": plan.bank and json_sha256({k: list(map(vars, v)) for k, v in plan.bank.items()}),
+            "example": rows[0]["text"],
+        }
+    by_count = {count: Provenance.of(plan.rules, count) for count in {c.categories for c in plan.configs}}
+    for config in plan.configs:
+        made = by_count[config.categories]
+        if config.docs:
+            made = made.model_copy(update=of_documents | {"docs": config.docs})
+        yield ConfigSpec(
+            name=config.name,
+            summary=config.summary,
+            schema=tables[config.kind].schema,
+            splits={config.split: partial(_cut, tables[config.kind], config)},
+            seed=seed,
+            parameters=made.model_dump(exclude_defaults=True),
+        )
+
+
+def _cut(table: pa.Table, config: Config) -> list[pa.Table]:
+    keep = pc.field("category_index") < config.categories
+    return [table.filter(keep & (pc.field("doc_index") < config.docs) if config.docs else keep)]
+
+
+def _extent(configs: Sequence[Config], kind: str) -> tuple[int, int]:
+    """The most categories, and the most documents, that the configs of one kind need."""
+    own = [config for config in configs if config.kind == kind]
+    return max((c.categories for c in own), default=0), max((c.docs for c in own), default=0)
+
+
+def _warnings(plan: Plan, manifest: Manifest) -> list[str]:
+    missed: dict[str, list[str]] = {}
+    for fault in find_faults(plan.rules):
+        missed.setdefault(fault.guarantee, []).append(str(fault))
+    warnings = [
+        f"the published file is kept as it is, and misses {name} in {len(faults)} places ({faults[0]})."
+        for name, faults in missed.items()
+    ]
+    paid = plan.folder.with_name(PARAPHRASES)
+    if plan.bank_sources == [FRAME_SOURCE] and holds_paid_bank(paid):
+        warnings.append(f"the rules are stated by frames. To use the API's bank, add --paraphrases {paid}.")
+    if mix := rule_mix(manifest):
+        warnings.append(f"the folder now mixes rule sets ({mix}), so training and scoring will refuse it.")
+    elif mix := document_mix(manifest, read_provenance(manifest)):
+        warnings.append(f"the folder's cells no longer nest ({mix}).")
+    return warnings

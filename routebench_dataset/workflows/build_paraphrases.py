@@ -1,0 +1,181 @@
+"""Building the `cedar-birch-paraphrases` dataset, from frames or through the Anthropic API."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath
+from routebench_dataset.release import ConfigSpec, DatasetSpec, check_destination, load_split, write_release
+from routebench_dataset.rules import QUEUES, RuleSet, frame_bank, read_rules
+from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, number_statements, stated_rule
+from routebench_dataset.rules.bank_audit import COLD_READ, audit_bank
+from routebench_dataset.rules.configs import (
+    BANK_CONFIG,
+    BANK_SCHEMA,
+    PARAPHRASES,
+    PARAPHRASES_VERSION,
+    Provenance,
+)
+from routebench_dataset.rules.statements import LOCAL_CHECKS, StatementChecker
+from routebench_dataset.rules.writer.journal import Journal
+from routebench_dataset.rules.writer.run import CONCURRENCY, MODEL, ROUNDS, Writer
+from routebench_dataset.workflows.bank_data import holds_paid_bank
+from routebench_dataset.workflows.rule_cards import paraphrases_card
+
+WRITERS = ("frames", "anthropic")
+MAX_CONCURRENCY = 32
+
+DATASET = DatasetSpec(
+    name=PARAPHRASES,
+    title="Cedar/Birch paraphrases",
+    version=PARAPHRASES_VERSION,
+    default_config=BANK_CONFIG,
+    card=paraphrases_card,
+    tags=("paraphrase", "rule-learning"),
+)
+
+Statements = Mapping[str, Mapping[str, str]]
+"""By category id: each statement, and its source."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path
+    rules: RuleSet
+    categories: int
+    api: Writer | None
+
+
+def plan_paraphrases(
+    out: StrPath,
+    *,
+    seed: int = 0,
+    categories_file: StrPath | None = None,
+    queues: Sequence[str] = QUEUES,
+    writer: str = "frames",
+    categories: int | None = None,
+    model: str = MODEL,
+    rounds: int = ROUNDS,
+) -> Plan:
+    """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
+    check_choice("writer", writer, WRITERS)
+    if rounds < 1:
+        raise InputError(f"The number of rounds must be 1 or more, not {rounds}.")
+    rules = read_rules(categories_file, seed, queues)
+    wanted = rules if categories is None else rules.first(categories)
+    folder, api = Path(out, PARAPHRASES), None
+    if writer == "anthropic":
+        journal = Journal(Path(out, f"{PARAPHRASES}-journal"))
+        api = Writer(wanted, StatementChecker(rules), journal, model, rounds)
+    _protect_paid_bank(folder, api)
+    return Plan(folder, rules, len(wanted), api)
+
+
+def build_paraphrases(
+    out: StrPath,
+    *,
+    seed: int = 0,
+    categories_file: StrPath | None = None,
+    queues: Sequence[str] = QUEUES,
+    writer: str = "frames",
+    categories: int | None = None,
+    model: str = MODEL,
+    rounds: int = ROUNDS,
+    concurrency: int = CONCURRENCY,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Write statements for the first `categories` (all by default) to `out/cedar-birch-paraphrases`.
+
+    The `anthropic` writer makes `concurrency` calls at once, and asks up to `rounds` times for a category's
+    statements. `calls` and the tokens in the result are what this run spent or, in a dry run, would spend.
+    """
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
+    plan = plan_paraphrases(
+        out,
+        seed=seed,
+        categories_file=categories_file,
+        queues=queues,
+        writer=writer,
+        categories=categories,
+        model=model,
+        rounds=rounds,
+    )
+    rows = plan.categories * STATEMENTS
+    result = {
+        "name": PARAPHRASES,
+        "folder": str(plan.folder),
+        "configs": {BANK_CONFIG: {"train": rows}},
+        "rows": rows,
+        "writer": writer,
+        "dry_run": dry_run,
+        **dict.fromkeys(("bytes", "calls", "input_tokens", "output_tokens"), 0),
+    }
+    if plan.api is None:
+        bank = frame_bank(plan.rules, seed)
+        statements = {name: {item.text: FRAME_SOURCE for item in own} for name, own in bank.items()}
+        return result if dry_run else result | _write(plan, statements, seed)
+
+    result |= {"model": model, "journal": str(plan.api.journal.folder)}
+    if dry_run:
+        return result | plan.api.estimate()
+    drafts, paid = plan.api.write(concurrency)
+    statements = {
+        draft.category.id: {text: f"Anthropic API: {author}" for text, author in draft.accepted.items()}
+        for draft in drafts
+    }
+    return result | {
+        **_write(plan, statements, seed),
+        "calls": len(paid),
+        "input_tokens": sum(reply.input_tokens for reply in paid),
+        "output_tokens": sum(reply.output_tokens for reply in paid),
+        "rejects": sum(len(draft.rejects) for draft in drafts),
+    }
+
+
+def _write(plan: Plan, statements: Statements, seed: int) -> dict[str, int]:
+    rules = plan.rules.first(plan.categories)
+    rows: list[dict[str, Any]] = [
+        {
+            "id": item.id,
+            "category_id": category.id,
+            "text": item.text,
+            "rule": stated_rule(category, rules.queues),
+            "source": statements[category.id][item.text],
+            "checks": [*LOCAL_CHECKS, COLD_READ] if plan.api else LOCAL_CHECKS,
+        }
+        for category in rules.categories
+        for item in number_statements(category, statements[category.id])
+    ]
+    for _, fault in audit_bank(rows, rules, StatementChecker(plan.rules)):  # so that `checks` is true
+        raise InputError(f"A statement fails its checks ({fault}). Reword that category or the queue names.")
+    made = Provenance.of(plan.rules, plan.categories)
+    made.bank_sources, made.example = sorted({row["source"] for row in rows}), rows[0]["text"]
+    config = ConfigSpec(
+        name=BANK_CONFIG,
+        summary=f"{STATEMENTS} statements of each rule",
+        schema=BANK_SCHEMA,
+        splits={"train": lambda: [pa.Table.from_pylist(rows, BANK_SCHEMA)]},
+        seed=seed,
+        parameters=made.model_dump(exclude_defaults=True),
+    )
+    file = write_release(plan.folder, DATASET, [config]).configs[BANK_CONFIG].splits["train"].path
+    return {"bytes": (plan.folder / file).stat().st_size}
+
+
+def _protect_paid_bank(folder: Path, api: Writer | None) -> None:
+    """A bank from the API may only be replaced by one that keeps every statement of it."""
+    if check_destination(folder, PARAPHRASES) is None or not holds_paid_bank(folder):
+        return
+    if api is not None:
+        kept = {text for draft in api.replay() for text in draft.accepted}
+        if kept.issuperset(load_split(folder, PARAPHRASES, BANK_CONFIG, "train")["text"]):
+            return
+    raise InputError(
+        f"{folder} holds statements that were paid for, and this build would replace them. Use them with "
+        f"`routebench build corpora --paraphrases {folder}`, or choose another --out."
+    )

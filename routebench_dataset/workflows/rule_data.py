@@ -1,0 +1,128 @@
+"""Cedar/Birch rules and documents for a command that needs them: from a release, or made on the spot."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.compute as pc
+
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath, validate
+from routebench_dataset.progress import say
+from routebench_dataset.release import Manifest, find_manifest, load_split
+from routebench_dataset.rules import LAYOUTS, WORDINGS, RuleSet, default_rules, frame_bank, make_documents
+from routebench_dataset.rules.configs import CORPORA, Provenance
+from routebench_dataset.rules.documents import check_docs
+
+
+@dataclass(frozen=True)
+class Corpus:
+    rules: RuleSet
+    rows: list[dict[str, Any]]
+    layout: str
+    wording: str
+
+
+def load_rules(data: StrPath | None = None, *, categories: int | None = None, seed: int = 0) -> RuleSet:
+    """The first `categories` (all by default) of the rules in `data`, or of the built-in ones."""
+    rules = default_rules(seed) if data is None else _stored_rules(data, find_manifest(data, CORPORA), seed)
+    return rules if categories is None else rules.first(categories)
+
+
+def load_corpus(
+    data: StrPath | None = None,
+    *,
+    categories: int,
+    docs: int,
+    seed: int = 0,
+    layout: str | None = None,
+    wording: str | None = None,
+) -> Corpus:
+    """`categories` × `docs` documents. With `data`, they are cut from a cell at least that large.
+
+    `layout` and `wording` default to those of `data`, and without it to `log8` and `paraphrased`.
+    """
+    check_docs(docs)
+    check_choice("layout", layout or "log8", LAYOUTS)
+    check_choice("wording", wording or "paraphrased", WORDINGS)
+    if data is None:
+        rules = load_rules(categories=categories, seed=seed)
+        layout, wording = layout or "log8", wording or "paraphrased"
+        bank = frame_bank(rules, seed) if wording == "paraphrased" else None
+        return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording)
+
+    manifest = find_manifest(data, CORPORA)
+    rules = _stored_rules(data, manifest, seed).first(categories)
+    cells = {
+        name: made
+        for name, made in read_provenance(manifest).items()
+        if made.categories >= categories and (made.docs or 0) >= docs
+        if layout in (None, made.layout) and wording in (None, made.wording)
+        if seed in (0, manifest.configs[name].seed)
+    }
+    name = f"c{categories}_d{docs}"
+    if not cells:
+        asked = "".join(
+            f" --{key} {value}" for key, value in (("layout", layout), ("wording", wording)) if value
+        )
+        raise InputError(f"{data} has no such corpus. Run `routebench build corpora --config {name}{asked}`.")
+    if name not in cells:
+        if mix := document_mix(manifest, cells):
+            raise InputError(f"{data} has no {name}, and the larger cells differ: {mix}. Build {name} there.")
+        name = min(cells, key=lambda cell: manifest.configs[cell].splits["train"].rows)
+    elif mix := document_mix(manifest, read_provenance(manifest)):
+        say(f"Warning: the cells of {data} do not nest ({mix}), so results on them may not compare.")
+    table = load_split(data, CORPORA, name, "train").data.table
+    rows = table.filter((pc.field("category_index") < categories) & (pc.field("doc_index") < docs))
+    return Corpus(rules, rows.to_pylist(), str(cells[name].layout), str(cells[name].wording))
+
+
+def read_provenance(manifest: Manifest) -> dict[str, Provenance]:
+    return {
+        name: validate(Provenance, record.parameters, f"The manifest's record of {name}")
+        for name, record in manifest.configs.items()
+    }
+
+
+def rule_mix(manifest: Manifest) -> str | None:
+    """How the configs divide between rule sets, or None if they share one."""
+    made = read_provenance(manifest)
+    return _mix(made, lambda name: made[name].rules_sha256)
+
+
+def document_mix(manifest: Manifest, made: Mapping[str, Provenance]) -> str | None:
+    """How cells divide between seeds, layouts, wordings and banks, or None if they nest."""
+    cells = {name: one for name, one in made.items() if one.docs}
+    return _mix(cells, lambda name: document_key(manifest, name, cells[name]))
+
+
+def document_key(manifest: Manifest, name: str, made: Provenance) -> Hashable:
+    """Cells with the same key were cut from the same documents."""
+    record = manifest.configs[name]
+    return made.rules_sha256, made.layout, made.wording, made.bank_sha256, record.seed, record.data_version
+
+
+def _mix(made: Mapping[str, Provenance], key: Callable[[str], Hashable]) -> str | None:
+    groups: dict[Hashable, list[str]] = {}
+    for name in made:
+        groups.setdefault(key(name), []).append(name)
+    if len(groups) < 2:
+        return None
+    return " against ".join(
+        ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} others"
+        for names in groups.values()
+    )
+
+
+def _stored_rules(data: StrPath, manifest: Manifest, seed: int) -> RuleSet:
+    # Training on one rule set and asking about another would look like a model that learned nothing.
+    if mix := rule_mix(manifest):
+        raise InputError(
+            f"{data} mixes rule sets ({mix}). Build it again without --config, or give each its own --out."
+        )
+    seeds = sorted({record.seed for record in manifest.configs.values()})
+    if not seeds:
+        raise InputError(f"{data} holds no config. Run `routebench build corpora`.")
+    if seed and seed not in seeds:
+        raise InputError(f"{data} was built with seed {seeds[0]}, not {seed}. Give the data or a seed.")
+    return max(read_provenance(manifest).values(), key=lambda made: made.categories).rule_set()
