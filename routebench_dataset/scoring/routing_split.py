@@ -9,12 +9,19 @@ from numpy.random import Generator
 from scipy.optimize import nnls
 
 from routebench_dataset.episodes.arrays import Floats, Integers, Names
+from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
 
 Figures = dict[str, Any]
 
-MARGIN_SUBSETS = {"all": (0, 1), "top_75": (0.25, 1), "top_50": (0.5, 1), "top_25": (0.75, 1), "bottom_25": (0, 0.25)}  # fmt: skip
+MARGIN_SUBSETS = {
+    "all": (0, 1),
+    "top_75": (0.25, 1),
+    "top_50": (0.5, 1),
+    "top_25": (0.75, 1),
+    "bottom_25": (0, 0.25),
+}
 # The variants that the other rows of their group are compared with.
 ANCHORS = ("base", "prose")
 
@@ -46,7 +53,9 @@ class SplitScores:
         # An unparseable answer is charged the regime's worst error, so withholding one never pays.
         squared = answers.error**2
         errors = np.column_stack([squared, answers.solver_errors**2, answers.target**2])
-        for _, rows in _grouped(self.stratum, self.all):
+        for name, rows in _grouped(self.stratum, self.all):
+            if len(set(answers.oracle[rows])) > 1:
+                raise InputError(f"The references give {name} more than one oracle_route. A regime has one.")
             squared[rows[~self.parsed[rows]]] = np.nanmax(errors[rows])
         chosen = [route[:, None] == np.arange(len(answers.solvers)) for route in self._readouts().values()]
         ones = np.ones(len(answers))
