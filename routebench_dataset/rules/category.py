@@ -15,6 +15,7 @@ QUEUES = ("Cedar", "Birch")
 PROPERTIES = 4
 ASSIGNMENTS = range(2**PROPERTIES)
 VERB = re.compile(r"(\w+s|\w+n['’]t|can|cannot|will|must|may|did|never|\w+ed)\b")
+NOT_AFTER_NO = r"no|not|been|the|its|some|many|one|two|three|four|five|six|\d+"  # "has no two legs"
 
 BUILT_IN, OWN_FILE, PUBLISHED = "built-in", "own file", "CATT"
 
@@ -39,7 +40,7 @@ class Property:
                 return cls(positive.strip(), negative.strip())
         elif match := re.fullmatch(r"is (?!not )(.+)", text):
             return cls(text, f"is not {match[1]}")
-        elif match := re.fullmatch(r"has (?!no |not |been )(?:an? )?(.+)", text):
+        elif match := re.fullmatch(rf"has (?!(?:{NOT_AFTER_NO}) )(?:an? )?(.+)", text):
             return cls(text, f"has no {match[1]}")
         raise InputError(
             f'Cannot negate the property {text!r}. Write "is wet", "has a lid" or "hums / does not hum".'

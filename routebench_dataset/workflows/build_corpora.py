@@ -80,7 +80,8 @@ def plan_corpora(
     if categories * docs > MAX_DOCUMENTS:
         raise InputError(f"{categories} × {docs} documents is over the limit of {MAX_DOCUMENTS:,}.")
 
-    bank, sources = None, []
+    bank: Bank | None = None
+    sources: list[str] = []
     if docs and paraphrases is not None:
         bank, sources = load_bank(paraphrases, rules, categories)
     elif docs and wording == "paraphrased":

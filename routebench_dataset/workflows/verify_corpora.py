@@ -53,7 +53,8 @@ def verify_corpora(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
     rule_sets = {key: one.rule_set() for key, one in fullest.items()}
 
     promises = FILE_CHECKS | FOLDER_CHECKS
-    faults, waived = [], []
+    faults: list[tuple[str, str]] = []
+    waived: list[tuple[str, str]] = []
     for rules in rule_sets.values():
         promises |= {name: GUARANTEES[name][0] for name in guarantees_of(rules)}
         for fault in find_faults(rules):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, StrictInt
+from pydantic import BaseModel, Field
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_text, validate
@@ -29,8 +29,8 @@ class Published(BaseModel):
     phrases: dict[str, str]
     kinds: dict[str, Literal["adj", "noun"]]
     truth_table: str
-    train_cases: list[StrictInt]
-    test_cases: list[StrictInt]
+    train_cases: list[int]
+    test_cases: list[int]
 
 
 def read_catt(path: Path) -> list[Entry]:

@@ -27,24 +27,25 @@ def tidy(text: str) -> str:
 
 def _phrase(text: str) -> str:
     text = tidy(text)
-    if not words(text) or not text.isprintable():
-        raise ValueError(f"{text!r} is not a word or a phrase")
+    if not words(text) or any(unicodedata.category(char) in ("Cc", "Cs") for char in text):
+        raise ValueError(f"{text!r} has no word, or has a control character")
     if len(text) > MAX_PHRASE:
         raise ValueError(f"longer than {MAX_PHRASE} characters")
     return text
 
 
 Phrase = Annotated[str, AfterValidator(_phrase)]
+Id = Annotated[Phrase, AfterValidator(str.lower)]  # an id seeds its category's draws, whatever its case
 
 
 class Written(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    id: Phrase
+    id: Id
     train_nouns: list[Phrase] = Field(min_length=1)
     eval_nouns: list[Phrase] = Field(min_length=1)
     properties: list[Phrase] = []
-    twin_of: Phrase | None = None
+    twin_of: Id | None = None
     first_queue_when: Phrase | None = None
 
 
@@ -68,7 +69,7 @@ def make_entries(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Entry]:
         written = validate(Written, fields, where)
         where = f"{where} ({written.id})"
         try:
-            entries[written.id.casefold()] = _entry(written, entries, where)
+            entries[written.id] = _entry(written, entries, where)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
     return list(entries.values())
@@ -92,9 +93,9 @@ def _same_rule(one: Entry, other: Entry) -> bool:
 
 
 def _entry(written: Written, earlier: Mapping[str, Entry], where: str) -> Entry:
-    if written.id.casefold() in earlier:
+    if written.id in earlier:
         raise InputError("an earlier category has this id. Give each its own.")
-    twin = earlier.get((written.twin_of or "").casefold())
+    twin = earlier.get(written.twin_of or "")
     if written.twin_of and not twin:
         raise InputError(f"twin_of names {written.twin_of!r}, which is not the id of an earlier category.")
     if twin and not written.properties:

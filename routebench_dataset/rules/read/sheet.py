@@ -81,9 +81,9 @@ def _fields(cells: dict[str, str], where: str) -> dict[str, Any]:
         raise InputError(f"{where}: {empty[0]} is empty. Fill it in, or delete the row.")
     lists = {name: [_plain_case(n) for n in re.split(r"[,;|\n]", cells[name]) if n.strip()] for name in NOUNS}
     return lists | {
-        "id": cells["id"].lower(),
+        "id": cells["id"],
         "properties": [
-            " / ".join(map(_plain_case, cells[name].split(" / ")))
+            " / ".join(map(_plain_case, tidy(cells[name]).split(" / ")))
             for name in PROPERTY_COLUMNS
             if name in cells
         ],

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from routebench_dataset.anthropic_api import Reply
 from routebench_dataset.rules.bank import STATEMENTS, stated_rule
 from routebench_dataset.rules.category import Category
 from routebench_dataset.rules.statements import StatementChecker
-from routebench_dataset.rules.writer.journal import Reply
 from routebench_dataset.rules.writer.prompts import Request, read_request, write_request
 
 Ask = Callable[[Request], Reply | None]

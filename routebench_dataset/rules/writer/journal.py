@@ -5,24 +5,16 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from routebench_dataset.anthropic_api import Reply
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import write_text
 
 HEADER = {"format": "routebench-paraphrase-journal", "format_version": 1}
-
-
-@dataclass(frozen=True)
-class Reply:
-    model: str
-    stop_reason: str | None
-    text: str
-    input_tokens: int
-    output_tokens: int
 
 
 class Journal:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from dataclasses import asdict, dataclass
 
+from routebench_dataset.anthropic_api import Client, Reply
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256, write_text
 from routebench_dataset.progress import progress
@@ -13,9 +14,8 @@ from routebench_dataset.rules.bank import STATEMENTS
 from routebench_dataset.rules.category import Category, RuleSet
 from routebench_dataset.rules.statements import StatementChecker
 from routebench_dataset.rules.wording import NOUN, fixed_rule
-from routebench_dataset.rules.writer.client import Client
 from routebench_dataset.rules.writer.draft import Ask, Draft
-from routebench_dataset.rules.writer.journal import HEADER, Journal, Reply
+from routebench_dataset.rules.writer.journal import HEADER, Journal
 from routebench_dataset.rules.writer.prompts import Request, read_request
 
 MODEL = "claude-sonnet-5-6"
@@ -78,7 +78,7 @@ class Writer:
 
         def ask(request: Request) -> Reply | None:
             if self._recall(request) is None and not stop.is_set():
-                paid.append(reply := client.ask(request))
+                paid.append(reply := client.ask(request.prompt, request.max_tokens, request.schema))
                 self.journal.add(self._key(request), reply)
             return self._recall(request)
 

@@ -1,0 +1,16 @@
+"""Build the `cedar-birch-paraphrases` dataset: python builders/cedar_birch_paraphrases.py [OUT [WRITER]]
+
+WRITER is `frames`, or `anthropic`, which needs ANTHROPIC_API_KEY and costs money.
+"""
+
+import sys
+
+from routebench_dataset.workflows.build_paraphrases import build_paraphrases
+
+
+def main(out: str = ".", writer: str = "frames") -> None:
+    print(build_paraphrases(out, seed=0, writer=writer)["folder"])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import pytest
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.rules import default_rules, frame_bank
+from routebench_dataset.rules.bank import frame_statements, frames
+from routebench_dataset.rules.statements import StatementChecker
+from routebench_dataset.rules.words import words
+
+RULES = default_rules()
+
+
+def test_frames_are_many_and_differ():
+    assert len({words(frame) for frame in frames()}) == len(frames()) >= 120
+    lengths = [len(words(frame)) for frame in frames()]
+    assert max(lengths) > 3 * min(lengths)
+    assert all(
+        slot in frame for frame in frames() for slot in ("{noun}", "{when}", "{queue}", "{other_queue}")
+    )
+
+
+def test_every_frame_passes_the_checks_and_is_true_of_one_direction_only():
+    category, checker = RULES.categories[0], StatementChecker(RULES)
+    statements = frame_statements(category, RULES.queues)
+    assert [text for text in statements if checker.faults(text, category)] == []
+    assert not statements & frame_statements(category.reversed(), RULES.queues)
+
+
+def test_thirty_statements_a_category_with_either_queue_first():
+    bank = frame_bank(RULES)
+    assert {len({item.text for item in own}) for own in bank.values()} == {30}
+    texts = [item.text for own in bank.values() for item in own]
+    assert 0.45 < sum(text.index("Cedar") < text.index("Birch") for text in texts) / len(texts) < 0.55
+    assert frame_bank(RULES.first(2))["footwear"] == bank["footwear"] != frame_bank(RULES, 1)["footwear"]
+
+
+def test_frames_that_hold_a_reserved_word_are_left_out():
+    categories = tuple(replace(c, eval_nouns=("case", "form")) for c in RULES.categories[:3])
+    rules = replace(RULES, categories=categories, queues=("Left", "Right"))
+    used = {word for own in frame_bank(rules).values() for item in own for word in item.text.split()}
+    assert not {word.strip(".,;:") for word in used} & {"case", "cases", "form", "left", "right"}
+    with pytest.raises(InputError, match="too common"):
+        frame_bank(replace(rules, queues=("The", "And")))
