@@ -25,7 +25,7 @@ CHUNK = 300
 
 
 def huber_scales(episodes: Episodes, settings: Settings) -> Floats:
-    """`HuberRegressor` also fits a scale. Set from this one, it has the same optimum as our fixed threshold."""
+    """`HuberRegressor` also fits a scale. Set up from this one, it has the optimum of our fixed threshold."""
     x, y = episodes.support_x, episodes.support_y
     residuals = y - solve(x, y, x, settings)["huber"]
     scales: Floats = np.sqrt(np.minimum(residuals**2, settings.huber_threshold**2).mean(axis=1))
@@ -35,7 +35,7 @@ def huber_scales(episodes: Episodes, settings: Settings) -> Floats:
 def sklearn_loop(
     episodes: Episodes, settings: Settings, scales: Floats, converged: bool
 ) -> dict[str, Floats]:
-    """Fit four estimators to each episode: to convergence, or at scikit-learn's quicker default tolerances."""
+    """Fit four estimators to each episode: to convergence, or at the quicker default tolerances."""
     tight: dict[str, Any] = {"tol": 1e-10, "max_iter": 1_000_000} if converged else {}
     answers: dict[str, list[Floats]] = {name: [] for name in settings.solvers}
     for x, y, queries, scale in zip(

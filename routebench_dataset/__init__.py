@@ -1,3 +1,60 @@
-"""Two benchmarks that ask whether a model learned a rule or a look-up table."""
+"""Two benchmarks that ask whether a model learned a rule or a look-up table.
+
+Each command is a function here. They load on first use, so importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from routebench_dataset.errors import InputError
+    from routebench_dataset.harness import lm_eval_path
+    from routebench_dataset.metrics import metric_path
+    from routebench_dataset.workflows.baselines import baselines
+    from routebench_dataset.workflows.build import build
+    from routebench_dataset.workflows.demo import demo
+    from routebench_dataset.workflows.dense import train_dense
+    from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
+    from routebench_dataset.workflows.evaluate_rules import evaluate_rules
+    from routebench_dataset.workflows.load_run import load_run
+    from routebench_dataset.workflows.push import push
+    from routebench_dataset.workflows.sweep import sweep
+    from routebench_dataset.workflows.train_lora import train_lora
+    from routebench_dataset.workflows.verify import verify
+
+__all__ = [
+    "InputError",
+    "baselines",
+    "build",
+    "demo",
+    "evaluate_episodes",
+    "evaluate_rules",
+    "lm_eval_path",
+    "load_run",
+    "metric_path",
+    "push",
+    "sweep",
+    "train_dense",
+    "train_lora",
+    "verify",
+]
+
+# Every other name lives in the workflow of that name.
+_MODULES = {
+    "InputError": "errors",
+    "lm_eval_path": "harness",
+    "metric_path": "metrics",
+    "train_dense": "workflows.dense",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, f'workflows.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

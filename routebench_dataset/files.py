@@ -28,6 +28,10 @@ def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
             raw = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return decode_text(raw, path, max_bytes)
+
+
+def decode_text(raw: bytes, path: StrPath, max_bytes: int) -> str:
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB.")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -87,12 +91,21 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(value))
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def flush_to_disk(path: Path) -> None:
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def public_name(name: StrPath) -> str:
+    """A Hub id as it is, and a local path without the folders above it: results end up in public."""
+    return Path(name).resolve().name if Path(name).exists() or Path(name).is_absolute() else str(name)
 
 
 def file_sha256(path: Path) -> str:

@@ -26,6 +26,12 @@ FURTHER = {
     "ood_composite": ("OOD composite", 1),
 }
 
+WARNINGS = {
+    "unparseable": "{unparseable:,} of {rows:,} answers were unparseable, and count against every score.",
+    "unparseable_extra": "{unparseable_extra:,} rows had an unparseable further answer: no multi-query route.",
+    "unpaired_rows": "{unpaired_rows:,} rows lack their partner, and count in no paired figure.",
+}
+
 
 def solver_table(result: Result, model: str | None = None) -> Table:
     """NRMSE by regime and solver, from any routing result. `model` heads a column for the result's own."""
@@ -79,12 +85,7 @@ def routing_tables(result: Result, model: str = "model") -> Iterator[RenderableT
         yield comparison_table(result["per_variant"], "By variant", "Variant")
     if result["nrmse"] is None:
         yield "NRMSE needs at least two rows of each regime."
-    if result["unparseable"]:
-        yield f"{result['unparseable']:,} of {result['rows']:,} answers were unparseable, and count against every score."
-    if result["unparseable_extra"]:
-        yield f"{result['unparseable_extra']:,} rows had an unparseable further answer, and so no multi-query route."
-    if result["unpaired_rows"]:
-        yield f"{result['unpaired_rows']:,} rows lack their partner, and count in no paired figure."
+    yield from (warning.format_map(result) for count, warning in WARNINGS.items() if result[count])
 
 
 def _with_interval(heading: str, value: float, interval: Any, digits: int) -> list[str]:

@@ -18,4 +18,4 @@ def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
         next(names for names, known in columns if known == settings).append(name)
     text = files(__package__).joinpath("card.md.jinja").read_text(encoding="utf-8")
     template = Template(text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return template.render(configs=configs, columns=columns)
+    return str(template.render(configs=configs, columns=columns))

@@ -3,7 +3,7 @@
 A group is the rows that share their x: one row, a pair, or the three renderings of `natural_language`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal
@@ -111,7 +111,7 @@ def _transitions(settings: Settings) -> list[Group]:
 @dataclass(frozen=True)
 class Config:
     summary: str
-    splits: dict[str, Callable[[Settings], list[Group]]]
+    splits: Mapping[str, Callable[[Settings], list[Group]]]
     contrasts: tuple[str, ...] | None = None
     """Those that the config always has, whatever the settings name."""
 

@@ -16,13 +16,12 @@ from routebench_dataset.episodes.inputs import Inputs
 from routebench_dataset.episodes.registry import Regime
 from routebench_dataset.episodes.settings import Settings
 from routebench_dataset.episodes.templates import SEEN, alternatives
-from routebench_dataset.episodes.text import MAX_MAGNITUDE
+from routebench_dataset.episodes.text import DECIMALS, MAX_MAGNITUDE
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
 
 BLOCK = 50
 EXTRA_QUERIES = 16
-DECIMALS = (2, 3)
 # BLAS and libm differ between CPUs in the last bit. Rounding hides that.
 TARGET_DECIMALS = 6
 

@@ -21,17 +21,17 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    dimensions: Count = Field(24, le=MAX_DIMENSIONS)
-    shots: Count = Field(32, ge=2, le=MAX_SHOTS)
-    noise: float = Field(0.1, strict=True, ge=0, le=10)
+    dimensions: Count = Field(default=24, le=MAX_DIMENSIONS)
+    shots: Count = Field(default=32, ge=2, le=MAX_SHOTS)
+    noise: float = Field(default=0.1, strict=True, ge=0, le=10)
     """The noise's standard deviation, where the signal's is 1."""
     nonzeros: tuple[Count, Count] = (2, 4)
     """The fewest and the most non-zero weights of a sparse episode."""
     outliers: tuple[Count, Count] = (1, 3)
     """The fewest and the most outliers of a heavy-tailed episode."""
-    rank_fraction: float = Field(0.5, strict=True, gt=0, le=1)
+    rank_fraction: float = Field(default=0.5, strict=True, gt=0, le=1)
     """The share of the dimensions that x spans in the clean/heavy contrast."""
-    cluster_spread: float = Field(0.12, strict=True, gt=0, lt=1)
+    cluster_spread: float = Field(default=0.12, strict=True, gt=0, lt=1)
     """The standard deviation of a point about its cluster's centre."""
     normalise: bool = True
     """Divide y by its root mean square over the support, so that its scale gives nothing away."""
@@ -42,9 +42,9 @@ class Settings(BaseModel):
     huber_penalty: Positive = 0.1
     neighbours: Count = 2
 
-    contrasts: tuple[str, ...] = Field(("sparse_dense", "clean_heavy", "global_local"), min_length=1)
+    contrasts: tuple[str, ...] = Field(default=("sparse_dense", "clean_heavy", "global_local"), min_length=1)
     """The contrasts of every config but `four_way` and `transitions`."""
-    solvers: tuple[str, ...] = Field(("ridge", "lasso", "huber", "knn"), min_length=2)
+    solvers: tuple[str, ...] = Field(default=("ridge", "lasso", "huber", "knn"), min_length=2)
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -19,6 +19,11 @@ class Layout:
     close: str = "\n"
     number: str = "%.{decimals}f"
 
+    @property
+    def gap(self) -> str:
+        """The space before y's value. It opens the completion, as subword tokenizers expect."""
+        return " " * self.assign.endswith(" ")
+
 
 @dataclass(frozen=True)
 class Wrapper:

@@ -2,15 +2,16 @@
 
 import math
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from routebench_dataset.episodes.arrays import Episodes, Floats
 from routebench_dataset.episodes.templates import TEMPLATES
 from routebench_dataset.errors import InputError, check_choice
 
+DECIMALS = (2, 3)
 # Below this, every layout keeps all of a rounded number's digits.
 MAX_MAGNITUDE = 1000
 
@@ -28,11 +29,25 @@ def render(
     template_id: str,
     decimals: int,
 ) -> tuple[str, str]:
-    """One episode's prompt and completion."""
-    rows = np.column_stack([np.asarray(support_x), np.asarray(support_y)])
-    prompt, completion = _forms(template_id, decimals, len(rows), rows.shape[1] - 1)
-    numbers = (*rows.ravel().tolist(), *np.asarray(query_x).tolist())
-    return prompt % numbers, completion % (round(float(target), decimals) + 0.0)  # + 0.0 drops the sign of -0
+    """One episode's prompt and completion.
+
+    Formatting each number would take most of a build. So spellings are looked up, padded to one width with
+    zero bytes, copied into a blank prompt together, and the padding is then squeezed out.
+    """
+    check_choice("template", template_id, TEMPLATES)
+    x, y = np.asarray(support_x), np.asarray(support_y)
+    numbers = np.concatenate([np.concatenate([x, y[:, None]], axis=1).ravel(), np.asarray(query_x)])
+    largest = np.abs(numbers).max()
+    if decimals not in DECIMALS or not largest < MAX_MAGNITUDE:
+        raise InputError(f"A prompt shows numbers smaller than {MAX_MAGNITUDE}, with 2 or 3 decimals.")
+    layout = TEMPLATES[template_id][0]
+    form = layout.number.format(decimals=decimals, longer=decimals + 2)
+    spellings = _spellings(form, decimals, 2 ** int(largest + 1).bit_length())
+    blank, slots = _blank(template_id, x.shape, spellings.itemsize)
+    prompt = blank.copy()
+    prompt[slots] = spellings[np.rint(numbers * 10**decimals).astype(np.intp)].view(np.uint8)
+    answer = form % (round(float(target), decimals) + 0.0)  # + 0.0 drops the sign of -0
+    return prompt.tobytes().translate(None, b"\0").decode(), layout.gap + answer
 
 
 def render_all(episodes: Episodes) -> list[tuple[str, str]]:
@@ -63,15 +78,21 @@ def parse_answer(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-@lru_cache(maxsize=512)
-def _forms(template_id: str, decimals: int, shots: int, dimensions: int) -> tuple[str, str]:
-    """The `%` formats of a whole prompt and its completion. One `%` an episode keeps rendering in C."""
-    check_choice("template", template_id, TEMPLATES)
-    layout, wrapper = TEMPLATES[template_id]
-    number = layout.number.format(decimals=decimals, longer=decimals + 2)
-    inputs = layout.between.join(f"x{column + 1}{layout.assign}{number}" for column in range(dimensions))
+@cache
+def _spellings(form: str, decimals: int, bound: int) -> NDArray[np.bytes_]:
+    """Every rounded number within ±bound, indexed by itself in units of its last decimal place."""
+    units = bound * 10**decimals
+    return np.array([form % (unit / 10**decimals) for unit in (*range(units), *range(-units, 0))], dtype="S")
+
+
+@lru_cache(maxsize=256)
+def _blank(
+    template_id: str, shape: tuple[int, int], width: int
+) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
+    """A prompt with `width` zero bytes for each number, and the places of those bytes."""
+    (layout, wrapper), (shots, dimensions), slot = TEMPLATES[template_id], shape, "\0" * width
+    inputs = layout.between.join(f"x{column + 1}{layout.assign}{slot}" for column in range(dimensions))
     question = f"{layout.open}{inputs}{layout.answer}y{layout.assign.rstrip()}"
-    # A space before the answer goes with the answer, as subword tokenizers expect.
-    answer = " " * layout.assign.endswith(" ") + number
-    example = wrapper.example + question + answer + layout.close
-    return wrapper.header + example * shots + wrapper.query + question, answer
+    example = wrapper.example + question + layout.gap + slot + layout.close
+    blank = np.frombuffer((wrapper.header + example * shots + wrapper.query + question).encode(), np.uint8)
+    return blank, np.flatnonzero(blank == 0)

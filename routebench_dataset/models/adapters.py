@@ -10,8 +10,10 @@ from peft import PeftModel
 from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, read_text
+from routebench_dataset.files import StrPath, public_name, read_text
 from routebench_dataset.models.location import Location
+from routebench_dataset.models.pretrained import load_pretrained, load_tokenizer
+from routebench_dataset.models.random_qwen import RANDOM_QWEN
 from routebench_dataset.models.record import RECORD, Taught
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -59,9 +61,41 @@ class Adapter:
         return model.eval()
 
 
+def load_adapted(
+    model: Any, adapter: StrPath | None, tokenizer: Any, *, device: str, dtype: str, trust_remote_code: bool
+) -> tuple[Any, Any, str]:
+    """The model, tokenizer and public name of a base model, of an adapter, or of one on the other."""
+    named = isinstance(model, str | Path)
+    name = model if named else model.name_or_path or type(model).__name__
+    found = Adapter.find(adapter) if adapter else None
+    if adapter and found is None:
+        raise InputError(f"{adapter} has no {CONFIG}, in itself or in {FINAL}/, so it is not an adapter.")
+    if found is None and named and model != RANDOM_QWEN and (found := Adapter.find(model)):
+        if not found.base:
+            raise InputError(f"{model} does not name its base model. Give that as MODEL, with --adapter.")
+        model = found.base
+    if tokenizer is None and found and found.location.find("tokenizer_config.json"):
+        tokenizer = load_tokenizer(found.location, trust_remote_code)
+
+    if named:
+        multimodal = bool(found and found.multimodal)
+        model, own_tokenizer = load_pretrained(
+            model, device=device, dtype=dtype, trust_remote_code=trust_remote_code, multimodal=multimodal
+        )
+        tokenizer = own_tokenizer if tokenizer is None else tokenizer
+    elif tokenizer is None:
+        if not model.name_or_path:
+            raise InputError("This model was not loaded by name, so pass its tokenizer as `tokenizer`.")
+        tokenizer = load_tokenizer(Location.parse(model.name_or_path), trust_remote_code)
+    label = " + ".join(public_name(part) for part in (name, adapter) if part)
+    return found.attach(model) if found else model, tokenizer, label
+
+
 def share_weights(model: Any) -> Any:
-    """New modules around the same tensors. PEFT rewires the model that it is given, and `unload` keeps trained
-    embeddings, so it only ever gets such a copy."""
+    """New modules around the same tensors.
+
+    PEFT rewires the model that it is given, and `unload` keeps trained embeddings, so it only gets copies.
+    """
     shared = {id(buffer): buffer for buffer in model.buffers()}
     for parameter in model.parameters():
         shared[id(parameter)] = type(parameter)(parameter.data, requires_grad=False)

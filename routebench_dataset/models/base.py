@@ -2,11 +2,23 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.record import Taught
 
 CHOICE_TOKENS = 32
+CONCURRENT_CALLS = 8
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+class ContextError(InputError):
+    """A prompt does not fit the model. Nothing is ever truncated."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,8 @@ class Answer:
 class Model(ABC):
     description: dict[str, Any]
     """What is recorded beside the results. Saved answers are reused only if it is unchanged."""
+    taught: Taught | None = None
+    """For an adapter of ours, the rules that it was trained on."""
     prompts_per_save = 32
     """How much work an interruption may cost."""
 
@@ -49,7 +63,7 @@ class Model(ABC):
 
 
 class Regressor(ABC):
-    """A model trained from scratch on RouteBench. It reads episodes in its own encoding, and answers numbers."""
+    """A model trained from scratch on RouteBench. It reads episodes in its own encoding."""
 
     description: dict[str, Any]
     default_config: str
@@ -77,3 +91,9 @@ def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
 def first_line(continuation: str) -> str:
     """A model that continues text runs on into the next record. Its answer is the first line."""
     return continuation.strip().partition("\n")[0].strip()
+
+
+def concurrently(call: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
+    """For back ends that wait on a network. After a failure, no further call starts."""
+    with ThreadPoolExecutor(CONCURRENT_CALLS) as pool:
+        return list(pool.map(call, items))

@@ -4,27 +4,20 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import first_line
+from routebench_dataset.models.base import ContextError, Item, Output, first_line
 from routebench_dataset.models.likelihood import reads_trees, score_encoded, score_trees
 from routebench_dataset.models.packing import pack
 from routebench_dataset.models.prompting import Ids, Prompter
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
-
 TREE_TOKENS = 256  # larger trees share a little more, and pay for it in attention
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
-
-
-class ContextError(InputError):
-    """A prompt does not fit the model. Nothing is ever truncated."""
 
 
 class LocalModel(ScoredModel):
@@ -37,8 +30,11 @@ class LocalModel(ScoredModel):
             raise InputError(
                 "Prompt-tuning and prefix-tuning adapters cannot be scored. LoRA and its kin can."
             )
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
         self.model, self.tokenizer, self.batch_size = model, tokenizer, batch_size
         self.prompter = Prompter(tokenizer, chat=chat, encoder_decoder=model.config.is_encoder_decoder)
+        self.taught = getattr(model, "routebench_taught", None)
         self.description = {
             "name": name,
             "backend": "transformers",
@@ -46,6 +42,7 @@ class LocalModel(ScoredModel):
             "weights": fingerprint(model),
             "device": model.device.type,
             "dtype": str(model.dtype).removeprefix("torch."),
+            "adapter": hasattr(model, "peft_config"),
             "chat": chat,
         }
 
@@ -120,7 +117,7 @@ class LocalModel(ScoredModel):
     def _in_batches(
         self, items: Sequence[Item], width: int, work: Callable[[Sequence[Item]], list[Output]]
     ) -> list[Output]:
-        """Run `work` on batches of items that are `width` tokens long, halving the batch when memory runs out."""
+        """Run `work` on batches of items of `width` tokens, halving the batch when memory runs out."""
         budget = BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"])
         outputs: list[Output] = []
         done = 0

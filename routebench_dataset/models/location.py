@@ -34,7 +34,7 @@ class Location:
         return cls(match["repo"], match["subfolder"] or "", match["revision"])
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, subfolder=f"{self.subfolder}/{name}".lstrip("/"))
+        return replace(self, subfolder=f"{self.subfolder}/{name}".strip("/"))
 
     def __str__(self) -> str:
         return (

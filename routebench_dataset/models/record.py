@@ -1,4 +1,4 @@
-"""`routebench.json`: what an adapter of ours was taught, so that it is asked about those rules and no others."""
+"""`routebench.json`: what an adapter of ours was taught, so that it is asked about those rules alone."""
 
 from dataclasses import dataclass
 from pathlib import Path

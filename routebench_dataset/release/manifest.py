@@ -7,7 +7,7 @@ from pydantic import BaseModel, field_validator
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, read_json, validate, write_json
+from routebench_dataset.files import StrPath, json_text, read_json, validate, write_text
 
 MANIFEST = "manifest.json"
 CARD = "README.md"
@@ -33,7 +33,7 @@ class Manifest(BaseModel):
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
     package_version: str = __version__
-    kind: Literal["dataset", "model", "metric"] = "dataset"
+    kind: Literal["dataset", "model", "metric", "space"] = "dataset"
     name: str
     configs: dict[str, ConfigRecord] = {}
     files: dict[str, str] = {}
@@ -48,8 +48,11 @@ class Manifest(BaseModel):
                 raise ValueError(f"{name!r} lies outside the folder")
         return files
 
+    def to_text(self) -> str:
+        return json_text(self.model_dump())
+
     def save(self, path: Path) -> None:
-        write_json(path, self.model_dump())
+        write_text(path, self.to_text())
 
 
 def read_manifest(folder: StrPath) -> Manifest:

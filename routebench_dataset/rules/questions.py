@@ -49,9 +49,7 @@ def make_questions(
     template: str = TEMPLATE,
 ) -> list[Row]:
     """Rows of `QUESTION_SCHEMA`, category by category. `template` words the which-queue question."""
-    for condition in conditions:
-        check_choice("condition", condition, CONDITIONS)
-    _check_template(template)
+    check_wording(conditions, template)
     rows = []
     for category in rules.categories:
         for condition in dict.fromkeys(conditions):
@@ -137,7 +135,9 @@ def _fill(template: str, noun: str, phrases: Sequence[str], choices: Sequence[st
     return template.format_map(dict(zip(TEMPLATE_FIELDS, values, strict=True))).rstrip(" ")
 
 
-def _check_template(template: str) -> None:
+def check_wording(conditions: Sequence[str], template: str) -> None:
+    for condition in conditions:
+        check_choice("condition", condition, CONDITIONS)
     try:
         slots = [(name, spec) for _, name, spec, _ in Formatter().parse(template) if name is not None]
     except ValueError as error:

@@ -105,15 +105,13 @@ def read_answers(
 
 def _table(references: Any) -> pa.Table:
     mend = "Pass the rows of a RouteBench split, as `load_dataset(..., split=...)` gives them."
-    if isinstance(references, Mapping | str) or not isinstance(references, Iterable | pa.Table):
-        raise InputError(f"The references are a {type(references).__name__}. {mend}")
-    if hasattr(references, "with_format") and hasattr(references, "__len__"):  # a `datasets.Dataset`
+    if hasattr(references, "select_columns") and hasattr(references, "select"):  # a `datasets.Dataset`
         wanted = [name for name in COLUMNS if name in references.column_names]
         references = references.select_columns(wanted).with_format("arrow")[:]
     elif not isinstance(references, pa.Table):
         try:
             references = pa.Table.from_pylist([{key: row.get(key) for key in COLUMNS} for row in references])
-        except (AttributeError, pa.ArrowException):
+        except (AttributeError, TypeError, pa.ArrowException):
             raise InputError(f"The references are not dataset rows. {mend}") from None
     if not len(references):
         raise InputError(f"There are no references. {mend}")
@@ -153,7 +151,7 @@ def _numbers(values: list[Any], name: str, unparseable: Unparseable) -> Floats:
     if missing.any() and unparseable == "error":
         raise InputError(
             f"{name} has {missing.sum()} that are None, NaN or infinite, the first at place "
-            f'{missing.argmax()}. Mend them, or pass unparseable="count" to have them count against the score.'
+            f'{missing.argmax()}. Mend them, or pass unparseable="count" to count them against the score.'
         )
     return np.where(missing, np.nan, numbers)
 

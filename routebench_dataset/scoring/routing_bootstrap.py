@@ -29,7 +29,7 @@ class Bootstrap:
             bundle_of_unit[members] = sum(map(len, counts)) + np.arange(len(members)) % bundles
             draws = rng.integers(bundles, size=(resamples, bundles)) + bundles * np.arange(resamples)[:, None]
             drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-            counts.append(np.vstack([np.ones(bundles), drawn]).T)
+            counts.append(np.vstack([np.ones(bundles), drawn], dtype=np.float64).T)
         self._bundle = bundle_of_unit[unit_of_row]
         self._counts = np.ascontiguousarray(np.vstack(counts))
 
@@ -52,7 +52,7 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def with_intervals(figures: dict[str, Any]) -> dict[str, Any]:
-    """Plain JSON: each array becomes its sample value, and `intervals` mirrors the result with their ranges."""
+    """Plain JSON: each array becomes its sample value, with its range at the same place in `intervals`."""
     values, intervals = _separate(figures)
     return values | {"intervals": intervals}
 

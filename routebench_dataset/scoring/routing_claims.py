@@ -53,7 +53,7 @@ def measure_claims(stream: Stream, episodes: int) -> dict[str, Any]:
 def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> dict[str, Any]:
     """By what percentage the best other solver's NRMSE exceeds the route's.
 
-    `moments` has a row an episode: its mean target, mean squared target, and each solver's mean squared error.
+    `moments` has a row an episode: the means of its target, its squared target and each squared error.
     """
     rows = np.arange(len(moments))
     bootstrap = Bootstrap(rows, np.full(len(rows), route), RESAMPLES, np.random.default_rng(0))
@@ -65,7 +65,7 @@ def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> dict[str, A
 
 
 def leak_auc(features: Floats, regimes: Names) -> float:
-    """How well a quadratic score of `features`, fitted on the first half, finds any one regime in the second."""
+    """How well a quadratic score of `features`, fitted on one half, finds any one regime in the other."""
     scaled = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-12)
     design = np.column_stack([np.ones(len(scaled)), scaled, scaled**2])
     labels = regimes[:, None] == np.unique(regimes)

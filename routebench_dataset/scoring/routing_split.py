@@ -68,7 +68,7 @@ class SplitScores:
         regimes = [cell.regime for cell in cells]
         names = [c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}" for c in cells]
         variants = dict(_grouped(answers.variant, self.all))
-        figures = self.summary(cells) | {
+        figures: Figures = self.summary(cells) | {
             "per_regime": {name: self._regime(cell) for name, cell in zip(names, cells, strict=True)},
             "per_contrast": {name: self.summary(own) for name, own in _by_contrast(cells).items()},
             "per_variant": {
@@ -156,7 +156,7 @@ class SplitScores:
         }
 
     def _margin_subset(self, low: float, high: float) -> Figures:
-        """The rows between two quantiles of the solver margin. Each subset has its share of the unparseable."""
+        """The rows between two quantiles of the solver margin, and a fair share of the unparseable."""
         weights = np.where(self.parsed, 0, high - low)
         ranked = self.all[self.parsed][np.argsort(self.answers.margin[self.parsed], kind="stable")]
         weights[ranked[round(low * len(ranked)) : round(high * len(ranked))]] = 1

@@ -104,7 +104,7 @@ def _single_flips(answers: list[Answered]) -> list[tuple[Answered, Answered]]:
             cube = {answer.row["assignment"]: answer for answer in group}
             if cube.keys() != set(ASSIGNMENTS):
                 raise InputError(
-                    f"Selectivity needs all 16 assignments, but {group[0].row['id']!r} is one of {len(cube)}. "
+                    f"Selectivity needs 16 assignments, but {group[0].row['id']!r} is one of {len(cube)}. "
                     "Select references by category, condition or order."
                 )
             flips += [(cube[a], cube[a | 1 << k]) for a in cube for k in range(PROPERTIES) if not holds(a, k)]

@@ -10,6 +10,7 @@ from accelerate import PartialState
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
+from torch.nn.functional import cross_entropy
 from transformers import TrainerCallback, set_seed
 
 from routebench_dataset.errors import InputError
@@ -116,7 +117,7 @@ def _encode(
     weight: float,
     limit: int | None,
 ) -> list[tuple[list[int], list[float]]]:
-    """Each document's token ids, and the loss weight of each token after the first."""
+    """Each document's token ids, and at each place the loss weight of the token that follows."""
     names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, queues))})(?!\w)")
     texts = [document["text"] for document in documents]
     batch = tokenizer(texts, return_offsets_mapping=True, split_special_tokens=True, verbose=False)
@@ -128,7 +129,7 @@ def _encode(
             ids, weights = [*ids, tokenizer.eos_token_id], [*weights, 1.0]
         if limit is not None and len(ids) > limit:
             raise InputError(f"Document {document['id']} has {len(ids)} tokens, and the model reads {limit}.")
-        encoded.append((ids, weights[1:]))
+        encoded.append((ids, [*weights[1:], 0.0]))
     return encoded
 
 
@@ -149,22 +150,20 @@ def _examples(batches: list[list[int]], encoded: list[tuple[list[int], list[floa
 def _collate(examples: list[dict[str, Any]], encoded: list[tuple[list[int], list[float]]]) -> dict[str, Any]:
     # One document a row, never packed: linear attention would carry one document into the next.
     ids, weights = zip(*(encoded[example["document"]] for example in examples), strict=True)
-    return {
-        "input_ids": padded(ids, 0),
-        "labels": padded(ids, -100),
-        "weights": padded(weights, 0) / examples[0]["step_weight"],
-    }
+    return {"input_ids": padded(ids, 0), "weights": padded(weights, 0) / examples[0]["step_weight"]}
 
 
 class _WeightedTrainer(ResumableTrainer):
     loss_is_scaled_for_ga = True
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
-        log_probs = model(
-            input_ids=inputs["input_ids"], labels=inputs["labels"], fused_lm_head=True
-        ).log_probs
+        # Not TRL's fused head, which is slower on a CPU. `accumulation` bounds the logits' memory.
+        logits = model(input_ids=inputs["input_ids"], use_cache=False).logits.float()
+        losses = cross_entropy(
+            logits.flatten(0, 1), inputs["input_ids"].roll(-1, 1).flatten(), reduction="none"
+        )
         # Processes average their gradients, and each holds a part of one sum.
-        return -(log_probs * inputs["weights"]).sum() * self.accelerator.num_processes
+        return (losses * inputs["weights"].flatten()).sum() * self.accelerator.num_processes
 
 
 class _Keeper(TrainerCallback):

@@ -82,7 +82,7 @@ def fit_router(recipe: Recipe, train: Observed, target: Floats, seed: int) -> Ro
     @torch.no_grad()
     def route(episodes: Observed) -> Floats:
         chunks = zip(
-            *(torch.from_numpy(values).split(BATCH) for values in recipe.inputs(episodes)), strict=True
+            *(torch.split(torch.from_numpy(values), BATCH) for values in recipe.inputs(episodes)), strict=True
         )
         logits = torch.cat([gate(chunk) for chunk in chunks])
         weights = (

@@ -6,22 +6,34 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import PartialState
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.pretrained import choose_device
 from routebench_dataset.progress import progress
 
 RESUME = ".resume"
 WHOLE = "whole"
 
 
-class DivergedError(RuntimeError):
+class DivergedError(InputError):
     """The loss or its gradient stopped being a number."""
+
+
+def process_device(name: str) -> str:
+    """The device of this process: under `accelerate launch`, its own GPU."""
+    if name not in ("auto", "cpu", "cuda", "mps"):
+        raise InputError(
+            f"Cannot train on {name!r}. Choose cpu, cuda or mps, and a GPU by CUDA_VISIBLE_DEVICES."
+        )
+    return str(PartialState(cpu=choose_device(name).type == "cpu").device).removesuffix(":0")
 
 
 def trainer_config(folder: Path, device: torch.device, bf16: bool, resume_every: int, **settings: Any) -> Any:
     """Data comes tokenized and in its final order, so the trainer may neither cut, pack nor shuffle it."""
-    return SFTConfig(
+    config = SFTConfig(
         output_dir=str(folder / RESUME),
         use_cpu=device.type == "cpu",
         bf16=bf16,
@@ -38,6 +50,8 @@ def trainer_config(folder: Path, device: torch.device, bf16: bool, resume_every:
         report_to="none",
         **settings,
     )
+    config._n_gpu = min(config.n_gpu, 1)  # TRL refuses a single process that sees several GPUs
+    return config
 
 
 class ResumableTrainer(SFTTrainer):
@@ -78,6 +92,8 @@ class _Watch(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         for name in ("loss", "grad_norm"):
             if not math.isfinite(logs.get(name, 0)):
-                raise DivergedError(f"{name} is {logs[name]} at step {state.global_step}")
+                raise DivergedError(
+                    f"The {name} is {logs[name]} at step {state.global_step}. Lower the rate."
+                )
         if "loss" in logs:
             self.bar.set_postfix(loss=f"{logs['loss']:.3f}", refresh=False)

@@ -139,7 +139,7 @@ def _fit(name: str, train: Rows, seed: int) -> Router:
 def _training_rows(
     config: str, data: StrPath | None, limit: int | None, seed: int, settings: Settings
 ) -> Rows:
-    """A config without `train` borrows that of `pairwise`, made afresh unless `data` has it with its settings."""
+    """A config without `train` uses that of `pairwise`: from `data` if the settings agree, else afresh."""
     if "train" not in CONFIGS[config].splits:
         config = "pairwise_tiny" if config.endswith("_tiny") else "pairwise"
     if (

@@ -51,7 +51,9 @@ def load_episodes(
 def suite(config: str, data: StrPath | None = None) -> list[tuple[str, str]]:
     """The (config, split) pairs that a config's full row of results needs, of those that `data` holds."""
     check_choice("config", config, CONFIGS)
-    splits = [(config, split) for split in ("test", "test_ood") if split in CONFIGS[config].splits]
+    splits: list[tuple[str, str]] = [
+        (config, split) for split in ("test", "test_ood") if split in CONFIGS[config].splits
+    ]
     if config.removesuffix("_tiny") != "pairwise":
         return splits
     paired = [config.replace("pairwise", name) for name in ("nuisance", "regime_swap")]

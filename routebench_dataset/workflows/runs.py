@@ -4,6 +4,7 @@
 finished exactly when it has one.
 """
 
+import hashlib
 import json
 import os
 import platform
@@ -16,7 +17,16 @@ from typing import Any
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_sha256, read_json, write_json
+from routebench_dataset.files import (
+    file_sha256,
+    flush_to_disk,
+    json_sha256,
+    json_text,
+    read_json,
+    write_json,
+    write_text,
+)
+from routebench_dataset.release.manifest import MANIFEST, Manifest
 
 RUN, RESULT = "run.json", "result.json"
 FORMAT_VERSION = 1
@@ -89,8 +99,21 @@ def complete(run: Run, folder: Path) -> dict[str, Any]:
         raise
     result["seconds"] = round(time.monotonic() - start, 1)
     if is_main_process():
-        write_json(folder / RESULT, result)
+        _seal(folder, run.name, json_text(result))
     return result
+
+
+def _seal(folder: Path, name: str, result: str) -> None:
+    """Record the hash of every file, and then finish the run by writing its result."""
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        inner = path.relative_to(folder).as_posix()
+        if path.is_file() and inner != MANIFEST and "/." not in f"/{inner}":
+            flush_to_disk(path)
+            files[inner] = file_sha256(path)
+    files[RESULT] = hashlib.sha256(result.encode()).hexdigest()
+    Manifest(kind="model", name=name, files=files).save(folder / MANIFEST)
+    write_text(folder / RESULT, result)
 
 
 def is_main_process() -> bool:

@@ -33,7 +33,7 @@ CUES = {"template": "the template", "x": "x alone", "y_scale": "the scale of y"}
 
 
 def verify_episodes(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
-    """The checks, and under `claims` the measurements behind them. `shots` is measured but promises nothing."""
+    """The checks, and under `claims` their measurements. `shots` is measured but promises nothing."""
     faults: dict[str, list[str]] = {"rows": [], "prompts": []}
     laws: dict[Settings, list[str]] = {}  # configs that draw from the same law share one sample
     for name, record in manifest.configs.items():
@@ -82,7 +82,7 @@ def _measure(settings: Settings, seed: int, episodes: int) -> dict[str, Any]:
 
 
 def _claim_checks(config: str, claims: dict[str, Any], promised: set[str]) -> Iterator[dict[str, Any]]:
-    """A route must win with its whole interval: by 10% in the `promised` contrasts, and by something in others."""
+    """A route's whole interval must lead: by 10% in the `promised` contrasts, and at all in the others."""
     for contrast, measured in claims.items():
         least = MIN_DEFAULT_MARGIN if contrast in promised else 0
         for regime, figures in measured["regimes"].items():

@@ -1,0 +1,3 @@
+from routebench_dataset.cli.app import main
+
+main()

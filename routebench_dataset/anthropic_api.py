@@ -1,0 +1,64 @@
+"""One request to the Anthropic API, with its failures as messages that say what to do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from routebench_dataset.errors import InputError, require
+
+RETRIES = 6  # the SDK waits and retries on 429, 529 and lost connections
+
+
+@dataclass(frozen=True)
+class Reply:
+    model: str
+    stop_reason: str | None
+    text: str
+    input_tokens: int
+    output_tokens: int
+
+
+class Client:
+    def __init__(self, model: str) -> None:
+        require("anthropic")
+        import anthropic
+
+        self._model = model
+        try:
+            self._sdk = anthropic.Anthropic(max_retries=RETRIES)
+        except anthropic.AnthropicError as error:
+            raise InputError(f"Cannot set up the Anthropic client: {error}") from None
+        if not (self._sdk.api_key or self._sdk.auth_token or self._sdk.credentials):
+            raise InputError("There is no API key. Set ANTHROPIC_API_KEY.")
+
+    def close(self) -> None:
+        self._sdk.close()
+
+    def ask(self, prompt: str, max_tokens: int, schema: Any = None, system: str | None = None) -> Reply:
+        """The reply to one message, as JSON that fits `schema` if there is one."""
+        import anthropic
+
+        try:
+            # Not `messages.parse`, which hides the stop reason of a truncated or refused reply.
+            message = self._sdk.messages.create(
+                model=self._model,
+                max_tokens=max_tokens,
+                system=system or anthropic.omit,
+                messages=[{"role": "user", "content": prompt}],
+                output_config={"format": {"type": "json_schema", "schema": schema}}
+                if schema
+                else anthropic.omit,
+            )
+        except (anthropic.AuthenticationError, anthropic.PermissionDeniedError) as error:
+            raise InputError(
+                f"The API refused the key ({error.status_code}). Check ANTHROPIC_API_KEY."
+            ) from None
+        except anthropic.NotFoundError:
+            raise InputError(f"The API knows no model {self._model!r}. Choose another.") from None
+        except anthropic.AnthropicError as error:
+            cause = str(error).rstrip(".")
+            for secret in filter(None, (self._sdk.api_key, self._sdk.auth_token)):
+                cause = cause.replace(secret, "[key]")
+            raise InputError(f"The API call failed: {cause}. Run the same command again to go on.") from None
+        text = "".join(block.text for block in message.content if block.type == "text")
+        usage = message.usage
+        return Reply(message.model, message.stop_reason, text, usage.input_tokens, usage.output_tokens)

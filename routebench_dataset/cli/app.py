@@ -1,0 +1,66 @@
+"""The `routebench` command."""
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from routebench_dataset import __version__
+from routebench_dataset.cli import (
+    baselines,
+    build,
+    demo,
+    evaluate,
+    push,
+    sweep,
+    train_dense,
+    train_lora,
+    verify,
+)
+from routebench_dataset.errors import InputError
+
+
+def _group(summary: str) -> Typer:
+    return Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+app = _group("Did the model learn a rule or a look-up table? Build, train on and score two benchmarks.")
+for command in (demo.demo, build.build, verify.verify, baselines.baselines, sweep.sweep, push.push):
+    app.command()(command)
+
+train = _group("Train one model.")
+train.command()(train_lora.lora)
+train.command()(train_dense.dense)
+app.add_typer(train, name="train")
+
+scoring = _group("Score a model.")
+scoring.command()(evaluate.rules)
+scoring.command()(evaluate.episodes)
+app.add_typer(scoring, name="eval")
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(__version__)
+        raise Exit
+
+
+def main(args: list[str] | None = None) -> None:
+    # Libraries read these when they are imported. The user's own values win.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(args, prog_name="routebench")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,59 @@
+"""`routebench demo`"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import RenderableType
+from typer import Option
+
+import routebench_dataset
+from routebench_dataset.cli.build import build_tables
+from routebench_dataset.cli.options import Json
+from routebench_dataset.cli.output import Result, figure, run, show, table
+from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
+from routebench_dataset.cli.selectivity_tables import conditions_of
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder that gets the datasets and runs/demo.")] = Path(),
+    model: Annotated[str, Option(help="The model to teach.")] = "HuggingFaceTB/SmolLM2-135M",
+    as_json: Json = False,
+) -> None:
+    """Run the whole pipeline, small: build, score, train and score again. No key or GPU needed."""
+    stdout = sys.stdout
+
+    def print_stage(name: str, result: Result) -> None:
+        with redirect_stdout(stdout):
+            show(_render_stage(name, result))
+
+    run(
+        lambda: routebench_dataset.demo(out, model=model, on_stage=None if as_json else print_stage),
+        lambda result: result["skipped"].values(),
+        as_json,
+    )
+
+
+def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
+    if name == "build":
+        yield from build_tables(result) if result["datasets"] else ["The datasets are already built."]
+    elif name == "solvers":
+        yield solver_table(result)
+        yield oracle_gap(result)
+    elif name == "tiny":
+        yield comparison_table(result["scores"], f"A small transformer on {result['config']}")
+    elif name == "rules":
+        keys = ("selectivity", "selectivity_held_out", "accuracy")
+        rows = [
+            [
+                condition,
+                *(f"{figure(before[key], 2)} → {figure(result['after'][condition][key], 2)}" for key in keys),
+            ]
+            for condition, before in conditions_of(result["before"]).items()
+        ]
+        yield table("Before → after training", ["Condition", "Selectivity", "Held out", "Accuracy"], rows)
+        yield result["after"]["reading"]
+        yield f"Ask it more: routebench eval rules {result['adapter']}"
+    yield ""

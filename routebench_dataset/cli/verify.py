@@ -1,0 +1,40 @@
+"""`routebench verify`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import RenderableType
+from typer import Argument, Exit
+
+import routebench_dataset
+from routebench_dataset.cli.options import Json
+from routebench_dataset.cli.output import Result, run, table
+from routebench_dataset.cli.selectivity_tables import selectivity_table
+
+
+def verify(
+    folder: Annotated[Path, Argument(help="A dataset or a run, or the folder that holds several.")],
+    as_json: Json = False,
+) -> None:
+    """Check checksums, schema and the benchmark's guarantees. Exits with 1 if a check fails."""
+    if not run(lambda: routebench_dataset.verify(folder), _render, as_json)["passed"]:
+        raise Exit(1)
+
+
+def _render(result: Result) -> Iterator[RenderableType]:
+    for part in result.get("parts", {"": result}).values():
+        rows = [[check["name"], _verdict(check), check["detail"]] for check in part["checks"]]
+        yield table(part["folder"], ["Check", "Result", "Detail"], rows, text_columns=3)
+        if part.get("shortcuts"):
+            yield selectivity_table("What shortcuts score on direct", "Answerer", part["shortcuts"])
+    failed = sum(not check["passed"] for check in result["checks"])
+    yield (
+        f"{failed} of {len(result['checks'])} checks failed."
+        if failed
+        else f"All {len(result['checks'])} checks passed."
+    )
+
+
+def _verdict(check: Result) -> str:
+    return "FAILED" if not check["passed"] else "warning" if check.get("warning") else "ok"

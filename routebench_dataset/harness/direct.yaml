@@ -1,0 +1,4 @@
+task: cedar_birch_direct
+tag: cedar_birch
+class: !function routebench_dataset.harness.task.CedarBirch
+metadata: {version: 1}

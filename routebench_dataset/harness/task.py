@@ -1,0 +1,66 @@
+"""lm-eval asks the model; the questions and the metrics are ours."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from datasets import Dataset
+from lm_eval.api.instance import Instance
+from lm_eval.api.task import ConfigurableTask
+
+from routebench_dataset.models.scored import best_choice
+from routebench_dataset.rules import make_questions
+from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Row
+from routebench_dataset.scoring.selectivity import score_selectivity
+from routebench_dataset.workflows.rule_data import load_rules
+
+FLIP_METRICS = ("selectivity", "selectivity_held_out", "selectivity_directed")
+
+
+class CedarBirch(ConfigurableTask):
+    """`--metadata` may set `categories`, `seed` and `data`, as for `routebench eval rules`."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.condition = config["task"].removeprefix("cedar_birch_")
+        self.figures = ("accuracy", *(() if self.condition in RETRIEVAL else FLIP_METRICS))
+        asking = {
+            "output_type": "multiple_choice",
+            "test_split": "test",
+            "num_fewshot": 0,
+            "doc_to_text": "prompt",
+            "doc_to_choice": "choices",
+            "doc_to_target": lambda row: row["choices"].index(row["answer"]),
+            "metric_list": [],
+        }
+        super().__init__(config={key: value for key, value in config.items() if key != "class"} | asking)
+
+    def download(self, *_: Any, **__: Any) -> None:
+        given = self.config.metadata or {}
+        rules = load_rules(given.get("data"), categories=given.get("categories"), seed=given.get("seed", 0))
+        table = pa.Table.from_pylist(make_questions(rules, [self.condition]), QUESTION_SCHEMA)
+        self.dataset = {"test": Dataset(table)}
+
+    def construct_requests(self, doc: Row, ctx: str, **options: Any) -> list[Instance]:
+        requests: list[Instance] = super().construct_requests(doc, ctx, **options)
+        if doc["neutral_prompt"]:
+            for request in super().construct_requests(doc, doc["neutral_prompt"], **options):
+                request.idx = len(requests)
+                requests.append(request)
+        return requests
+
+    def process_results(self, doc: Row, results: list[tuple[float, bool]]) -> dict[str, Any]:
+        scores, count = [score for score, _ in results], len(doc["choices"])
+        answer = best_choice(doc["choices"], "lm-eval", scores[:count], scores[count:] or None)
+        return dict.fromkeys(self.figures, (answer.prediction, doc))
+
+    def aggregation(self) -> dict[str, Callable[..., float]]:
+        return {name: partial(self._aggregate, name) for name in self.figures}
+
+    def higher_is_better(self) -> dict[str, bool]:
+        return dict.fromkeys(self.figures, True)
+
+    def _aggregate(self, name: str, answered: list[tuple[str, Row]]) -> float:
+        predictions, rows = zip(*answered, strict=True)
+        value = score_selectivity(predictions, rows)[self.condition][name]
+        return float("nan" if value is None else value)

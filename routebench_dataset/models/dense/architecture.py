@@ -1,0 +1,69 @@
+"""The shape of a model, and the named sizes. Imports no torch, so that a sweep can be planned without it."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from routebench_dataset.models.dense.vocabulary import vocabulary_size
+
+Encoding = Literal["tokens", "rows"]
+FEATURES = 16
+"""The output logits are a linear map of this many smooth functions of a number's value."""
+
+# A name counts the parameters of the saved model. `rows` has no vocabulary, and spends them on depth.
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {"width": 64, "heads": 4, "feed_forward": 128, "layers": {"tokens": 4, "rows": 8}},
+    "44m": {"width": 384, "heads": 6, "feed_forward": 1152, "layers": {"tokens": 11, "rows": 23}},
+    "89m": {"width": 512, "heads": 8, "feed_forward": 1664, "layers": {"tokens": 16, "rows": 25}},
+    "167m": {"width": 704, "heads": 11, "feed_forward": 2464, "layers": {"tokens": 17, "rows": 23}},
+    "306m": {"width": 896, "heads": 14, "feed_forward": 3360, "layers": {"tokens": 21, "rows": 25}},
+    "612m": {"width": 1152, "heads": 18, "feed_forward": 4608, "layers": {"tokens": 26, "rows": 29}},
+}
+
+
+class Shape(BaseModel):
+    """The part of an architecture that does not follow from the data."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    encoding: Encoding
+    layers: int = Field(ge=1, le=256)
+    width: int = Field(ge=2)
+    heads: int = Field(ge=1)
+    feed_forward: int = Field(ge=1)
+    init_std: float = Field(0.02, gt=0)
+    context: int = Field(1024, ge=2)
+    """The longest prompt, in positions."""
+    attention: Literal["causal", "bidirectional"] = "causal"
+    """Within the support. Either way, a query sees the whole support and no other query."""
+    experts: int = Field(0, ge=0)
+    """Each feed-forward block becomes this many, with a router. 0 is a dense model."""
+    top_k: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _buildable(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(f"width must be a multiple of twice the heads, here of {2 * self.heads}")
+        if self.encoding == "tokens" and self.attention != "causal":
+            raise ValueError("a tokens model is a causal language model, so its attention must be causal")
+        if (self.experts or self.top_k > 1) and self.top_k >= self.experts:
+            raise ValueError(f"top_k = {self.top_k} needs at least {self.top_k + 1} experts")
+        return self
+
+
+class Architecture(Shape):
+    dimensions: int = Field(ge=1)
+    support_limit: int | None = Field(None, ge=1)
+    """The model reads only this many support points: the `truncated_support` ablation."""
+
+    def parameters(self) -> int:
+        """How many the saved model has."""
+        width, feed_forward = self.width, 3 * self.width * self.feed_forward
+        layer = 4 * width**2 + 2 * width + feed_forward
+        if self.experts:  # with the router, and Qwen3's norms on queries and keys
+            layer += (self.experts - 1) * feed_forward + self.experts * width + 2 * width // self.heads
+        if self.encoding == "tokens":
+            ends = 2 * vocabulary_size(self.dimensions)
+        else:
+            ends = self.dimensions + 3 + FEATURES
+        return self.layers * layer + (1 + ends) * width

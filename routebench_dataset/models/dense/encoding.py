@@ -1,0 +1,164 @@
+"""Episodes as tensors, in either encoding.
+
+Each episode is one sequence: its support, then its queries side by side. A query sees the support and itself,
+at the positions that it would have alone, so sixteen queries at once get the answers of sixteen prompts.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from routebench_dataset.episodes import Episodes, render
+from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.base import ContextError
+from routebench_dataset.models.dense.architecture import Architecture
+from routebench_dataset.models.dense.vocabulary import ANSWER, LIMIT, VALUES, ZERO, hundredths, number_tokens
+
+Row = Mapping[str, Any]
+
+SUPPORT, PADDING = 0, -1
+NO_LABEL = -100
+BINS = np.linspace(-LIMIT, LIMIT, 481)
+"""The values that a `rows` model chooses among."""
+
+
+class Batch(NamedTuple):
+    inputs: Tensor  # token ids [episodes, length], or numbers [episodes, length, dimensions + 2]
+    segments: Tensor  # [episodes, length]: SUPPORT, PADDING, or k for the k-th query
+    positions: Tensor  # [episodes, length]
+    queries: Tensor  # [episodes, queries]: where the output is each query's answer
+
+    def part(self, episodes: slice) -> Self:
+        return type(self)(*(tensor[episodes] for tensor in self))
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(*(tensor.to(device) for tensor in self))
+
+    def at_queries(self, states: Tensor) -> Tensor:
+        """From [episodes, length, n] to [episodes, queries, n]."""
+        return states.take_along_dim(self.queries[..., None], dim=1)
+
+
+class RowEncoder:
+    """One position for each (x, y) of the support and for each query. It never sees the prompt's text."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
+
+    def labelled(self, episodes: Episodes, every_token: bool = False) -> tuple[Batch, Tensor]:
+        """A batch to train on, and the class that each position should predict."""
+        batch = self._batch(episodes.support_x, episodes.support_y, episodes.query_x)
+        bins = np.rint((episodes.targets - BINS[0]) / (BINS[1] - BINS[0])).clip(0, len(BINS) - 1)
+        labels = torch.full(batch.segments.shape, NO_LABEL)
+        return batch, labels.scatter(1, batch.queries, torch.from_numpy(bins).long())
+
+    def read(self, rows: Sequence[Row], x: Floats, y: Floats, queries: Floats) -> Batch:
+        return self._batch(x, y, queries)
+
+    def _batch(self, x: Floats, y: Floats, queries: Floats) -> Batch:
+        x, y = x[:, : self.architecture.support_limit], y[:, : self.architecture.support_limit]
+        episodes, shots, dimensions = x.shape
+        _check_context(shots + 1, self.architecture)
+        length = shots + queries.shape[1]
+        inputs = np.zeros((episodes, length, dimensions + 2), np.float32)  # x, y, and 1 for a query
+        inputs[:, :, :dimensions] = np.hstack([x, queries])
+        inputs[:, :shots, -2] = y
+        inputs[:, shots:, -1] = 1
+        places = torch.arange(length).repeat(episodes, 1)
+        # All at position 0: a support is a set.
+        segments, positions = (places - shots + 1).clamp(min=SUPPORT), torch.zeros_like(places)
+        return Batch(torch.from_numpy(inputs), segments, positions, places[:, shots:])
+
+
+class TokenEncoder:
+    """The prompt's tokens. Training skips the text, and writes the numbers' ids into a tokenized template."""
+
+    def __init__(self, architecture: Architecture, tokenizer: Any) -> None:
+        self.architecture, self.tokenizer = architecture, tokenizer
+        self._words = number_tokens(architecture.dimensions)  # the id of the first word
+        self._frames: dict[tuple[str, int], Integers] = {}
+
+    def labelled(self, episodes: Episodes, every_token: bool = False) -> tuple[Batch, Tensor]:
+        """A batch to train on, and the next token at each y or, with `every_token`, everywhere."""
+        batch = self._batch(self.prompt_ids(episodes), episodes.query_x[:, 1:])
+        scale = 10.0 ** episodes.decimals[:, None]  # a completion is rounded like its prompt
+        answers = torch.from_numpy(ZERO + hundredths(np.rint(episodes.targets * scale) / scale))
+        labels = batch.inputs.roll(-1, 1).scatter(1, batch.queries, answers)
+        wanted = batch.segments != PADDING
+        return batch, labels.where(wanted if every_token else wanted & (labels < len(VALUES)), NO_LABEL)
+
+    def read(self, rows: Sequence[Row], x: Floats, y: Floats, queries: Floats) -> Batch:
+        prompts = self.tokenize([row["prompt"] for row in rows])
+        columns = np.tile(np.roll(np.arange(x.shape[2] + 1), -1), x.shape[1] + 1)[:-1]
+        unknown, answer = self.tokenizer.unk_token_id, self.tokenizer.convert_tokens_to_ids(ANSWER)
+        for row, ids in zip(rows, prompts, strict=True):
+            shown = ids[ids < self._words] // len(VALUES)
+            if unknown in ids or not np.array_equal(shown, columns) or ids[-1] != answer:
+                raise InputError(
+                    f"This model cannot read the prompt of row {row.get('id', '')}. It knows the words of "
+                    "RouteBench's templates, and numbers with at least two decimals."
+                )
+        return self._batch(prompts, queries[:, 1:])
+
+    def tokenize(self, prompts: Sequence[str]) -> list[Integers]:
+        encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(list(prompts))
+        return [np.array(encoding.ids, dtype=np.int64) for encoding in encodings]
+
+    def prompt_ids(self, episodes: Episodes) -> list[Integers]:
+        """What `tokenize` gives for the episodes' prompts, without writing them."""
+        support = np.dstack([episodes.support_x, episodes.support_y]).reshape(len(episodes), -1)
+        offsets = hundredths(np.hstack([support, episodes.query_x[:, 0]]))
+        prompts = [self.frame(name, episodes.support_y.shape[1]) for name in episodes.template_id.tolist()]
+        for ids, own in zip(prompts, offsets, strict=True):
+            ids[ids < self._words] += own
+        return prompts
+
+    def frame(self, template: str, shots: int) -> Integers:
+        """The ids of a prompt whose numbers are all zero."""
+        if (template, shots) not in self._frames:
+            x = np.zeros((shots, self.architecture.dimensions))
+            self._frames[template, shots] = self.tokenize([render(x, x[:, 0], x[0], 0, template, 2)[0]])[0]
+        return self._frames[template, shots].copy()
+
+    def _batch(self, prompts: Sequence[Integers], further: Floats) -> Batch:
+        sequences = map(self._sequence, prompts, hundredths(further))
+        fills = self.tokenizer.pad_token_id, PADDING, 0, 0
+        return Batch(
+            *(
+                pad_sequence(list(map(torch.from_numpy, arrays)), batch_first=True, padding_value=fill)
+                for arrays, fill in zip(zip(*sequences, strict=True), fills, strict=True)
+            )
+        )
+
+    def _sequence(self, ids: Integers, further: Integers) -> tuple[Integers, ...]:
+        """One episode's part of a `Batch`. `further` is the further queries, in hundredths."""
+        if limit := self.architecture.support_limit:
+            ends = np.flatnonzero(ids < len(VALUES)) + 1
+            ids = np.hstack([ids[: ends[:limit][-1]], ids[ends[-1] :]])
+        _check_context(len(ids), self.architecture)
+        slots = np.flatnonzero(ids < self._words)[-self.architecture.dimensions :]
+        start, queries = slots[0], len(further) + 1
+        tails = np.tile(ids[start:], (queries, 1))
+        tails[1:, slots - start] = ids[slots] // len(VALUES) * len(VALUES) + ZERO + further
+        numbered, size = np.arange(1, queries + 1), tails.shape[1]
+        return (
+            np.hstack([ids[:start], tails.ravel()]),
+            np.hstack([np.full(start, SUPPORT), numbered.repeat(size)]),
+            np.hstack([np.arange(start), np.tile(np.arange(start, len(ids)), queries)]),
+            start + size * numbered - 1,
+        )
+
+
+Encoder = RowEncoder | TokenEncoder
+
+
+def _check_context(length: int, architecture: Architecture) -> None:
+    if length > architecture.context:
+        raise ContextError(
+            f"An episode takes {length:,} positions, and the model's context is {architecture.context:,}."
+        )

@@ -1,0 +1,134 @@
+"""Asking a model that was trained from scratch, and the handles for looking inside it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.base import Regressor
+from routebench_dataset.models.dense.encoding import Batch, Encoder, Row, RowEncoder, TokenEncoder
+from routebench_dataset.models.dense.network import Network
+from routebench_dataset.models.dense.vocabulary import LIMIT
+from routebench_dataset.models.local import BATCH_TOKENS, fingerprint
+from routebench_dataset.progress import say
+
+ROWS_AT_ONCE = 256
+
+
+class DenseRegressor(Regressor):
+    """To probe or patch, hook `backbone.layers`, `encode` some rows and call `answer`."""
+
+    def __init__(
+        self,
+        network: Network,
+        tokenizer: Any,
+        *,
+        name: str,
+        default_config: str,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.network, self.tokenizer, self.dtype = network, tokenizer, dtype
+        self.architecture, self.backbone = network.architecture, network.backbone
+        self.default_config = default_config
+        self.encoder: Encoder = RowEncoder(self.architecture)
+        if self.architecture.encoding == "tokens":
+            self.encoder = TokenEncoder(self.architecture, tokenizer)
+        self.description = {
+            "name": name,
+            "backend": "dense",
+            "encoding": self.architecture.encoding,
+            "attention": self.architecture.attention,
+            "parameters": self.architecture.parameters(),
+            "weights": fingerprint(network),
+            "device": self.device.type,
+            "dtype": str(dtype).removeprefix("torch."),
+        }
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.values.device
+
+    def predict(self, rows: Sequence[Row], further: bool = True) -> list[list[float]]:
+        return self._each(rows, further, self.answer)
+
+    def chosen_experts(self, rows: Sequence[Row]) -> Integers:
+        """[rows, layers, top_k]: the experts that work at each row's query."""
+
+        def choose(batch: Batch) -> Tensor:
+            layers = [logits.unflatten(0, batch.segments.shape) for logits in self._run(batch).router_logits]
+            at_query = torch.cat([batch.at_queries(logits) for logits in layers], dim=1)
+            return at_query.topk(self.architecture.top_k).indices
+
+        if not self.architecture.experts:
+            raise InputError(f"{self.description['name']} is a dense model, and has no experts.")
+        return np.array(self._each(rows, False, choose))
+
+    def encode(self, rows: Sequence[Row], further: bool = True) -> Batch:
+        """Dataset rows with one number of shots. The batch's `queries` says where each answer is read."""
+        x, y, queries = self._numbers(rows, further)
+        read = [y] if self.architecture.encoding == "rows" else [y, x, queries]
+        if beyond := sum(int(np.sum(np.abs(numbers) >= LIMIT)) for numbers in read):
+            say(f"Warning: {beyond:,} numbers in these rows lie beyond the model's range, ±{LIMIT}.")
+        return self.encoder.read(rows, x, y, queries).to(self.device)
+
+    def answer(self, batch: Batch) -> Tensor:
+        """[episodes, queries], from one forward pass."""
+        with torch.no_grad():
+            return self.network.decode(batch.at_queries(self._run(batch).last_hidden_state))
+
+    def untrained(self, seed: int = 0) -> Self:
+        """The same architecture with random weights: the control for a probe."""
+        network = Network.untrained(self.architecture, seed).to(self.device).eval()
+        name = f"{self.description['name']}, untrained"
+        return type(self)(
+            network, self.tokenizer, name=name, default_config=self.default_config, dtype=self.dtype
+        )
+
+    def _run(self, batch: Batch) -> Any:
+        with torch.no_grad(), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
+            return self.network(batch)
+
+    def _each(self, rows: Sequence[Row], further: bool, ask: Callable[[Batch], Tensor]) -> list[Any]:
+        rows = list(rows)
+        by_shape = defaultdict(list)
+        for place, row in enumerate(rows):
+            shape = [row.get(column) for column in ("support_y", "extra_query_x")]
+            by_shape[tuple(0 if values is None else len(values) for values in shape)].append(place)
+        answers: dict[int, Any] = {}
+        for group in by_shape.values():
+            for start in range(0, len(group), ROWS_AT_ONCE):
+                places = group[start : start + ROWS_AT_ONCE]
+                batch = self.encode([rows[place] for place in places], further)
+                size = max(
+                    1, BATCH_TOKENS.get(self.device.type, BATCH_TOKENS["cpu"]) // batch.inputs.shape[1]
+                )
+                parts = [ask(batch.part(slice(at, at + size))) for at in range(0, len(places), size)]
+                answers.update(zip(places, torch.cat(parts).tolist(), strict=True))
+        return [answers[place] for place in range(len(rows))]
+
+    def _numbers(self, rows: Sequence[Row], further: bool) -> tuple[Floats, Floats, Floats]:
+        def queries_of(row: Row) -> list[Any]:
+            extra = row.get("extra_query_x") if further else None
+            return [row["query_x"], *([] if extra is None else extra)]
+
+        try:
+            x, y = (np.array([row[name] for row in rows], dtype=float) for name in ("support_x", "support_y"))
+            queries = np.array([queries_of(row) for row in rows], dtype=float)
+            regular = (
+                x.ndim == queries.ndim == 3 and y.shape == x.shape[:2] and queries.shape[2] == x.shape[2]
+            )
+        except (KeyError, TypeError, ValueError):
+            regular = False
+        if not regular or not all(np.isfinite(numbers).all() for numbers in (x, y, queries)):
+            raise InputError("The rows need finite support_x, support_y and query_x, all of one shape.")
+        if x.shape[2] != self.architecture.dimensions:
+            raise InputError(
+                f"{self.description['name']} reads {self.architecture.dimensions} dimensions, and these rows "
+                f"have {x.shape[2]}. Ask it episodes like its own, such as --config {self.default_config}."
+            )
+        return x, y, queries

@@ -1,0 +1,159 @@
+"""A repo on the Hub, changed one checked commit at a time.
+
+Every commit names its parent. If another writer got there first, the change is worked out again from the new
+state, so neither loses the other's work.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
+from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, read_manifest_file
+from routebench_dataset.release.retry import HubError, MismatchError, with_retries
+from routebench_dataset.release.upload import Upload
+
+REPO_TYPES = {"dataset": "dataset", "model": "model", "metric": "space", "space": "space"}
+NAME = r"\w[\w.-]*"
+
+
+@dataclass(frozen=True)
+class State:
+    """A repo at one commit."""
+
+    commit: str
+    files: Mapping[str, Any]
+    manifest: Manifest | None
+
+    @property
+    def ours(self) -> set[str]:
+        return {*self.manifest.files, MANIFEST} if self.manifest else set()
+
+    def holds(self, uploads: Mapping[str, Upload]) -> bool:
+        return all(upload.matches(self.files.get(path)) for path, upload in uploads.items())
+
+
+@dataclass(frozen=True)
+class Change:
+    manifest: Manifest
+    """Every file of ours that the repo should hold. Those that only the earlier manifest lists are removed."""
+    uploads: Mapping[str, Upload]
+
+
+def check_names(repo: str, tag: str | None = None) -> None:
+    if not re.fullmatch(f"{NAME}/{NAME}", repo, re.ASCII) or re.search(r"--|\.\.|[.-]$|\.git$", repo):
+        raise InputError(f"{repo!r} is not a Hub repo id. Write it as OWNER/NAME.")
+    if tag is not None and (not re.fullmatch(NAME, tag, re.ASCII) or tag == "main"):
+        raise InputError(f"{tag!r} cannot be a tag. Use a version such as v1.0.0.")
+
+
+class Repo:
+    def __init__(self, name: str, kind: str, *, public: bool = False) -> None:
+        """Make sure of the token and, if the repo exists, that we may write to it. Changes nothing."""
+        check_names(name)
+        if not get_token():
+            raise HubError(f"Pushing to {name} needs a token. Run `hf auth login`, or set HF_TOKEN.")
+        self.name = name
+        self._api = HfApi()
+        self._where: dict[str, Any] = {"repo_id": name, "repo_type": REPO_TYPES[kind]}
+        self._public = public
+        self._new = not with_retries(self._open, name)
+
+    def create(self) -> None:
+        """Create the repo, if it is not there."""
+        if self._new:
+            options = {"private": not self._public, "exist_ok": True, **self._where}
+            sdk = "static" if self._where["repo_type"] == "space" else None
+            with_retries(lambda: self._api.create_repo(space_sdk=sdk, **options), self.name)
+
+    def check_writable(self, state: State, name: str, paths: Iterable[str]) -> None:
+        """Refuse to write release `name` over another, or `paths` over files that are not ours."""
+        if state.manifest and state.manifest.name != name:
+            raise HubError(f"{self.name} holds {state.manifest.name}, not {name}. Use another repo.")
+        for path in sorted(state.files.keys() & set(paths) - state.ours):
+            if not (path == CARD and self._is_placeholder(state)):
+                raise HubError(f"{self.name} has a {path} that routebench did not write. Use another repo.")
+
+    def update(self, plan: Callable[[State], Change | None], message: str) -> str:
+        """Commit what `plan` makes of the repo's state, and check it against its hashes. Returns the commit."""
+        return with_retries(lambda: self._commit(plan, message), self.name)
+
+    def state(self, revision: str = "main") -> State | None:
+        """The repo at a branch or tag, or None if there is no such revision."""
+
+        def read() -> State | None:
+            try:
+                return self._state(revision)
+            except RevisionNotFoundError:
+                return None
+
+        return with_retries(read, self.name)
+
+    def tag(self, tag: str, commit: str) -> None:
+        with_retries(
+            lambda: self._api.create_tag(tag=tag, revision=commit, exist_ok=True, **self._where), self.name
+        )
+        state = self.state(tag)
+        if state is None or state.commit != commit:
+            raise HubError(f"Someone else has just given the tag {tag} to other content. Choose another.")
+
+    def download(self, path: str, commit: str) -> Path:
+        return Path(self._api.hf_hub_download(filename=path, revision=commit, **self._where))
+
+    def _open(self) -> bool:
+        try:
+            if self._api.repo_info(**self._where).private is False and not self._public:
+                raise HubError(f"{self.name} is public. To publish there, pass --public.")
+        except RepositoryNotFoundError:
+            return False
+        # Asking how a file would be sent needs write access, and changes nothing.
+        self._api.preupload_lfs_files(additions=[CommitOperationAdd(MANIFEST, b"{}")], **self._where)
+        return True
+
+    def _state(self, revision: str) -> State:
+        commit = str(self._api.repo_info(revision=revision, **self._where).sha)
+        files = self._files(commit)
+        try:
+            manifest = read_manifest_file(self.download(MANIFEST, commit)) if MANIFEST in files else None
+        except InputError:
+            raise HubError(f"{self.name} has a {MANIFEST} that this routebench did not write.") from None
+        return State(commit, files, manifest)
+
+    def _files(self, commit: str) -> dict[str, Any]:
+        tree = self._api.list_repo_tree(recursive=True, revision=commit, **self._where)
+        return {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
+
+    def _commit(self, plan: Callable[[State], Change | None], message: str) -> str:
+        state = self._state("main")
+        change = plan(state)
+        if change is None:
+            return state.commit
+        uploads = {**change.uploads, MANIFEST: Upload.of_text(change.manifest.to_text())}
+        new = {path: upload for path, upload in uploads.items() if not upload.matches(state.files.get(path))}
+        self.check_writable(state, change.manifest.name, new)
+        stale = state.ours & state.files.keys() - change.manifest.files.keys() - {MANIFEST}
+        if not new and not stale:
+            return state.commit
+
+        operations = [CommitOperationAdd(path, upload.source) for path, upload in new.items()]
+        commit = self._api.create_commit(
+            operations=[*operations, *map(CommitOperationDelete, sorted(stale))],
+            commit_message=message,
+            parent_commit=state.commit,
+            **self._where,
+        ).oid
+        arrived = self._files(commit)
+        for path, upload in uploads.items():
+            if not upload.matches(arrived.get(path)):
+                raise MismatchError(f"{path} on the Hub does not match its hash")
+        return commit
+
+    def _is_placeholder(self, state: State) -> bool:
+        """Whether the card is one that the Hub gives a new repo."""
+        text = self.download(CARD, state.commit).read_text(encoding="utf-8", errors="replace")
+        return self._new or not re.sub(r"\A---.*?\n---", "", text, flags=re.DOTALL).strip()

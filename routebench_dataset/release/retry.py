@@ -1,0 +1,79 @@
+"""Trying a Hub operation again, for as long as its failure may pass."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import httpx2
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import parse_ratelimit_headers
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.progress import say
+
+Output = TypeVar("Output")
+
+TRIES = {"conflict": 50, "offline": 3, "mismatch": 3, "busy": 10}
+MAX_WAIT = 3600  # the Hub's commit limit resets within the hour
+
+
+class HubError(InputError):
+    """The Hub refused, or stayed out of reach."""
+
+
+class MismatchError(HubError):
+    """What arrived is not what was sent."""
+
+
+def with_retries(attempt: Callable[[], Output], repo: str) -> Output:
+    """`attempt` must be safe to repeat: a commit can land although its reply is an error."""
+    failures = dict.fromkeys(TRIES, 0)
+    while True:
+        try:
+            return attempt()
+        except MismatchError as error:
+            kind, cause, wait = "mismatch", str(error), None
+        except (OSError, RuntimeError, httpx2.HTTPError) as error:
+            kind, cause, wait = _classify(error, repo)
+        failures[kind] += 1
+        if failures[kind] >= TRIES[kind]:
+            raise HubError(
+                f"Gave up on {repo}: {cause}. Nothing is lost here, so run the command again later."
+            )
+        if kind == "conflict":  # another worker committed first
+            time.sleep(random.uniform(0, 0.5))
+            continue
+        wait = min(2.0 ** (failures[kind] - 1) if wait is None else wait, MAX_WAIT)
+        say(f"{repo}: {cause}. Trying again in {wait:g} s.")
+        time.sleep(wait)
+
+
+def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
+    """A failure's kind, its cause in words, and the wait that the Hub asks for. Raises if it is final."""
+    # The client wraps some network errors in others.
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, httpx2.HTTPError | ConnectionError):
+        cause = cause.__cause__
+    if cause is None:
+        raise error
+    if not isinstance(cause, HfHubHTTPError):
+        return "offline", f"the Hub cannot be reached ({type(cause).__name__})", None
+    status, headers = cause.response.status_code, cause.response.headers
+    if status in (401, 403):
+        raise HubError(
+            f"The Hub's token may not write to {repo} ({status}). Run `hf auth login` with one that may."
+        )
+    if status in (409, 412):
+        return "conflict", "others keep committing first", None
+    if status < 500 and status not in (408, 429):
+        raise HubError(f"The Hub refused a request for {repo} ({status}): {cause.server_message}")
+    limit, after = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
+    wait = (
+        limit.reset_in_seconds
+        if limit and limit.remaining == 0
+        else float(after)
+        if after.isdecimal()
+        else None
+    )
+    return "busy", f"the Hub answered {status}", wait

@@ -1,0 +1,1 @@
+"""Tables, cards and pages, from stored results."""

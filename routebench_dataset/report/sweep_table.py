@@ -1,0 +1,59 @@
+"""A sweep's results as mean ± sd in each cell, over whichever seeds have finished."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+LEGEND = (
+    "Mean ± sd over seeds. For adapters: selectivity, and beside it selectivity on held-out pairs; "
+    "for retrieval, accuracy."
+)
+
+
+def summarise_cells(
+    plan: Iterable[Mapping[str, Any]], results: Iterable[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """One entry a cell, in the order of the plan. The sd is the sample's, and None for one seed."""
+    summaries = {result["name"]: result["summary"] for result in results}
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for entry in plan:
+        groups.setdefault(json.dumps(entry["cell"], sort_keys=True), []).append(entry)
+    cells = []
+    for entries in groups.values():
+        finished = [summaries[entry["name"]] for entry in entries if entry["name"] in summaries]
+        figures = {}
+        for name in dict.fromkeys(name for summary in finished for name in summary):
+            if values := [summary[name] for summary in finished if summary.get(name) is not None]:
+                sd = stdev(values) if len(values) > 1 else None
+                figures[name] = {"mean": fmean(values), "sd": sd, "seeds": len(values)}
+        cells.append(
+            {**entries[0]["cell"], "planned": len(entries), "finished": len(finished), "figures": figures}
+        )
+    return cells
+
+
+def cell_rows(cells: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows of text. Of the grid's axes, only those that vary get a column."""
+    axes = list(
+        dict.fromkeys(key for cell in cells for key in cell if key not in ("planned", "finished", "figures"))
+    )
+    axes = [axis for axis in axes if len({str(cell.get(axis)) for cell in cells}) > 1] or axes[:2]
+    names = list(dict.fromkeys(name for cell in cells for name in cell["figures"]))
+    rows = [
+        [
+            *(str(cell.get(axis, "–")) for axis in axes),
+            f"{cell['finished']}/{cell['planned']}",
+            *(_spread(cell["figures"].get(name)) for name in names),
+        ]
+        for cell in cells
+    ]
+    return [heading.replace("_", " ") for heading in (*axes, "seeds", *names)], rows
+
+
+def _spread(figure: Mapping[str, Any] | None) -> str:
+    if figure is None:
+        return "–"
+    digits = 1 if abs(figure["mean"]) >= 10 else 3
+    spread = "" if figure["sd"] is None else f" ± {figure['sd']:.{digits}f}"
+    return f"{figure['mean']:z.{digits}f}{spread}"

@@ -1,0 +1,142 @@
+"""The settings of one run from scratch. Imports no torch, so that a sweep can be planned without it."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from routebench_dataset.episodes import Settings, settings_for
+from routebench_dataset.episodes.templates import PROSE, SEEN, TEMPLATES
+from routebench_dataset.errors import check_choice
+from routebench_dataset.files import validate
+from routebench_dataset.models.dense.architecture import SIZES, Architecture, Shape
+
+Ablation = Literal[
+    "no_format_randomization",
+    "no_nuisance_augmentation",
+    "no_mixed_batches",
+    "family_curriculum",
+    "truncated_support",
+]
+
+RENDERINGS = {"numeric": SEEN, "prose": tuple(PROSE)[:1], "paraphrase": tuple(PROSE)[1:]}
+# A template is `layout.wrapper`, and each of these ablations holds one half still.
+NARROWED = {
+    "no_format_randomization": tuple(name for name in SEEN if name.startswith("lines.")),
+    "no_nuisance_augmentation": tuple(name for name in SEEN if name.endswith(".bare")),
+}
+PACE = {"micro_batch", "resume_every"}
+"""The settings that may change between a run and its resumption."""
+
+PAPER_RATES = {"44m": 6e-4, "89m": 5e-4, "167m": 4e-4, "306m": 3e-4, "612m": 2.5e-4}
+TINY = {
+    "configs": ("pairwise_tiny", "four_way_tiny"),
+    "init_std": 0.06,
+    "optimizer": "muon",
+    "learning_rate": 3e-3,
+    "muon_learning_rate": 0.015,
+    "weight_decay": 0.02,
+    "schedule": "plateau",
+    "warmup": 100,
+    "micro_batch": 120,
+}
+TINY_BY_ENCODING = {
+    "rows": {"attention": "bidirectional", "queries": 8, "batch_size": 60, "steps": 10_000},
+    "tokens": {"queries": 4, "batch_size": 30, "steps": 4_000},
+}
+
+
+class DenseSettings(Shape):
+    """The defaults here are those of the paper's sizes. `TINY` holds the ones that `tiny` changes."""
+
+    size: str
+    configs: tuple[str, ...] = Field(("pairwise",), min_length=1)
+    """The streams to train on. Every regime of each has an equal share of a batch."""
+    generator: Settings = Settings()
+    renderings: tuple[str, ...] = Field(("numeric",), min_length=1)
+    """Each has an equal share of the episodes: one of `RENDERINGS`, or a template's id."""
+    shots: tuple[int, ...] = ()
+    """Support sizes, which take turns by the step. None given is the config's own."""
+    queries: int = Field(1, ge=1, le=256)
+    """How many are asked on each support."""
+    loss: Literal["y", "all"] = "y"
+    ablation: Ablation | None = None
+
+    steps: int = Field(50_000, ge=1, le=10**7)
+    batch_size: int = Field(120, ge=1, le=2**16)
+    """Episodes a step, over all processes."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    learning_rate: float = Field(gt=0)
+    """AdamW's. Beside Muon, it trains the embedding, the head, the norms and the routers."""
+    muon_learning_rate: float = Field(0.005, gt=0)
+    weight_decay: float = Field(0.1, ge=0)
+    schedule: Literal["cosine", "plateau"] = "cosine"
+    """`plateau` holds the rate, then lowers it in a straight line over the last 70% of the steps."""
+    warmup: int = Field(2_000, ge=0)
+    balance_weight: float = Field(0.01, ge=0)
+    """The weight of Switch's load-balancing loss."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+
+    log_every: int = Field(500, ge=1)
+    validation_rows: int = Field(600, ge=24, le=1_200)
+    test_rows: int = Field(4_800, ge=120, le=4_800)
+    micro_batch: int = Field(15, ge=1)
+    """The most episodes in one pass of one process."""
+    resume_every: int = Field(1_000, ge=1)
+
+    @model_validator(mode="after")
+    def _trainable(self) -> Self:
+        for name in self.renderings:
+            check_choice("rendering", name, [*RENDERINGS, *TEMPLATES])
+        for name in ("configs", "renderings", "shots"):
+            if len(set(getattr(self, name))) < len(getattr(self, name)):
+                raise ValueError(f"{name} has an entry twice: remove one")
+        if len({settings_for(config, self.generator).dimensions for config in self.configs}) > 1:
+            raise ValueError("the configs differ in their dimensions, and a model reads one number of them")
+        surface = self.ablation in NARROWED or self.renderings != ("numeric",)
+        if self.encoding == "rows" and (surface or self.loss == "all"):
+            raise ValueError(
+                "a rows model sees no text, so renderings, the two surface ablations and loss on all tokens "
+                "need the tokens encoding"
+            )
+        if self.ablation in NARROWED and self.renderings != ("numeric",):
+            raise ValueError(f"{self.ablation} chooses the templates itself: leave renderings out")
+        return self
+
+    @property
+    def architecture(self) -> Architecture:
+        data = settings_for(self.configs[0], self.generator)
+        limit = data.shots // 2 if self.ablation == "truncated_support" else None
+        shape = self.model_dump(include=set(Shape.model_fields))
+        return Architecture(**shape, dimensions=data.dimensions, support_limit=limit)
+
+    @property
+    def templates(self) -> tuple[str, ...]:
+        """A stream picks evenly among these, so a rendering with few templates repeats them."""
+        if self.ablation in NARROWED:
+            return NARROWED[self.ablation]
+        groups = [RENDERINGS.get(name, (name,)) for name in self.renderings]
+        share = math.lcm(*map(len, groups))
+        return tuple(name for group in groups for name in group * (share // len(group)))
+
+    def changes(self) -> dict[str, Any]:
+        """As JSON data, what `dense_settings` must be told to give these, apart from the size and the pace."""
+        usual = dense_settings(self.size, encoding=self.encoding).model_dump(mode="json")
+        usual["encoding"] = dense_settings(self.size).encoding
+        own = self.model_dump(mode="json", exclude=PACE | {"generator"})
+        changes = {name: value for name, value in own.items() if value != usual[name]}
+        generator = self.generator.model_dump(mode="json", exclude_unset=True)
+        return changes | ({"generator": generator} if generator else {})
+
+
+def dense_settings(size: str, **changes: Any) -> DenseSettings:
+    """A size's defaults, under `changes`."""
+    check_choice("size", size, SIZES)
+    encoding = changes.get("encoding", "rows" if size == "tiny" else "tokens")
+    check_choice("encoding", encoding, tuple(TINY_BY_ENCODING))
+    shape = SIZES[size] | {"size": size, "encoding": encoding, "layers": SIZES[size]["layers"][encoding]}
+    if size == "tiny":
+        training = TINY | TINY_BY_ENCODING[encoding]
+    else:  # `rows` is trained on its queries alone, so it gets more of them
+        training = {"learning_rate": PAPER_RATES[size], "queries": 16 if encoding == "rows" else 1}
+    return validate(DenseSettings, shape | training | changes, "Training settings")

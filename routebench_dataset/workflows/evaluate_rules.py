@@ -1,0 +1,114 @@
+"""`routebench eval rules`: did the model learn the Cedar/Birch rules?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath
+from routebench_dataset.models.base import Model
+from routebench_dataset.models.load import ModelOptions, load_model
+from routebench_dataset.progress import say
+from routebench_dataset.rules import (
+    DEFAULT_CONDITIONS,
+    QUEUES,
+    RuleSet,
+    default_rules,
+    make_questions,
+    read_rules,
+)
+from routebench_dataset.rules.questions import TEMPLATE, check_wording
+from routebench_dataset.scoring.shortcuts import score_shortcuts
+from routebench_dataset.workflows.ask_rules import ask_questions, score_answers
+from routebench_dataset.workflows.rule_data import load_rules
+
+FORMAT_VERSION = 1
+
+
+def evaluate_rules(
+    model: Any,
+    *,
+    categories: int | None = None,
+    conditions: Sequence[str] | None = None,
+    untrained: int = 0,
+    all_nouns: bool = False,
+    question_template: str | None = None,
+    data: StrPath | None = None,
+    categories_file: StrPath | None = None,
+    seed: int | None = None,
+    queues: Sequence[str] | None = None,
+    save: StrPath | None = None,
+    **options: Unpack[ModelOptions],
+) -> dict[str, Any]:
+    """Ask a model about the first `categories`, and score it in each condition.
+
+    An adapter of ours is asked about the rules and categories that it was trained on. Any other model is asked
+    about those in `data` or `categories_file`, or the built-in ones as `seed` draws them. `untrained` further
+    categories are a control, reported apart. `save` keeps every answer, and resumes from those it holds.
+    """
+    conditions = [conditions] if isinstance(conditions, str) else conditions or DEFAULT_CONDITIONS
+    template = TEMPLATE if question_template is None else question_template
+    check_wording(conditions, template)
+    named = choose_rules(data, categories_file, seed, queues)
+    asked = load_model(model, **options)
+    if not isinstance(asked, Model):
+        raise InputError("This model reads RouteBench episodes, not text. Use `eval episodes`.")
+    rules, control = _rules_to_ask(asked, named, categories, untrained)
+
+    rows, control_rows = (
+        make_questions(r, conditions, all_nouns=all_nouns, template=template) for r in (rules, control)
+    )
+    answers = ask_questions(asked, rows + control_rows, save)
+    return score_answers(rows, answers) | {
+        "kind": "rules",
+        "format_version": FORMAT_VERSION,
+        "untrained": score_answers(control_rows, answers) if control_rows else None,
+        "shortcuts": score_shortcuts(rules),
+        "model": asked.description,
+        "settings": {
+            "categories": len(rules),
+            "rules": rules.fingerprint()[:16],
+            "all_nouns": all_nouns,
+            "question_template": template,
+        },
+    }
+
+
+def choose_rules(
+    data: StrPath | None, categories_file: StrPath | None, seed: int | None, queues: Sequence[str] | None
+) -> RuleSet | None:
+    """The rules that these arguments name, or None if they name none."""
+    drawn = (categories_file, seed, queues) != (None, None, None)
+    if data is not None and drawn:
+        raise InputError(f"{data} has its own rules. Leave out the categories file, the seed and the queues.")
+    if data is not None:
+        return load_rules(data)
+    return read_rules(categories_file, seed or 0, queues or QUEUES) if drawn else None
+
+
+def _rules_to_ask(
+    model: Model, named: RuleSet | None, categories: int | None, untrained: int
+) -> tuple[RuleSet, RuleSet]:
+    taught = model.taught
+    whole = named or (taught.rules if taught else default_rules())
+    trained = taught.categories if taught else len(whole) - untrained if categories is None else categories
+    if taught:
+        if (whole.queues, whole.categories[:trained]) != (
+            taught.rules.queues,
+            taught.rules.categories[:trained],
+        ):
+            raise InputError(
+                "This adapter was trained on other rules than those given. "
+                "Leave out the data, the categories file, the seed and the queues: it knows its own."
+            )
+        if categories is not None and categories > trained:
+            raise InputError(
+                f"This adapter was trained on {trained} categories, so asking about {categories} would dilute its "
+                f"score. For a control that is reported apart, use --untrained {categories - trained}."
+            )
+    elif model.description.get("adapter") and categories is None:
+        say(f"This adapter does not record its rules. Asking about {trained} categories: see --categories.")
+    rules = whole.first(trained if categories is None else categories)
+    if not 0 <= untrained <= len(whole) - trained:
+        raise InputError(f"There are {len(whole) - trained} untrained categories, not {untrained}.")
+    return rules, replace(whole, categories=whole.categories[trained : trained + untrained])

@@ -1,0 +1,54 @@
+"""Loading a run or a checkpoint back, from a sweep's folder or its archive."""
+
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.errors import InputError, require
+from routebench_dataset.files import StrPath, read_json
+from routebench_dataset.workflows import runs, sweep_folder
+from routebench_dataset.workflows.archive import FREED
+
+
+def load_run(
+    source: StrPath,
+    run: str = "",
+    checkpoint: int | None = None,
+    *,
+    base: Any = None,
+    tokenizer: Any = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    trust_remote_code: bool = False,
+) -> tuple[Any, Any]:
+    """The model and tokenizer of `run` in `source`, a folder or a Hub repo (`OWNER/NAME[@TAG]`).
+
+    `checkpoint` is a step: 0 gives the initial adapter, and None the final one. Pass a loaded `base` and its
+    `tokenizer` to put many adapters on one copy of the weights.
+    """
+    require("train")
+    from routebench_dataset.models.adapters import FINAL, load_adapted
+    from routebench_dataset.models.dense import find_dense
+    from routebench_dataset.models.location import Location
+    from routebench_dataset.training.lora import INITIAL
+
+    place = Location.parse(source) / run
+    if Path(source, run, FREED).is_file():
+        freed = read_json(Path(source, run, FREED), sweep_folder.FORMAT_VERSION)
+        place = Location(freed["repo"], Path(source, run).resolve().name, freed["commit"])
+    found = place.find(runs.RESULT)
+    if found is None:
+        raise InputError(f"{place} is not a finished run. The names of a sweep's runs are in its sweep.json.")
+    result = read_json(found, runs.FORMAT_VERSION)
+    kept = result.get("checkpoint_steps", [])
+    if checkpoint is not None and checkpoint not in kept:
+        raise InputError(f"{place} kept no checkpoint at step {checkpoint}. It has: {kept or 'none'}.")
+    part = str(
+        place / (FINAL if checkpoint is None else f"checkpoint-{checkpoint}" if checkpoint else INITIAL)
+    )
+
+    if dense := find_dense(part, device=device, dtype=dtype):
+        return dense, dense.tokenizer
+    model, adapter = (part, None) if base is None else (base, part)
+    return load_adapted(
+        model, adapter, tokenizer, device=device, dtype=dtype, trust_remote_code=trust_remote_code
+    )[:2]

@@ -1,0 +1,110 @@
+"""`routebench sweep`: train, score and archive every run of a recipe."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.errors import InputError, require
+from routebench_dataset.files import StrPath
+from routebench_dataset.report.sweep_table import summarise_cells
+from routebench_dataset.workflows import launch
+from routebench_dataset.workflows.archive import Archive
+from routebench_dataset.workflows.recipes import plan_runs, recipe_path
+from routebench_dataset.workflows.runs import Run
+from routebench_dataset.workflows.sweep_folder import PLAN, SweepFolder, plan_entries
+from routebench_dataset.workflows.worker import Job, work
+
+
+def sweep(
+    recipe: StrPath | None = None,
+    out: StrPath | None = None,
+    *,
+    data: StrPath | None = None,
+    dry_run: bool = False,
+    table: bool = False,
+    workers: int | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    push: str | None = None,
+    public: bool = False,
+    free_disk: bool = False,
+    trust_remote_code: bool = False,
+) -> dict[str, Any]:
+    """Do the runs of a recipe that `out` (`runs/RECIPE`) lacks, and return the table of its cells.
+
+    `dry_run` lists the runs instead, and `table` only reads what has finished. `workers` defaults to one a GPU.
+    With `slurm`, a mapping of submitit's parameters, they are submitted as an array and the call returns.
+    """
+    if recipe is None:
+        if not table or out is None:
+            raise InputError("Name a --recipe, such as smoke. Only --table with --out needs none.")
+        return _status(SweepFolder(Path(out)))
+    if free_disk and not push:
+        raise InputError("--free-disk removes weights that the Hub has, so it needs --push.")
+    if workers is not None and workers < 1:
+        raise InputError(f"The number of workers must be 1 or more, not {workers}.")
+    path = recipe_path(recipe)
+    folder = SweepFolder(Path("runs", path.stem) if out is None else Path(out))
+    runs = plan_runs(recipe, data, trust_remote_code)
+    if dry_run:
+        return _estimate(runs)
+    folder.check(runs)
+    if table:
+        return _status(folder, runs)
+
+    require("train")
+    if slurm is not None:
+        require("slurm")
+    archive = Archive(folder, push, public=public, free_disk=free_disk) if push else None
+    if archive:
+        archive.check(plan_entries(runs))
+    folder.start(runs)
+    source = None if data is None else str(data)
+    job = Job(
+        str(path.resolve()),
+        str(folder.path.resolve()),
+        source,
+        trust_remote_code,
+        push,
+        public,
+        free_disk,
+        time.time(),
+    )
+    if slurm is not None:
+        jobs = launch.submit_array(job, workers or min(len(runs), 8), slurm)
+        return _status(folder, runs) | {"submitted": [submitted.job_id for submitted in jobs]}
+
+    gpus = launch.visible_gpus()
+    if (workers := min(workers or len(gpus), len(runs))) > 1:
+        launch.run_processes(job, workers, gpus)
+    work(job, runs, archive)  # after several workers, only what a dead one left behind
+    folder.gather()
+    return _status(folder, runs) | ({"archive": archive.push_all()} if archive else {})
+
+
+def _estimate(runs: Sequence[Run]) -> dict[str, Any]:
+    sizes = [run.bytes for run in runs if run.bytes is not None]
+    return {
+        "runs": [
+            {"name": run.name, **run.cell, "seed": run.seed}
+            | {"checkpoints": run.checkpoints, "steps": run.steps, "tokens": run.tokens, "bytes": run.bytes}
+            for run in runs
+        ],
+        "steps": sum(run.steps for run in runs),
+        "checkpoints": sum(run.checkpoints for run in runs),
+        "tokens": sum(run.tokens for run in runs),
+        "bytes": sum(sizes) if len(sizes) == len(runs) else None,
+    }
+
+
+def _status(folder: SweepFolder, runs: Sequence[Run] | None = None) -> dict[str, Any]:
+    plan = folder.plan() if runs is None else plan_entries(runs)
+    started = (folder.path / PLAN).is_file()
+    results = folder.results() if started else []
+    return {
+        "folder": str(folder.path),
+        "planned": len(plan),
+        "finished": len(results),
+        "failed": [{"name": f["name"], "error": f["error"]} for f in (folder.failures() if started else [])],
+        "cells": summarise_cells(plan, results),
+    }

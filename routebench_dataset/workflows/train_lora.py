@@ -1,0 +1,115 @@
+"""`routebench train lora`: one adapter, trained, saved and scored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.errors import InputError, check_choice, require
+from routebench_dataset.files import StrPath, public_name, read_text, validate
+from routebench_dataset.models.record import Taught
+from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
+from routebench_dataset.training.lora_settings import LoraSettings
+from routebench_dataset.workflows.evaluate_rules import choose_rules
+from routebench_dataset.workflows.lora_recipe import run_name
+from routebench_dataset.workflows.lora_run import Base, LoraJob, Scoring, release_base
+from routebench_dataset.workflows.rule_data import load_corpus
+from routebench_dataset.workflows.runs import complete
+from routebench_dataset.workflows.texts import MAX_BYTES, read_texts
+
+
+def train_lora(
+    model: StrPath,
+    out: StrPath | None = None,
+    *,
+    categories: int | None = None,
+    docs: int | None = None,
+    seed: int = 1001,
+    layout: str | None = None,
+    wording: str | None = None,
+    data: StrPath | None = None,
+    data_seed: int | None = None,
+    corpus: StrPath | None = None,
+    categories_file: StrPath | None = None,
+    leave_out: Sequence[str] | StrPath = (),
+    conditions: Sequence[str] = DEFAULT_CONDITIONS,
+    perplexity_text: StrPath | None = None,
+    dtype: str = "auto",
+    device: str = "auto",
+    trust_remote_code: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train on `docs` documents (10) of each of the first `categories` (25), or on any `corpus` of texts.
+
+    `seed` shuffles the documents, and `data_seed` draws the rules. `leave_out` is document ids, or a file with
+    one a line. `settings` are those of `LoraSettings`. The same call resumes an unfinished run, and returns the
+    result of a finished one.
+    """
+    training = validate(LoraSettings, settings, "Training settings")
+    text = None if perplexity_text is None else str(perplexity_text)
+    scoring = validate(Scoring, {"conditions": conditions, "perplexity_text": text}, "Scoring settings")
+    check_choice("training dtype", dtype, ("auto", "float32", "bfloat16"))
+    rules = choose_rules(data, categories_file, data_seed, None)
+    if corpus is not None:
+        if (docs, layout, wording) != (None, None, None):
+            raise InputError(
+                "A corpus is trained on as it is. Leave out the docs, the layout and the wording."
+            )
+        if (rules is None) != (categories is None):
+            raise InputError(
+                "To score a corpus, give both --categories-file and the --categories that it teaches."
+            )
+        documents: list[dict[str, Any]] = read_texts(corpus)
+        cell: dict[str, Any] = {"corpus": public_name(corpus), "categories": categories}
+        name = f"corpus_s{seed}"
+    else:
+        if categories_file is not None:
+            raise InputError(
+                "To train on your own categories, run `build corpora` with them and pass --data."
+            )
+        rules = rules or default_rules()
+        categories = min(25, len(rules)) if categories is None else categories
+        docs = 10 if docs is None else docs
+        made = load_corpus(
+            data, categories=categories, docs=docs, seed=data_seed or 0, layout=layout, wording=wording
+        )
+        documents = made.rows
+        cell = {"categories": categories, "docs": docs, "layout": made.layout, "wording": made.wording}
+        name = run_name(categories, docs, seed)
+
+    left_out = _left_out(leave_out, documents)
+    job = LoraJob(
+        Base(str(model), dtype, device, trust_remote_code),
+        [document for document in documents if document["id"] not in left_out],
+        Taught(rules, len(rules.first(categories))) if rules and categories is not None else None,
+        training,
+        scoring,
+        seed,
+    )
+    require("train")
+    folder = Path("runs", name) if out is None else Path(out)
+    run = job.run(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
+    try:
+        return complete(run, folder) | {"folder": str(folder)}
+    finally:
+        release_base()
+
+
+def _left_out(leave_out: Sequence[str] | StrPath, documents: list[dict[str, Any]]) -> set[str]:
+    known = {document["id"] for document in documents}
+    entries = (
+        list(leave_out) if isinstance(leave_out, Sequence) and not isinstance(leave_out, str) else [leave_out]
+    )
+    names: set[str] = set()
+    for entry in map(str, entries):
+        listed = entry not in known and Path(entry).is_file()
+        names.update(
+            filter(None, map(str.strip, read_text(entry, MAX_BYTES).split("\n"))) if listed else [entry]
+        )
+    # A misspelt id would leave its document in, and the experiment would show nothing.
+    if unknown := sorted(names - known):
+        raise InputError(
+            f"Cannot leave out {unknown[0]!r}: the corpus has no such id. Its first is {documents[0]['id']!r}."
+        )
+    if names == known:
+        raise InputError("Every document is left out, so there is nothing to train on.")
+    return names
