@@ -39,7 +39,7 @@ def dense(
         Option(
             "--set",
             metavar="NAME=VALUE",
-            help="Any other setting, such as context=2048, loss=all or ablation=no_mixed_batches; repeat for more.",
+            help="Any other setting, such as context=2048 or loss=all; repeat for more.",
         ),
     ] = None,
     device: Annotated[str, Option(help="auto, cpu, cuda or mps.")] = "auto",
@@ -99,7 +99,7 @@ def _render(result: Result, folder: Path) -> Iterator[RenderableType]:
         ]
         yield table("Experts at the query", ["Config", "Purity", "Chance", "MI"], rows)
     if identical := result.get("identical_nuisance_pairs"):
-        yield f"{identical:.0f}% of nuisance pairs reach this model as the same input, and agree by construction."
+        yield f"{identical:.0f}% of nuisance pairs are one input to this model, and so must agree."
     for name, reason in result["not_scored"].items():
         yield f"Not scored on {name}. {reason}"
     yield f"The model ({result['parameters']:,} parameters) and its results are in {folder}."

@@ -11,7 +11,7 @@ from routebench_dataset.errors import InputError
 
 
 def score_experts(chosen: Integers, routes: Sequence[str]) -> dict[str, Any]:
-    """`chosen` is the experts at each row's query, [rows, layers, top_k], and `routes` each row's oracle route.
+    """`chosen` is the experts at each row's query, [rows, layers, top_k], and `routes` the oracle's.
 
     Purity is the percentage of assignments that are of their expert's commonest route. MI is the mutual
     information of expert and route over the route's entropy, from 0 to 1. Each is a mean over the layers.

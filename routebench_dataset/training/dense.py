@@ -1,8 +1,9 @@
-"""One run from scratch with TRL's `SFTTrainer`: fresh episodes at every step, and no label but the next token."""
+"""One run from scratch with TRL's `SFTTrainer`: fresh episodes, and no label but the next token."""
 
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from torch import Tensor, nn
 from transformers import TrainerCallback
 from transformers.models.qwen3_moe.modeling_qwen3_moe import load_balancing_loss_func
 
+from routebench_dataset.episodes import settings_for
+from routebench_dataset.episodes.templates import SEEN
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError
-from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING, Batch, TokenEncoder
+from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING, Batch
 from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.dense.vocabulary import LIMIT, make_tokenizer
@@ -90,14 +93,13 @@ class Feed:
 
     def check(self) -> None:
         """Refuse now what would otherwise stop the run later, or spoil it."""
-        architecture = self.encoder.architecture
-        shots = min(max(self.mixture.shots), architecture.support_limit or max(self.mixture.shots))
-        needed = shots + 1
-        if isinstance(self.encoder, TokenEncoder):
-            needed = max(len(self.encoder.frame(name, shots)) for name in self.settings.templates)
+        architecture, settings = self.encoder.architecture, self.settings
+        tested = [settings_for(config, settings.generator).shots for config in settings.configs]
+        cases = [*product(settings.templates, self.mixture.shots), *product(SEEN, tested)]
+        needed = max(self.encoder.length(template, shots) for template, shots in cases)
         if needed > architecture.context:
             raise ContextError(
-                f"The longest training episode takes {needed:,} positions, and the context is "
+                f"The longest episode to train or test on takes {needed:,} positions, and the context is "
                 f"{architecture.context:,}. Nothing is truncated: set context to {needed:,} or more."
             )
         episodes = self.mixture.episodes(0)

@@ -1,4 +1,4 @@
-"""Which episodes each step trains on. They depend on the step's number alone, so a resumed run needs no state."""
+"""Which episodes each step trains on. They depend on its number alone, so resuming needs no state."""
 
 import numpy as np
 

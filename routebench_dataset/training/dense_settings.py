@@ -120,7 +120,7 @@ class DenseSettings(Shape):
         return tuple(name for group in groups for name in group * (share // len(group)))
 
     def changes(self) -> dict[str, Any]:
-        """As JSON data, what `dense_settings` must be told to give these, apart from the size and the pace."""
+        """As JSON data, what `dense_settings` needs besides the size to give these, at any pace."""
         usual = dense_settings(self.size, encoding=self.encoding).model_dump(mode="json")
         usual["encoding"] = dense_settings(self.size).encoding
         own = self.model_dump(mode="json", exclude=PACE | {"generator"})

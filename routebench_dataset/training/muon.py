@@ -1,7 +1,7 @@
 """Muon for some groups of parameters and AdamW for the rest, as the one optimizer that a trainer takes.
 
-`torch.optim.Muon` orthogonalises one matrix at a time in bfloat16, which is slow on a CPU, and refuses a stack
-of experts. This one does all the matrices of a shape at once.
+`torch.optim.Muon` orthogonalises one matrix at a time in bfloat16, which is slow on a CPU, and refuses a
+stack of experts. This one does all the matrices of a shape at once.
 """
 
 from collections import defaultdict

@@ -28,14 +28,14 @@ ROW_TOKENS = 3.6
 def train_dense(
     out: StrPath, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
 ) -> dict[str, Any]:
-    """Train in the folder `out`, or resume there, and return the result. docs/dense.md lists the `settings`."""
+    """Train or resume in the folder `out`, and return the result. docs/dense.md lists the `settings`."""
     return complete(dense_run(dense_settings(size, **settings), seed, device=device), Path(out))
 
 
 def dense_run(settings: DenseSettings, seed: int, *, group: str = "dense", device: str = "auto") -> Run:
     check_whole("The seed", seed, 0, 2**32 - 1)
     architecture, shots = settings.architecture, Mixture(settings, seed).shots
-    rows = sum(min(n, architecture.support_limit or n) for n in shots) / len(shots) + settings.queries
+    rows = sum(map(architecture.shots_read, shots)) / len(shots) + settings.queries
     positions = rows * (architecture.dimensions + ROW_TOKENS if settings.encoding == "tokens" else 1)
     generator = {
         name: settings_for(name, settings.generator).model_dump(mode="json") for name in settings.configs
@@ -78,9 +78,8 @@ def _train(settings: DenseSettings, seed: int, device: str, folder: Path) -> Non
     from routebench_dataset.training.dense import DenseTrainer, new_model
     from routebench_dataset.workflows.dense_scores import Validation
 
-    model, validation = new_model(settings, seed), Validation(settings)
-    trainer = DenseTrainer(model, settings, folder, seed=seed, validate=validation, device=device)
-    validation.check(model)
+    model = new_model(settings, seed)
+    trainer = DenseTrainer(model, settings, folder, seed=seed, validate=Validation(settings), device=device)
     if is_main_process():
         say(f"Training {model.architecture.parameters():,} parameters on {model.device.type}.")
         if settings.warmup >= settings.steps:

@@ -1,4 +1,4 @@
-"""Scoring a model trained from scratch: on `validation` while it trains, and on every test split afterwards."""
+"""Scoring a model trained from scratch: on `validation` as it trains, and then on every test split."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import ContextError
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.progress import progress, say
@@ -32,13 +31,6 @@ class Validation:
             config: _rows(config, "validation", settings.validation_rows, settings)
             for config in settings.configs
         }
-
-    def check(self, model: DenseRegressor) -> None:
-        for config, rows in self.rows.items():
-            try:
-                model.encode(rows, further=False)
-            except ContextError as error:
-                raise ContextError(f"{error} It could not be scored on {config}: raise context.") from None
 
     def __call__(self, model: DenseRegressor) -> dict[str, Any]:
         figures = {}
@@ -110,13 +102,11 @@ def _readable(
     except InputError as error:  # some generator settings allow no `shots` config
         not_scored[f"{config}/{split}"] = str(error)
         return []
-    # The length depends on the template and the shots alone.
-    samples = {(row["variant"], row["template_id"], len(row["support_y"])): row for row in rows}
-    for (variant, *_), row in samples.items():
-        try:
-            model.encode([row], further=False)
-        except ContextError as error:
-            not_scored[f"{config}/{split}/{variant}"] = str(error)
+    context = model.architecture.context
+    for row in rows:
+        if (length := model.encoder.length(row["template_id"], len(row["support_y"]))) > context:
+            reason = f"An episode takes {length:,} positions, and the model's context is {context:,}."
+            not_scored[f"{config}/{split}/{row['variant']}"] = reason
     return [row for row in rows if f"{config}/{split}/{row['variant']}" not in not_scored]
 
 

@@ -56,6 +56,9 @@ class Architecture(Shape):
     support_limit: int | None = Field(None, ge=1)
     """The model reads only this many support points: the `truncated_support` ablation."""
 
+    def shots_read(self, shots: int) -> int:
+        return min(shots, self.support_limit or shots)
+
     def parameters(self) -> int:
         """How many the saved model has."""
         width, feed_forward = self.width, 3 * self.width * self.feed_forward

@@ -58,7 +58,12 @@ class RowEncoder:
         return batch, labels.scatter(1, batch.queries, torch.from_numpy(bins).long())
 
     def read(self, rows: Sequence[Row], x: Floats, y: Floats, queries: Floats) -> Batch:
+        """A batch to ask, from dataset rows and their numbers."""
         return self._batch(x, y, queries)
+
+    def length(self, template: str, shots: int) -> int:
+        """How much of the context such an episode takes."""
+        return self.architecture.shots_read(shots) + 1
 
     def _batch(self, x: Floats, y: Floats, queries: Floats) -> Batch:
         x, y = x[:, : self.architecture.support_limit], y[:, : self.architecture.support_limit]
@@ -105,6 +110,9 @@ class TokenEncoder:
                 )
         return self._batch(prompts, queries[:, 1:])
 
+    def length(self, template: str, shots: int) -> int:
+        return len(self._frame(template, self.architecture.shots_read(shots)))
+
     def tokenize(self, prompts: Sequence[str]) -> list[Integers]:
         encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(list(prompts))
         return [np.array(encoding.ids, dtype=np.int64) for encoding in encodings]
@@ -113,12 +121,12 @@ class TokenEncoder:
         """What `tokenize` gives for the episodes' prompts, without writing them."""
         support = np.dstack([episodes.support_x, episodes.support_y]).reshape(len(episodes), -1)
         offsets = hundredths(np.hstack([support, episodes.query_x[:, 0]]))
-        prompts = [self.frame(name, episodes.support_y.shape[1]) for name in episodes.template_id.tolist()]
+        prompts = [self._frame(name, episodes.support_y.shape[1]) for name in episodes.template_id.tolist()]
         for ids, own in zip(prompts, offsets, strict=True):
             ids[ids < self._words] += own
         return prompts
 
-    def frame(self, template: str, shots: int) -> Integers:
+    def _frame(self, template: str, shots: int) -> Integers:
         """The ids of a prompt whose numbers are all zero."""
         if (template, shots) not in self._frames:
             x = np.zeros((shots, self.architecture.dimensions))

@@ -1,8 +1,8 @@
 """The vocabulary of `tokens` models.
 
 33 rows of 25 numbers must fit in 1,024 tokens, so a number is one token that also names its column, such as
-`x3=-1.20`, and the punctuation between a row's numbers is dropped. The exception is y: `y=` is a token and its
-value another, so that a prompt and its completion tokenize the same apart as together.
+`x3=-1.20`, and the punctuation between a row's numbers is dropped. The exception is y: `y=` is a token and
+its value another, so that a prompt and its completion tokenize the same apart as together.
 
 Ids run through the values of y, then those of x1, x2, …, then the words.
 """
@@ -81,7 +81,7 @@ def _rewrites() -> list[tuple[str, str]]:
     return [
         (rf"(?:{either(separators)})(?=\s*(?:x\d+|y)[=:])", " "),
         (rf"(?<=\d|\by)(?:{either(assignments)}) ?", "="),
-        (r"\+(?=\d\.)", ""),
+        (r"\+(?=\d+\.)", ""),
         # Scientific notation. A rewrite cannot move text, so each leading digit has a rule.
         *((rf"{digit}\.(?=\d+e-01)", f"0.{digit}") for digit in range(1, 10)),
         *((rf"{digit}\.(?=\d+e-02)", f"0.0{digit}") for digit in range(1, 10)),
