@@ -29,20 +29,20 @@ def _forget_registrations():
 
 
 def test_the_example_in_the_docs_builds_verifies_and_scores(tmp_path, monkeypatch):
-    for name, text in re.findall(r"```\w+\n# (offset\.\w+)\n(.*?)```", PAGE.read_text(), re.DOTALL):
+    for name, text in re.findall(r"```\w+\n# (curved\.\w+)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL):
         (tmp_path / name).write_text(text)
-    build = {"configs": ["pairwise_tiny"], "rows": 240, "workers": 2, "settings": tmp_path / "offset.toml"}
+    build = {"configs": ["pairwise_tiny"], "rows": 240, "workers": 2, "settings": tmp_path / "curved.toml"}
     with pytest.raises(InputError, match="ROUTEBENCH_PLUGINS"):
         build_episodes(tmp_path, **build)
 
-    monkeypatch.setenv("ROUTEBENCH_PLUGINS", str(tmp_path / "offset.py"))
+    monkeypatch.setenv("ROUTEBENCH_PLUGINS", str(tmp_path / "curved.py"))
     monkeypatch.setattr(verify_episodes, "SMALL_SAMPLE", 3000)
     folder = build_episodes(tmp_path, **build)["folder"]
     checks = verify_episodes.verify_episodes(folder, read_manifest(folder))["checks"]
     assert [check["name"] for check in checks if not check["passed"]] == []
-    assert "pairwise_tiny: centred wins on offset" in [check["name"] for check in checks]
-    score = baselines("pairwise_tiny", tmp_path, only=["centred"], resamples=0)["baselines"]["centred"]
-    assert score["per_regime"]["offset"]["route_shares"]["centred"] == 100
+    assert "pairwise_tiny: quadratic wins on curved" in [check["name"] for check in checks]
+    score = baselines("pairwise_tiny", tmp_path, only=["quadratic"], resamples=0)["baselines"]["quadratic"]
+    assert score["per_regime"]["curved"]["route_shares"]["quadratic"] == 100
 
 
 def test_a_solver_cannot_change_the_episodes():

@@ -62,10 +62,18 @@ def macro_f1(routes, references):
 def test_the_oracle_scores_100():
     references = whole_suite()
     result = score(answers(references), references, answers(references, column="extra_solver_predictions"))
-    for key in (
-        "route_f1 route_f1_multi oracle_agreement gap_closed gap_closed_within nuisance_consistency "
-        "regime_sensitivity regime_sensitivity_multi prior_shift_gap_closed ood_composite"
-    ).split():
+    for key in [
+        "route_f1",
+        "route_f1_multi",
+        "oracle_agreement",
+        "gap_closed",
+        "gap_closed_within",
+        "nuisance_consistency",
+        "regime_sensitivity",
+        "regime_sensitivity_multi",
+        "prior_shift_gap_closed",
+        "ood_composite",
+    ]:
         assert result[key] == 100, key
     assert result["nrmse"] == result["oracle_nrmse"]
     assert result["residual_tracking"]["local"]["weights"] == {"ridge": 0, "lasso": 0, "huber": 0, "knn": 1}
