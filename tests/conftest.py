@@ -1,11 +1,53 @@
+import atexit
+import json
 import os
+import shutil
+import tempfile
+from types import SimpleNamespace
 
-# Set before any library reads them.
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-
+import pytest
 from hypothesis import settings
+
+from tests.hub import Hub, environment
+
+# Set before any library reads them: no test can reach the real Hub, or the user's cache and token.
+HUB, HOME = Hub(), tempfile.mkdtemp(prefix="routebench-tests-")
+atexit.register(shutil.rmtree, HOME, ignore_errors=True)
+for name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_HUB_OFFLINE", "OPENAI_API_KEY"):
+    os.environ.pop(name, None)
+os.environ.update(environment(HUB.server.url), HF_HOME=HOME, CUDA_VISIBLE_DEVICES="")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    monkeypatch.setattr("datasets.config.USE_PARQUET_EXPORT", False)
+    monkeypatch.setattr(HUB, "repos", {})
+    monkeypatch.setattr(HUB, "fault", HUB.fault)
+    monkeypatch.setattr(HUB, "store", HUB.store)
+    return HUB
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `routebench ARGS` in this process."""
+    from routebench_dataset.cli.app import main
+
+    def run(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err, json=lambda: json.loads(out))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def llama_folder(tmp_path_factory):
+    from tests.tiny import save_tiny
+
+    return save_tiny("llama", tmp_path_factory.mktemp("models") / "tiny-llama")

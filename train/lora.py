@@ -1,6 +1,6 @@
 """One LoRA run over several processes. It takes the options of `routebench train lora`.
 
-accelerate launch --config_file train/accelerate.yaml train/lora.py --model Qwen/Qwen3.5-4B --categories 25 --docs 20
+accelerate launch --config_file train/accelerate.yaml train/lora.py --model Qwen/Qwen3.5-4B --docs 20
 """
 
 import sys

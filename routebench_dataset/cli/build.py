@@ -82,5 +82,7 @@ def build_tables(result: Result) -> Iterator[RenderableType]:
             f"{'Would spend about' if dry_run else 'Spent'} {bank['calls']:,} calls to {bank['model']}: "
             f"{bank['input_tokens']:,} input and {bank['output_tokens']:,} output tokens."
         )
+        if dry_run:
+            yield f"With every round of replacements, at most {bank['calls_at_most']:,} calls."
         if bank.get("rejects"):
-            yield f"{bank['rejects']:,} statements were rejected and replaced. The reasons are in {bank['journal']}."
+            yield f"{bank['rejects']:,} statements were rejected. The reasons are in {bank['journal']}."

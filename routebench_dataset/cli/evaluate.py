@@ -45,9 +45,7 @@ def rules(
     all_nouns: Annotated[bool, Option("--all-nouns", help="Ask about every held-out noun.")] = False,
     question_template: Annotated[
         str | None,
-        Option(
-            help=r"The question's wording, with {noun}, {description} or {p1} to {p4}, {first}, {second} and \n."
-        ),
+        Option(help=r"The wording, with {noun}, {description} or {p1} to {p4}, {first}, {second} and \n."),
     ] = None,
     data: Data = None,
     categories_file: CategoriesFile = None,

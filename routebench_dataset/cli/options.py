@@ -24,7 +24,7 @@ Conditions = Annotated[
     list[str] | None,
     Option(
         "--condition",
-        help="direct, cloze, gold, self, retrieval_property, retrieval_rule or gold_reversed; repeat for more.",
+        help="direct, cloze, gold, self, retrieval_property, retrieval_rule, gold_reversed. Repeatable.",
         show_default="all but gold_reversed",
     ),
 ]

@@ -1,6 +1,7 @@
 """How commands print: tables for people, or one JSON object and nothing else."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
@@ -20,6 +21,8 @@ def run(
     """Do the work, then print its result."""
     with redirect_stdout(sys.stderr):  # libraries print too
         result = work()
+    if os.environ.get("RANK", "0") != "0":  # under `accelerate launch`, one process speaks for all
+        return result
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:

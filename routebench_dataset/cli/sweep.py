@@ -91,4 +91,4 @@ def _render(result: Result) -> Iterator[RenderableType]:
     if "submitted" in result:
         yield f"Submitted {', '.join(result['submitted'])}. Follow them with --table."
     if "archive" in result:
-        yield f"{result['archive']['runs']} runs are archived in {result['archive']['repo']}, and their hashes match."
+        yield f"{result['archive']['runs']} runs are in {result['archive']['repo']}, and their hashes match."

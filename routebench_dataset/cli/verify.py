@@ -28,6 +28,9 @@ def _render(result: Result) -> Iterator[RenderableType]:
         yield table(part["folder"], ["Check", "Result", "Detail"], rows, text_columns=3)
         if part.get("shortcuts"):
             yield selectivity_table("What shortcuts score on direct", "Answerer", part["shortcuts"])
+    warned = sum(bool(check.get("warning")) for check in result["checks"])
+    if warned:
+        yield f"{warned} checks pass only because a published file is kept as it is: see the warnings."
     failed = sum(not check["passed"] for check in result["checks"])
     yield (
         f"{failed} of {len(result['checks'])} checks failed."

@@ -68,8 +68,8 @@ class _RowMetric(evaluate.Metric, ABC):
 class Routing(_RowMetric):
     """RouteBench: NRMSE, route F1 and the share of the oracle router's gap that a model closes.
 
-    Give `predictions` (numbers), `references` (the dataset's rows) and perhaps `extra_predictions` (16 a row).
-    Or give `model`, with any argument of `routebench_dataset.evaluate_episodes`.
+    Give `predictions` (numbers), `references` (the dataset's rows) and perhaps `extra_predictions` (16 a
+    row). Or give `model`, with any argument of `routebench_dataset.evaluate_episodes`.
     """
 
     prediction_type = "float64"

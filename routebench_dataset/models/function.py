@@ -1,7 +1,7 @@
 """A Python callable as a model.
 
-`f(prompt)` returns text, or a number. If it also has a parameter `choices`, that holds the options of a forced
-choice, and it may return a score for each. When free text is wanted, `choices` is None.
+`f(prompt)` returns text, or a number. If it also has a parameter `choices`, that holds the options of a
+forced choice, and it may return a score for each. When free text is wanted, `choices` is None.
 """
 
 import inspect

@@ -1,7 +1,7 @@
 """An OpenAI-compatible server, such as vLLM.
 
-If its completions endpoint echoes a prompt's log-probabilities, whole answers are scored as for a local model.
-Otherwise, and with `chat`, the reply is parsed.
+If its completions endpoint echoes a prompt's log-probabilities, whole answers are scored as for a local
+model. Otherwise, and with `chat`, the reply is parsed.
 """
 
 import os
@@ -47,7 +47,8 @@ class ServerModel(ScoredModel):
         return super().choose(questions) if self.has_scores else Model.choose(self, questions)
 
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
-        # The prompt is echoed alone too: its token count, not a character offset, says where an answer starts.
+        # The prompt is echoed alone too: its token count, not a character offset, says where an answer
+        # starts.
         wholes = [prompt + " " * (not prompt[-1:].isspace()) + answer for prompt, answer in pairs]
         texts = list(dict.fromkeys([prompt for prompt, _ in pairs] + wholes))
         echoed = dict(zip(texts, concurrently(self._echo, texts), strict=True))

@@ -41,7 +41,7 @@ class State:
 @dataclass(frozen=True)
 class Change:
     manifest: Manifest
-    """Every file of ours that the repo should hold. Those that only the earlier manifest lists are removed."""
+    """Every file of ours that the repo should hold. Those that only the last manifest lists are removed."""
     uploads: Mapping[str, Upload]
 
 
@@ -80,7 +80,7 @@ class Repo:
                 raise HubError(f"{self.name} has a {path} that routebench did not write. Use another repo.")
 
     def update(self, plan: Callable[[State], Change | None], message: str) -> str:
-        """Commit what `plan` makes of the repo's state, and check it against its hashes. Returns the commit."""
+        """Commit what `plan` makes of the repo's state, check its hashes, and return the commit."""
         return with_retries(lambda: self._commit(plan, message), self.name)
 
     def state(self, revision: str = "main") -> State | None:

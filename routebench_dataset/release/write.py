@@ -56,6 +56,14 @@ def check_destination(folder: StrPath, name: str) -> Manifest | None:
         return _earlier_release(folder, name)
 
 
+def finish_build(folder: Path) -> None:
+    """Do the last renames of a build that died during them, so that the card and the manifest agree."""
+    folder = folder.resolve()
+    if (_staging(folder) / MANIFEST).exists():
+        with _locked(folder):
+            _finish(folder)
+
+
 def _earlier_release(folder: Path, name: str) -> Manifest | None:
     _finish(folder)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):

@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+from routebench_dataset.rules.splits import MAX_LOOKUP_ACCURACY
+
 STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
 # A condition shows something if its interval excludes chance and it covers this share of the way to perfect.
 MIN_EFFECT = 0.15
 
 
 def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
-    if any(figures["categories"] < 2 for figures in conditions.values()):
+    if any(figures["intervals"]["accuracy"] is None for figures in conditions.values()):
         return "One category gives no interval, so the pattern cannot be read."
     signs = {name: _sign(figures) for name, figures in conditions.items()}
     stored = ", ".join(name for name in STORAGE if signs.get(name) == 1)
     if signs.get("direct") == 1:
-        return "The rule is stored and used: direct is above chance."
+        if conditions["direct"]["accuracy"] <= MAX_LOOKUP_ACCURACY:
+            return "The rule is partly used: direct is above chance, but within a look-up table's reach."
+        return "The rule is stored and used: direct is above chance, and above a look-up table."
     if signs.get("direct") == -1:
         return "The rule is used backwards: direct follows the deciding property the wrong way round."
     if signs.get("gold", 1) != 1:
@@ -33,10 +37,7 @@ def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
 
 def _sign(figures: Mapping[str, Any]) -> int:
     """1 for clearly above chance, -1 for clearly below, else 0."""
-    name, chance = (
-        ("selectivity_directed", 0) if "selectivity" in figures else ("accuracy", figures["chance"])
-    )
-    low, high = figures["intervals"][name]
-    if abs(figures[name] - chance) < MIN_EFFECT * (1 - chance):
-        return 0
-    return int(low > chance) - int(high < chance)
+    # The sign comes from accuracy: a coin has accuracy 0.5, but a directed selectivity of −0.5.
+    chance, (low, high) = figures["chance"], figures["intervals"]["accuracy"]
+    effect = min(abs(figures["accuracy"] - chance) / (1 - chance), figures.get("selectivity", 1))
+    return 0 if effect < MIN_EFFECT else int(low > chance) - int(high < chance)

@@ -35,7 +35,8 @@ def demo(
 ) -> Result:
     """Build the datasets under `out`, score RouteBench, and teach `model` a few Cedar/Birch rules.
 
-    A stage whose model or extra is not at hand is listed under `skipped`. `on_stage` gets each result as it comes.
+    A stage whose model or extra is not at hand is listed under `skipped`. `on_stage` gets each result as it
+    comes.
     """
     data = Path(out)
     folder = data / "runs" / "demo"

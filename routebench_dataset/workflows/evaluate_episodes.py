@@ -38,7 +38,7 @@ def evaluate_episodes(
     save: StrPath | None = None,
     **options: Unpack[ModelOptions],
 ) -> dict[str, Any]:
-    """Ask a model for the answers of a split's first `limit` episodes, and score it with the `routing` metric.
+    """Ask a model a split's first `limit` episodes, and score it with the `routing` metric.
 
     `suite` adds the shifted and paired splits. A model trained on RouteBench always answers the 16 further
     queries. A language model needs a prompt for each, and gets them with `extra_queries`.

@@ -42,9 +42,10 @@ def evaluate_rules(
 ) -> dict[str, Any]:
     """Ask a model about the first `categories`, and score it in each condition.
 
-    An adapter of ours is asked about the rules and categories that it was trained on. Any other model is asked
-    about those in `data` or `categories_file`, or the built-in ones as `seed` draws them. `untrained` further
-    categories are a control, reported apart. `save` keeps every answer, and resumes from those it holds.
+    An adapter of ours is asked about the rules and categories that it was trained on. Any other model is
+    asked about those in `data` or `categories_file`, or the built-in ones as `seed` draws them. `untrained`
+    further categories are a control, reported apart. `save` keeps every answer, and resumes from those it
+    holds.
     """
     conditions = [conditions] if isinstance(conditions, str) else conditions or DEFAULT_CONDITIONS
     template = TEMPLATE if question_template is None else question_template
@@ -103,7 +104,7 @@ def _rules_to_ask(
             )
         if categories is not None and categories > trained:
             raise InputError(
-                f"This adapter was trained on {trained} categories, so asking about {categories} would dilute its "
+                f"This adapter was trained on {trained} categories, so {categories} would dilute its "
                 f"score. For a control that is reported apart, use --untrained {categories - trained}."
             )
     elif model.description.get("adapter") and categories is None:

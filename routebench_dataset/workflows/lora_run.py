@@ -1,6 +1,7 @@
 """One LoRA run from end to end: train, reload from disk, score."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -135,6 +136,7 @@ class LoraJob:
         ]
         return {
             "model": model.description | {"revision": getattr(base.config, "_commit_hash", None)},
+            "processes": int(os.environ.get("WORLD_SIZE", "1")),
             "exposures": len(losses) * self.settings.batch_size / len(self.documents),
             "checkpoint_steps": [0, *self.settings.checkpoint_steps(len(self.documents))],
             "final_loss": losses[-1],

@@ -13,7 +13,8 @@ class Shape(NamedTuple):
     embedding: int
 
 
-# So that the paper's sweep can be sized without the model: 0.52 GB at rank 64, and a 248,320 × 2,560 embedding.
+# So that the paper's sweep can be sized without the model: 0.52 GB at rank 64, and a 248,320 × 2,560
+# embedding.
 KNOWN = {"Qwen/Qwen3.5-4B": Shape(per_rank=2_030_000, embedding=248_320 * 2560)}
 
 

@@ -32,8 +32,9 @@ def sweep(
 ) -> dict[str, Any]:
     """Do the runs of a recipe that `out` (`runs/RECIPE`) lacks, and return the table of its cells.
 
-    `dry_run` lists the runs instead, and `table` only reads what has finished. `workers` defaults to one a GPU.
-    With `slurm`, a mapping of submitit's parameters, they are submitted as an array and the call returns.
+    `dry_run` lists the runs instead, and `table` only reads what has finished. `workers` defaults to one a
+    GPU. With `slurm`, a mapping of submitit's parameters, they are submitted as an array and the call
+    returns.
     """
     if recipe is None:
         if not table or out is None:

@@ -40,9 +40,9 @@ def train_lora(
 ) -> dict[str, Any]:
     """Train on `docs` documents (10) of each of the first `categories` (25), or on any `corpus` of texts.
 
-    `seed` shuffles the documents, and `data_seed` draws the rules. `leave_out` is document ids, or a file with
-    one a line. `settings` are those of `LoraSettings`. The same call resumes an unfinished run, and returns the
-    result of a finished one.
+    `seed` shuffles the documents, and `data_seed` draws the rules. `leave_out` is document ids, or a file
+    with one a line. `settings` are those of `LoraSettings`. The same call resumes an unfinished run, and
+    returns the result of a finished one.
     """
     training = validate(LoraSettings, settings, "Training settings")
     text = None if perplexity_text is None else str(perplexity_text)
@@ -108,7 +108,7 @@ def _left_out(leave_out: Sequence[str] | StrPath, documents: list[dict[str, Any]
     # A misspelt id would leave its document in, and the experiment would show nothing.
     if unknown := sorted(names - known):
         raise InputError(
-            f"Cannot leave out {unknown[0]!r}: the corpus has no such id. Its first is {documents[0]['id']!r}."
+            f"Cannot leave out {unknown[0]!r}: the corpus has no such id. One is {min(known)!r}."
         )
     if names == known:
         raise InputError("Every document is left out, so there is nothing to train on.")

@@ -8,6 +8,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import check_files, read_manifest
 from routebench_dataset.release.manifest import MANIFEST
+from routebench_dataset.release.write import finish_build
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
 from routebench_dataset.workflows.verify_corpora import verify_corpora, verify_paraphrases
 from routebench_dataset.workflows.verify_episodes import verify_episodes
@@ -42,6 +43,7 @@ def verify(folder: StrPath) -> dict[str, Any]:
 
 
 def _verify_one(folder: Path) -> dict[str, Any]:
+    finish_build(folder)
     manifest = read_manifest(folder)
     result: dict[str, Any] = {
         "folder": str(folder),

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import pytest
+from datasets import load_dataset
+
+import routebench_dataset
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "peft", "trl", "accelerate", "sklearn"]))
+from routebench_dataset.cli.app import main
+main(sys.argv[1:])
+"""
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, routebench_dataset.cli.app; print(*{'numpy', 'pydantic', 'pyarrow', 'torch'} &
+    sys.modules.keys())" assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_every_export_is_what_its_name_says():
+    assert [
+        getattr(routebench_dataset, name).__name__ for name in routebench_dataset.__all__
+    ] == routebench_dataset.__all__
+
+
+def test_after_a_build_the_datasets_load_as_typed(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    built = cli("build", "--config", "pairwise", "--config", "c25_d5", "--rows", 12, "--json").json()
+    assert list(built["datasets"]) == ["routebench", "cedar-birch"]
+    for name, config, rows in (("routebench", "pairwise", 12), ("cedar-birch", "c25_d5", 125)):
+        stored = load_dataset(name, config)["train"].to_list()
+        assert (len(stored), stored) == (rows, list(load_dataset(name, config, streaming=True)["train"]))
+    verified = cli("verify", "cedar-birch")
+    assert (verified.status, "nearest_case" in verified.out) == (0, True)
+    next(tmp_path.glob("cedar-birch/*/*.parquet")).unlink()
+    assert cli("verify", "cedar-birch").status == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["build", "--config", "pairwize"], "Did you mean 'pairwise'"),
+        (["build", "--layout", "log9"], "Did you mean 'log8'"),
+        (["build", "corpora", "--rows", 5], "rows does not apply"),
+        (["build", "--categories-file", "absent.csv"], "absent.csv"),
+        (["verify", "."], "no manifest.json"),
+        (["eval", "rules", "x", "--condition", "golden"], "Did you mean 'gold'"),
+        (["train", "lora", "--model", "x", "--steps", 2, "--epochs", 1], "not both"),
+        (["sweep", "--recipe", "papr"], "built-in recipes"),
+        (["push", ".", "no-owner"], "OWNER/NAME"),
+    ],
+)
+def test_bad_input_gives_one_line_and_writes_nothing(tmp_path, monkeypatch, cli, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    done = cli(*arguments)
+    assert (done.status, done.out, done.err.count("\n"), list(tmp_path.iterdir())) == (2, "", 1, [])
+    assert message in done.err
+
+
+def test_a_missing_extra_names_its_install_command():
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_TORCH, "eval", "rules", "x"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (
+        2,
+        'Error: This needs torch: pip install "routebench-dataset[train]"\n',
+    )

@@ -1,0 +1,27 @@
+import lm_eval
+import pytest
+from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
+
+from routebench_dataset import evaluate_rules, lm_eval_path
+from tests.tiny import tiny
+
+
+def test_lm_eval_agrees_with_our_own_scoring():
+    model, tokenizer = tiny("gpt2")
+    tasks = TaskManager(
+        include_path=lm_eval_path(), include_defaults=False, metadata={"categories": 4, "seed": 3}
+    )
+    names = ["cedar_birch", "cedar_birch_gold_reversed"]
+    theirs = lm_eval.simple_evaluate(
+        HFLM(model, tokenizer=tokenizer, batch_size=64), tasks=names, task_manager=tasks
+    )
+    results = {name.removeprefix("cedar_birch_"): figures for name, figures in theirs["results"].items()}
+    ours = evaluate_rules(model, tokenizer=tokenizer, categories=4, seed=3, conditions=list(results))
+    assert len(results) == 6
+    assert ours["direct"]["selectivity"] != 0
+    for condition, figures in results.items():
+        for name in {"accuracy", "selectivity", "selectivity_held_out", "selectivity_directed"} & ours[
+            condition
+        ].keys():
+            assert figures[f"{name},none"] == pytest.approx(ours[condition][name])

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import evaluate
+import pytest
+
+from routebench_dataset import InputError, metric_path
+from routebench_dataset.rules import default_rules, make_questions
+from routebench_dataset.workflows.episode_data import load_episodes
+
+EVAL = Path(__file__).parents[2] / "eval"
+QUESTIONS = make_questions(default_rules().first(2))
+
+
+@pytest.mark.parametrize("name", ["routing", "selectivity"])
+def test_the_checkouts_modules_are_the_installed_ones(name):
+    for file in (f"{name}.py", "README.md"):
+        assert (EVAL / name / file).read_text() == Path(metric_path(name), file).read_text()
+
+
+def test_routing_takes_rows_whole_or_in_batches():
+    rows = load_episodes("pairwise_tiny", "test", limit=60)
+    oracle = [row["solver_predictions"][row["oracle_route"]] for row in rows]
+    metric = evaluate.load(str(EVAL / "routing"))
+    whole = metric.compute(predictions=oracle, references=rows)
+    metric.add_batch(predictions=oracle[:59], references=rows.select(range(59)))
+    metric.add(prediction=oracle[59], reference=rows[59])
+    assert metric.compute() == whole
+    assert (whole["gap_closed"], len(metric)) == (100, 0)
+    with pytest.raises(InputError, match="NaN"):
+        metric.compute(predictions=[float("nan"), *oracle[1:]], references=rows)
+
+
+def test_selectivity_of_the_true_answers():
+    metric = evaluate.load(str(EVAL / "selectivity"))
+    result = metric.compute(predictions=[row["answer"] for row in QUESTIONS], references=QUESTIONS)
+    assert (result["direct"]["selectivity"], result["retrieval_rule"]["accuracy"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"predictions": [], "references": []},
+        {"references": QUESTIONS},
+        {"model": str, "references": QUESTIONS},
+    ],
+)
+def test_incomplete_input_is_refused(arguments):
+    with pytest.raises(InputError):
+        evaluate.load(metric_path("selectivity")).compute(**arguments)

@@ -1,0 +1,176 @@
+import json
+import shutil
+
+import evaluate
+import pytest
+import torch
+from datasets import load_dataset
+from peft import PeftModel
+
+from routebench_dataset import InputError, build, evaluate_rules, load_run, push, sweep, train_lora
+from routebench_dataset.models.load import load_model
+from routebench_dataset.workflows.rule_data import load_corpus
+from tests.hub import READ_TOKEN, TOKEN
+from tests.tiny import logits
+from tests.workflows.sweeps import stamps, write_recipe
+
+RUNS = ["c2_d1_s1", "c2_d1_s2", "c2_d2_s1", "c2_d2_s2"]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    sweep(write_recipe(folder), folder / "out")
+    return folder / "out"
+
+
+@pytest.fixture
+def swept(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "out")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    build("corpora", tmp_path, configs=["c2_d1"])
+    return tmp_path / "cedar-birch"
+
+
+def archived(repo):
+    return [json.loads(line)["name"] for line in repo.files["sweep_results.jsonl"].splitlines()]
+
+
+def test_a_tag_keeps_its_rows_after_the_next_release(hub, tmp_path):
+    folder, rows = tmp_path / "routebench", {}
+    for seed, tag in enumerate(["v1.0.0", "v1.1.0"]):
+        build("episodes", tmp_path, configs=["pairwise"], rows=12, seed=seed)
+        rows[tag] = load_dataset(str(folder), "pairwise", split="test").to_list()
+        push(folder, "org/routebench", tag=tag)
+    assert rows["v1.0.0"] != rows["v1.1.0"]
+    for tag, expected in rows.items():
+        assert load_dataset("org/routebench", "pairwise", revision=tag, split="test").to_list() == expected
+    assert hub.repos["dataset", "org/routebench"].private
+
+
+def test_a_release_replaces_only_its_own_files_and_never_moves_a_tag(hub, corpus):
+    repo = hub.create(
+        "org/cedar-birch", "dataset", files={"notes.txt": b"mine", "README.md": b"---\nlicense: mit\n---\n"}
+    )
+    first = push(corpus, "org/cedar-birch", tag="v1")
+    assert push(corpus, "org/cedar-birch", tag="v1") == first
+    build("corpora", corpus.parent, configs=["c2_d1"], seed=1)
+    with pytest.raises(InputError, match="never moves"):
+        push(corpus, "org/cedar-birch", tag="v1")
+    assert repo.refs == {"main": first["commit"], "v1": first["commit"]}
+    second = push(corpus, "org/cedar-birch", tag="v2")
+    assert repo.files.keys() == {*second["files"], "manifest.json", "notes.txt", ".gitattributes"}
+    assert load_corpus("org@v1", categories=2, docs=1).rows == load_corpus(categories=2, docs=1).rows
+
+
+@pytest.mark.parametrize(
+    ("existing", "token", "message"),
+    [
+        (None, "", "needs a token"),
+        (None, READ_TOKEN, "may not write"),
+        ({}, READ_TOKEN, "may not write"),
+        ({"private": False}, TOKEN, "--public"),
+        ({"files": {"README.md": b"My own card"}}, TOKEN, "did not write"),
+    ],
+)
+def test_a_sweep_that_cannot_push_says_so_before_it_trains(
+    hub, tmp_path, monkeypatch, existing, token, message
+):
+    if existing is not None:
+        hub.create("org/archive", **existing)
+    monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(InputError, match=message):
+        sweep(write_recipe(tmp_path), tmp_path / "out", push="org/archive")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_and_a_damaged_folder_publish_nothing(hub, corpus, cli):
+    assert "Would publish 2 files" in cli("push", corpus, "org/data", "--dry-run").out
+    next(corpus.rglob("*.parquet")).write_bytes(b"damaged")
+    done = cli("push", corpus, "org/data")
+    assert (done.status, "fails verification" in done.err, hub.repos) == (2, True, {})
+
+
+def test_a_metric_loads_from_the_hub(hub):
+    push("selectivity", "org/rule-score", public=True)
+    assert type(evaluate.load("org/rule-score")).__name__ == "Selectivity"
+
+
+def test_a_run_is_published_for_the_stock_loader_without_local_paths(hub, llama_folder, tmp_path):
+    train_lora(llama_folder, tmp_path, categories=1, docs=1, steps=2, rank=2, conditions=[])
+    for folder, name in ((tmp_path, "org/run"), (tmp_path / "final_model", "org/adapter")):
+        push(folder, name)
+        sent = b"".join(hub.repos["model", name].files.values())
+        assert not any(secret.encode() in sent for secret in (str(tmp_path.parent), TOKEN))
+        stock = PeftModel.from_pretrained(load_model(llama_folder).model, name)
+        torch.testing.assert_close(logits(stock), logits(load_model(tmp_path).model))
+
+
+def test_a_sweep_pushes_a_commit_a_run_through_failures(hub, tmp_path):
+    faults = [429, 500, -500]  # the last commit lands, and its reply is lost
+    hub.fault = lambda method, path: faults.pop(0) if faults and "/commit/" in path else None
+    out = tmp_path / "out"
+    sweep(write_recipe(tmp_path, docs=[1]), out, push="org/archive")
+    repo = hub.repos["model", "org/archive"]
+    assert (faults, repo.messages[1:]) == ([], ["Add c2_d1_s1", "Add c2_d1_s2"])
+    assert "2 of 2 planned runs" in repo.files["README.md"].decode()
+    for step in (0, 1, None):
+        local, remote = (load_run(source, "c2_d1_s1", step)[0] for source in (out, "org/archive"))
+        assert torch.equal(logits(local), logits(remote))
+    assert not torch.equal(logits(load_run("org/archive", "c2_d1_s1", 1)[0]), logits(remote))
+    assert evaluate_rules("org/archive/c2_d1_s2", conditions=["cloze"])["cloze"]["categories"] == 2
+    with pytest.raises(InputError, match=r"It has: \[0\]"):
+        load_run("org/archive", "c2_d1_s2", 1)
+
+
+def test_two_machines_never_lose_each_others_rows(hub, swept, tmp_path):
+    other = shutil.copytree(swept, tmp_path / "other")
+    for folder, names in ((swept, RUNS[:2]), (other, RUNS[2:])):
+        for name in names:
+            shutil.rmtree(folder / name)
+    turns = [other]
+
+    def commit_first(method, path):
+        if "/commit/" in path and turns:
+            hub.lock.release()
+            push(turns.pop(), "org/archive")
+            hub.lock.acquire()
+
+    hub.fault = commit_first
+    push(swept, "org/archive", tag="v1")
+    repo = hub.repos["model", "org/archive"]
+    assert (archived(repo), len(repo.messages), repo.refs["v1"]) == (RUNS, 5, repo.refs["main"])
+    assert json.loads(repo.files["manifest.json"])["files"].keys() == repo.files.keys() - {
+        ".gitattributes",
+        "manifest.json",
+    }
+
+
+def test_disk_is_freed_only_after_the_hashes_match(hub, swept, monkeypatch):
+    monkeypatch.setattr("routebench_dataset.release.retry.time.sleep", lambda seconds: None)
+    weights, before = list(swept.rglob("*.safetensors")), logits(load_run(swept, RUNS[0])[0])
+    hub.store = lambda content: content[:-1]
+    with pytest.raises(InputError, match="does not match its hash"):
+        push(swept, "org/archive", free_disk=True)
+    assert all(path.exists() for path in weights)
+
+    hub.store = lambda content: content
+    push(swept, "org/archive", free_disk=True)
+    repo = hub.repos["model", "org/archive"]
+    commits = len(repo.messages)
+    assert (list(swept.rglob("*.safetensors")), len(stamps(swept))) == ([], 4)
+    assert torch.equal(logits(load_run(swept, RUNS[0])[0]), before)
+    push(swept, "org/archive")
+    assert len(repo.messages) == commits
+    with pytest.raises(InputError, match="now only in org/archive"):
+        push(swept, "org/second")
+
+
+def test_a_run_that_changed_on_disk_is_not_archived(hub, swept):
+    (swept / RUNS[0] / "final_model" / "adapter_model.safetensors").write_bytes(b"damaged")
+    with pytest.raises(InputError, match="has changed"):
+        push(swept, "org/archive")
+    assert len(hub.repos["model", "org/archive"].messages) == 1

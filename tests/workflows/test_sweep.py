@@ -1,0 +1,118 @@
+import json
+import statistics
+import subprocess
+import sys
+import time
+
+import pytest
+
+from routebench_dataset import InputError, sweep, verify
+from routebench_dataset.models import pretrained
+from tests.workflows.sweeps import stamps, write_recipe
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("recipe", ["paper", "smoke"])
+def test_the_whole_grid_is_planned_offline(recipe, cli, tmp_path, hub):
+    hub.fault = lambda method, path: pytest.fail(f"asked the Hub for {path}")
+    plan = cli("sweep", "--recipe", recipe, "--out", tmp_path / "out", "--dry-run", "--json").json()
+    assert (
+        len({(run["categories"], run["docs"], run["seed"]) for run in plan["runs"]})
+        == len(plan["runs"])
+        == 84
+    )
+    assert {(run["seed"], run["checkpoints"]) for run in plan["runs"]} == {
+        (1001, 8),
+        (1002, 8),
+        (1003, 0),
+        (1004, 0),
+    }
+    assert plan["bytes"] > 0
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_sweep_grows_and_repeats_nothing(tmp_path, monkeypatch, cli):
+    loads, load = [], pretrained.load_pretrained
+    monkeypatch.setattr(pretrained, "load_pretrained", lambda *a, **k: loads.append(a) or load(*a, **k))
+    out = tmp_path / "out"
+    sweep(write_recipe(tmp_path, seeds=[1]), out)
+    first = stamps(out)
+    assert (len(first), len(loads)) == (2, 1)
+
+    recipe = write_recipe(tmp_path)
+    assert "1/2" in cli("sweep", "--recipe", recipe, "--out", out, "--table").out
+    cell = sweep(recipe, out)["cells"][0]
+    assert first.items() < stamps(out).items()
+    rows = [json.loads(line) for line in (out / "sweep_results.jsonl").read_text().splitlines()]
+    ratios = [row["summary"]["perplexity_ratio"] for row in rows if row["cell"]["docs"] == 1]
+    assert cell["figures"]["perplexity_ratio"] == {
+        "mean": statistics.fmean(ratios),
+        "sd": statistics.stdev(ratios),
+        "seeds": 2,
+    }
+    assert sweep(out=out, table=True)["finished"] == 4
+    estimate = sweep(recipe, dry_run=True)["bytes"]
+    assert estimate == pytest.approx(sum(path.stat().st_size for path in out.rglob("*.safetensors")), rel=0.1)
+
+    for change, message in (({"rank": 3}, "other settings"), ({"docs": [3]}, "which this recipe lacks")):
+        with pytest.raises(InputError, match=message):
+            sweep(write_recipe(tmp_path, **change), out)
+
+
+def test_one_failed_run_does_not_stop_the_others(tmp_path, cli):
+    recipe = write_recipe(tmp_path, docs=[1], seeds=[1], rates=[1e30, 0.01])
+    done = cli("sweep", "--recipe", recipe, "--out", tmp_path / "out", "--json")
+    (failure,) = done.json()["failed"]
+    assert (done.status, done.json()["finished"], failure["name"]) == (1, 1, "c2_d1_lr1e+30_s1")
+    assert "nan" in failure["error"]
+
+
+def test_a_killed_workers_run_is_taken_up_and_no_run_is_shared(tmp_path, capfd):
+    recipe, out = write_recipe(tmp_path, docs=[1, 2, 3]), tmp_path / "out"
+    with subprocess.Popen(
+        [sys.executable, "-m", "routebench_dataset", "sweep", "--recipe", recipe, "--out", out]
+    ) as doomed:
+        wait_for(lambda: (out / "c2_d1_s2" / "initial").exists() or doomed.poll() is not None)
+        doomed.kill()
+    finished = stamps(out)
+    capfd.readouterr()
+    assert sweep(recipe, out, workers=2)["finished"] == 6
+    assert finished != {}
+    assert finished.items() < stamps(out).items()
+    started = [line.split()[1] for line in capfd.readouterr().err.splitlines() if line.startswith("Starting")]
+    assert sorted(started) == sorted(stamps(out).keys() - finished.keys())
+    assert verify(out)["passed"]
+
+
+def test_an_array_runs_through_submitit(tmp_path):
+    recipe, out = write_recipe(tmp_path, docs=[1]), tmp_path / "out"
+    submitted = sweep(
+        recipe, out, workers=1, slurm={"cluster": "local", "gpus_per_node": 0, "timeout_min": 10}
+    )
+    wait_for(lambda: list(out.glob(".slurm/*_result.pkl")))
+    assert (len(submitted["submitted"]), sweep(recipe, out, table=True)["finished"]) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"docs": [1, 1]}, "listed twice"),
+        ({"seeds": [2]}, "not among its seeds"),
+        ({"rank": "2\nrnak = 1"}, "training.rnak: no such setting"),
+    ],
+)
+def test_a_bad_recipe_is_refused(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        sweep(write_recipe(tmp_path, **change), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_the_users_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not a sweep of ours"):
+        sweep(write_recipe(tmp_path), tmp_path)
