@@ -51,7 +51,7 @@ def verify_episodes(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
             settings = settings.model_copy(update={"contrasts": CONFIGS[name].contrasts})
         laws.setdefault(settings, []).append(name)
 
-    first = f"the first {STORED_ROWS} rows of each split"
+    first = f"the first rows of each split (up to {STORED_ROWS})"
     checks = [
         _check("rows", not faults["rows"], "; ".join(faults["rows"]) or f"{first} are the generator's"),
         _check(
@@ -90,10 +90,9 @@ def _claim_checks(config: str, claims: dict[str, Any], promised: set[str]) -> It
             if interval is None:
                 yield _check(name, False, "no margin: the target is constant, or the route is exact")
                 continue
-            detail = (
-                f"margin {figures['margin']:.1f}% ({interval[0]:.1f} to {interval[1]:.1f}); needs {least}%"
-            )
-            yield _check(name, interval[0] > least, detail)
+            low, high = interval
+            detail = f"margin {figures['margin']:.1f}% ({low:.1f} to {high:.1f}); needs over {least}%"
+            yield _check(name, low > least, detail)
     for cue, words in CUES.items():
         auc, contrast = max((measured["auc"][cue], contrast) for contrast, measured in claims.items())
         detail = f"AUC at most {auc:.3f} ({contrast}); needs under {MAX_AUC}"

@@ -89,7 +89,7 @@ folder = build_episodes(".", configs=["pairwise", "four_way"], rows=12)["folder"
 checks = verify_episodes(folder, read_manifest(folder))["checks"]
 assert all(check["passed"] for check in checks), checks
 assert "torch" not in sys.modules
-print(sum(check["detail"].endswith("needs 10%") for check in checks))
+print(sum(check["detail"].endswith("needs over 10%") for check in checks))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "10\n"
 
