@@ -46,7 +46,8 @@ def new_model(settings: DenseSettings, seed: int) -> DenseRegressor:
 
 def make_optimizer(network: Network, settings: DenseSettings) -> torch.optim.Optimizer:
     """Weight decay, and Muon if it is chosen, are for the matrices of the blocks, apart from the routers."""
-    matrices, rest = [], []
+    matrices: list[Tensor] = []
+    rest: list[Tensor] = []
     for name, parameter in network.named_parameters():
         inner = name.startswith("backbone.") and parameter.ndim > 1 and not name.endswith(".gate.weight")
         (matrices if inner else rest).append(parameter)

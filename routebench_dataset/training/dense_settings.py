@@ -29,7 +29,7 @@ PACE = {"micro_batch", "resume_every"}
 """The settings that may change between a run and its resumption."""
 
 PAPER_RATES = {"44m": 6e-4, "89m": 5e-4, "167m": 4e-4, "306m": 3e-4, "612m": 2.5e-4}
-TINY = {
+TINY: dict[str, Any] = {
     "configs": ("pairwise_tiny", "four_way_tiny"),
     "init_std": 0.06,
     "optimizer": "muon",
@@ -40,9 +40,9 @@ TINY = {
     "warmup": 100,
     "micro_batch": 120,
 }
-TINY_BY_ENCODING = {
-    "rows": {"attention": "bidirectional", "queries": 8, "batch_size": 60, "steps": 10_000},
-    "tokens": {"queries": 4, "batch_size": 30, "steps": 4_000},
+TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
+    "rows": {"attention": "bidirectional", "queries": 8, "batch_size": 60, "steps": 7_000},
+    "tokens": {"queries": 8, "batch_size": 20, "steps": 2_500},
 }
 
 

@@ -24,9 +24,10 @@ def model_card(settings: DenseSettings, seed: int, result: Mapping[str, Any]) ->
     versions = {"routebench-dataset": __version__} | {
         name: version(name) for name in ("torch", "transformers", "trl")
     }
-    return template.render(
+    card: str = template.render(
         result, settings=settings, command=command(settings, seed), versions=versions, shown=shown
     )
+    return card
 
 
 def command(settings: DenseSettings, seed: int) -> str:

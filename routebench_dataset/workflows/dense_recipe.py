@@ -31,7 +31,7 @@ class DenseRecipe(BaseModel):
 
     @model_validator(mode="after")
     def _plannable(self) -> Self:
-        if any("size" in part.settings for part in (self, *self.groups)):
+        if any("size" in self.settings | group.settings for group in self.groups):
             raise ValueError("size is not a setting here: give each group its sizes")
         names = [run.name for run in self.runs()]
         if twice := next((name for name in names if names.count(name) > 1), None):

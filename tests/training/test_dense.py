@@ -47,8 +47,8 @@ def test_a_step_is_the_same_however_unevenly_it_is_split(tmp_path):
 
 
 def test_training_lowers_the_loss_and_logs_the_last_step(tmp_path):
-    _, log = train(tmp_path, steps=50, log_every=20, batch_size=30, layers=2)
-    assert [entry["step"] for entry in log] == [20, 40, 50]
+    _, log = train(tmp_path, steps=70, log_every=30, batch_size=30, layers=2, width=32)
+    assert [entry["step"] for entry in log] == [30, 60, 70]
     assert log[-1]["loss"] < log[0]["loss"] - 0.2
 
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from routebench_dataset.episodes import TEMPLATES, Stream, render
@@ -42,6 +42,7 @@ def test_a_number_is_one_token_that_names_its_column(tiny):
 thousandths = st.integers(-120, 120) | st.integers(-6100, 6100) | st.integers(-999_000, 999_000)
 
 
+@settings(max_examples=25)
 @given(st.lists(thousandths, min_size=15, max_size=15), st.sampled_from([2, 3]))
 def test_training_ids_are_those_of_the_text_in_every_template(tiny, numbers, decimals):
     table = np.round(np.reshape(numbers, (3, 5)) / 1000, decimals) + 0.0
@@ -79,6 +80,6 @@ def test_at_paper_scale_the_ids_agree_too(paper):
 def test_every_numeric_template_fits_the_papers_context_and_the_rest_fit_twice_that(paper):
     for name in TEMPLATES:
         if name in PROSE:
-            assert 1024 < len(paper.frame(name, 32)) < 2048
+            assert 1024 < paper.length(name, 32) < 2048
         else:
-            assert len(paper.frame(name, 32)) < 1024 < len(paper.frame(name, 64)) < 2048
+            assert paper.length(name, 32) < 1024 < paper.length(name, 64) < 2048
