@@ -1,0 +1,78 @@
+"""A folder with one page that needs no network: how it is rendered, and how it is put on disk."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from routebench_dataset import __version__
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import file_sha256, write_text
+from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, read_manifest
+
+PAGE = "index.html"
+MEND = "Move it away, or choose another --out."
+
+
+def render_page(template: str, script: str | None = None, **values: Any) -> str:
+    """Every value is escaped. As a second guard, the page may run only `script`, and load nothing."""
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    code = ""
+    if script is not None:
+        code = (files(__package__) / "templates" / script).read_text(encoding="utf-8")
+        policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = templates.get_template(template)
+    return page.render(policy=policy, script=Markup(code), version=__version__, **values)
+
+
+def space_card(title: str, summary: str) -> str:
+    """The README that makes the folder a static Space."""
+    return f"---\ntitle: {title}\nsdk: static\nlicense: apache-2.0\n---\n\n{summary} Open `{PAGE}`.\n"
+
+
+def check_site(folder: Path, name: str) -> Mapping[str, str]:
+    """Refuse a folder that holds something else. Returns the hash of each file that we wrote there."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return {}
+    try:
+        manifest = read_manifest(folder)
+    except InputError as error:
+        raise InputError(f"{error} {MEND}") from None
+    if manifest.name != name:
+        raise InputError(f"{folder} holds {manifest.name}, not {name}. {MEND}")
+    return manifest.files
+
+
+def write_site(folder: Path, name: str, contents: Mapping[str, str]) -> None:
+    """Write `contents`, by path, and remove what an earlier call wrote besides. No other file is touched."""
+    earlier = check_site(folder, name)
+    hashes = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in sorted(contents.items())}
+    found = {path: file_sha256(folder / path) for path in {*earlier, *hashes} if (folder / path).exists()}
+    for path in sorted(found.keys() & hashes.keys()):
+        # A file that already has its new text is left from a call that was interrupted.
+        if found[path] not in (earlier.get(path), hashes[path]):
+            raise InputError(f"{folder / path} is yours or has been edited, and would be overwritten. {MEND}")
+    if not earlier:  # the mark comes first, so that an interrupted call can be repeated
+        folder.mkdir(parents=True, exist_ok=True)
+        Manifest(kind="space", name=name).save(folder / MANIFEST)
+    for path in sorted(contents, key=lambda path: path in (PAGE, CARD)):
+        if found.get(path) != hashes[path]:
+            (folder / path).parent.mkdir(exist_ok=True)
+            write_text(folder / path, contents[path])
+    for path in found.keys() - hashes.keys():
+        if found[path] == earlier[path]:
+            (folder / path).unlink()
+    Manifest(kind="space", name=name, files=hashes).save(folder / MANIFEST)
