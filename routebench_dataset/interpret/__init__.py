@@ -1,0 +1,1 @@
+"""Looking inside a model: probes, patching and steering. docs/interpret.md defines each figure."""

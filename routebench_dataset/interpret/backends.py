@@ -1,0 +1,121 @@
+"""Our own models and stock language models, as subjects."""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+from routebench_dataset.episodes import parse_answer, render
+from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.errors import InputError
+from routebench_dataset.interpret.subject import Announce, Ask, Places, Row, Subject
+from routebench_dataset.models.base import Model, Regressor
+from routebench_dataset.models.dense.regressor import DenseRegressor
+from routebench_dataset.models.local import BATCH_TOKENS, LocalModel, context_length
+from routebench_dataset.models.prompting import Ids
+
+
+class DenseSubject(Subject):
+    """All of an episode's queries share one sequence, and each answer is read where its state is."""
+
+    def __init__(self, model: DenseRegressor) -> None:
+        super().__init__(model.backbone)
+        self.model, self.description = model, model.description
+
+    def prepare(self, rows: Sequence[Row], further: bool) -> Ask:
+        batch = self.model.encode(rows, further)
+        slots = torch.arange(batch.queries.numel()).view_as(batch.queries)
+        size = max(1, BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"]) // batch.inputs.shape[1])
+
+        def ask(announce: Announce) -> Floats:
+            answers = []
+            for part in (slice(start, start + size) for start in range(0, len(rows), size)):
+                announce(Places(slots[part], batch.queries[part]))
+                answers.append(self.model.answer(batch.part(part)))
+            return torch.cat(answers).cpu().numpy().astype(np.float64)
+
+        return ask
+
+    def untrained(self, seed: int) -> Self:
+        return type(self)(self.model.untrained(seed))
+
+
+class LanguageSubject(Subject):
+    """Each query is a prompt, with its state at the last token. The model then writes on, unpatched."""
+
+    def __init__(self, model: LocalModel, answer_tokens: int) -> None:
+        super().__init__(model.model)
+        self.model, self.description, self.answer_tokens = model, model.description, answer_tokens
+
+    def prepare(self, rows: Sequence[Row], further: bool) -> Ask:
+        prompts = [prompt for row in rows for prompt in _prompts(row, further)]
+        # `generate` batches prompts as it likes, so each is known by its tokens as it goes in. It would ask
+        # two with the same tokens only once, so the second waits for another round.
+        rounds: dict[int, dict[Ids, int]] = defaultdict(dict)
+        repeats: Counter[Ids] = Counter()
+        for slot, ids in enumerate(self.model.prompter.prompts(prompts)):
+            rounds[repeats[ids]][ids] = slot
+            repeats[ids] += 1
+
+        def ask(announce: Announce) -> Floats:
+            answers = np.empty(len(prompts))
+            for slots in rounds.values():
+                locate = partial(_locate, slots, announce)
+                with self.model.model.get_input_embeddings().register_forward_pre_hook(locate):
+                    replies = self.model.generate(
+                        [prompts[k] for k in slots.values()], self.answer_tokens, ""
+                    )
+                answers[list(slots.values())] = np.array(list(map(parse_answer, replies)), dtype=float)
+            return answers.reshape(len(rows), -1)
+
+        return ask
+
+    def fits(self, row: Row, further: bool) -> bool:
+        longest = max(map(len, self.model.prompter.prompts(_prompts(row, further))))
+        limit = context_length(self.model.model)
+        return limit is None or longest + self.answer_tokens - 1 <= limit
+
+    def untrained(self, seed: int) -> Self:
+        trained = self.model.model
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            fresh = AutoModelForCausalLM.from_config(copy.deepcopy(trained.config), dtype=trained.dtype)
+        twin = LocalModel(
+            fresh.to(trained.device),
+            self.model.tokenizer,
+            name="untrained",
+            chat=self.model.prompter.chat,
+            batch_size=self.model.batch_size,
+        )
+        return type(self)(twin, answer_tokens=1)  # only its states are wanted
+
+
+def as_subject(model: Model | Regressor, answer_tokens: int) -> Subject:
+    if isinstance(model, DenseRegressor):
+        return DenseSubject(model)
+    if isinstance(model, LocalModel) and not model.model.config.is_encoder_decoder:
+        return LanguageSubject(model, answer_tokens)
+    raise InputError(
+        "Looking inside needs a decoder's weights: one of our models, or one like Llama or GPT-2."
+    )
+
+
+def _locate(slots: Mapping[Ids, int], announce: Announce, embedding: Any, inputs: tuple[Tensor]) -> None:
+    sequences, length = inputs[0].shape
+    if length == 1:  # a token of the answer
+        announce(None)
+    else:
+        own = torch.tensor([[slots[tuple(ids)]] for ids in inputs[0].tolist()])
+        announce(Places(own, torch.full((sequences, 1), length - 1)))
+
+
+def _prompts(row: Row, further: bool) -> list[str]:
+    shown = row["template_id"], row["decimals"]
+    queries = row["extra_query_x"] if further else []
+    return [row["prompt"], *(render(row["support_x"], row["support_y"], q, 0.0, *shown)[0] for q in queries)]

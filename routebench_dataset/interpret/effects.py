@@ -1,0 +1,80 @@
+"""What an edit did to the routes and the answers. Each figure is an array: the sample, then each resample.
+
+An episode's target is its partner's oracle route. It is eligible if the unedited model gives it another.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.interpret.pairs import Pairs
+from routebench_dataset.scoring.routing_answers import NO_ROUTE, nearest_solver
+from routebench_dataset.scoring.routing_bootstrap import ratio
+
+Figures = dict[str, Any]
+Mask = NDArray[np.bool_]
+
+READOUTS = {"single": slice(0, 1), "multi": slice(1, None)}
+
+
+class Effects:
+    """Compares edited answers, [episodes, queries], with the unedited ones."""
+
+    def __init__(self, pairs: Pairs, before: Floats) -> None:
+        self._pairs, self._before = pairs, before
+        self._target = pairs.route[pairs.partner]
+        self.readouts = list(READOUTS)[: 1 + (before.shape[1] > 1)]
+
+    def of_patch(self, after: Floats, among: Mask | None = None) -> Figures:
+        """Under each readout, the flips and the answers' quality over the eligible episodes."""
+        figures = {}
+        for readout in self.readouts:
+            old, new = self._routes(self._before, readout), self._routes(after, readout)
+            eligible = (old != self._target) & (old != NO_ROUTE) & (True if among is None else among)
+            figures[readout] = {
+                "eligible": int(eligible.sum()),
+                "unparseable": int(np.sum(eligible & (new == NO_ROUTE))),
+                "target_flip": self._percent(new == self._target, eligible),
+                "non_target_flip": self._percent(
+                    (new != self._target) & (new != old) & (new != NO_ROUTE), eligible
+                ),
+            } | self._quality(after, eligible)
+        return figures
+
+    def of_steering(self, after: Floats) -> Figures:
+        """Over every answered episode, so that those which leave the target count too."""
+        figures = {}
+        for readout in self.readouts:
+            old, new = self._routes(self._before, readout), self._routes(after, readout)
+            answered = old != NO_ROUTE
+            share = self._percent(new == self._target, answered)
+            shift = share - self._percent(old == self._target, answered)
+            figures[readout] = {"target_share": share, "shift": shift} | self._quality(after, answered)
+        return figures
+
+    def _routes(self, answers: Floats, readout: str) -> Integers:
+        return nearest_solver(answers[:, READOUTS[readout]], self._pairs.bank[:, READOUTS[readout]])
+
+    def _percent(self, events: Mask, among: Mask) -> Floats:
+        return 100 * self._pairs.bootstrap.mean(np.flatnonzero(among), events[among].astype(float))
+
+    def _quality(self, after: Floats, among: Mask) -> Figures:
+        """NRMSE on the prompt's query, by regime and then averaged. A model at 1 has nothing to retain."""
+        pairs, regimes = self._pairs, []
+        squared = (np.column_stack([self._before[:, 0], after[:, 0]]) - pairs.target[:, None]) ** 2
+        for name in np.unique(pairs.stratum):
+            rows = np.flatnonzero(pairs.stratum == name)
+            target, counted = pairs.target[rows], among[rows]
+            # As in the routing metric, an answer that is not a number is charged the regime's worst error.
+            worst = np.nanmax(np.column_stack([squared[rows], target**2]))
+            errors = np.nan_to_num(squared[rows], nan=worst) * counted[:, None]
+            sums = pairs.bootstrap.sums(
+                rows, np.column_stack([np.ones(len(rows)), target, target**2, counted, errors])
+            )
+            count, total, squares, eligible = sums[:, :4].T
+            variance = ratio(squares, count) - ratio(total, count) ** 2
+            regimes.append(np.sqrt(ratio(sums[:, 4:], (eligible * variance)[:, None])))
+        old, new = ratio(np.nansum(regimes, axis=0), np.isfinite(regimes).sum(axis=0)).T
+        return {"retention": 100 * ratio(1 - new, 1 - old), "delta_nrmse": new - old}

@@ -1,0 +1,194 @@
+"""Linear probes on the state at the prompt's query.
+
+A probe is fitted within one contrast, since x alone tells the contrasts apart. It is ridge regression on
+one-hot labels, so that one decomposition serves every target. Its penalty and its peak layer are picked on
+the `choose` episodes: the best of many layers on the scored ones would beat chance even on permuted labels.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+from sklearn.linear_model import Ridge
+
+from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.interpret.pairs import Pairs, Parts
+from routebench_dataset.interpret.subject import COMPONENTS, Site, States
+from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
+
+Labels = NDArray[np.bool_]  # [episodes, classes]
+Figures = dict[str, Any]
+
+PENALTIES = (1e-4, 1e-2, 1.0)  # for each episode, on standardised states
+THRESHOLD = 0.75
+ID_BUCKETS = 4
+
+
+@dataclass(frozen=True)
+class Probe:
+    weights: Floats  # [width, classes]
+    offset: Floats
+
+    def __call__(self, states: States) -> Floats:
+        # Rounded, so that states which differ only by float32 error tie, as equal states do.
+        scores: Floats = (states[:, 0] @ self.weights + self.offset).round(6)
+        return scores
+
+
+def probe_labels(pairs: Pairs, answers: Floats, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
+    """The route and the answer, and the four controls."""
+    permuted, wide = pairs.route.copy(), np.zeros(len(pairs), dtype=bool)
+    bucket = np.zeros_like(pairs.route)
+    margin = np.nan_to_num(pairs.margin(answers))
+    for contrast in np.unique(pairs.contrast):
+        own = np.flatnonzero(pairs.contrast == contrast)
+        permuted[own] = rng.permutation(pairs.route[own])
+        bucket[own] = np.arange(len(own)) // 2 * ID_BUCKETS // (len(own) // 2)
+        wide[own] = margin[own] > np.median(margin[own])
+    labels = {"route": pairs.route, "answer": pairs.target > 0, "permuted": permuted}
+    return labels | {"template": pairs.template, "episode_id": bucket, "margin": wide}
+
+
+class Probes:
+    """A probe for each target, contrast and site. `labels` and `states` have an entry for each part."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        labels: Sequence[Mapping[str, NDArray[Any]]],
+        states: Sequence[Mapping[Site, States]],
+    ) -> None:
+        self._bootstrap, self._states = parts.scored.bootstrap, states[2]
+        self._layers = range(1, max(site.layer for site in states[0]) + 1)
+        self._probes: dict[tuple[str, str, Site], Probe] = {}
+        self._labels: dict[tuple[str, str], Labels] = {}
+        self._rows: dict[str, Integers] = {}
+        self._choice_auc: dict[tuple[str, str, Site], float] = {}
+        for contrast in dict.fromkeys(parts.fit.contrast.tolist()):
+            rows = [np.flatnonzero(part.contrast == contrast) for part in parts]
+            self._rows[contrast] = rows[2]
+            fit, choose = {}, {}
+            for target in labels[0]:
+                classes = np.unique(labels[0][target][rows[0]])
+                fit[target], choose[target], self._labels[target, contrast] = (
+                    own[target][at, None] == classes for own, at in zip(labels, rows, strict=True)
+                )
+            for site in states[0]:
+                held = states[1][site][rows[1]]
+                for target, probe in _fit(states[0][site][rows[0]], fit, held, choose).items():
+                    self._probes[target, contrast, site] = probe
+                    self._choice_auc[target, contrast, site] = auc(probe(held), choose[target])
+
+    def figures(self, target: str) -> Figures:
+        """The residual stream's figures, with those of every component under `components`."""
+        components = {component: self._component(target, component) for component in COMPONENTS}
+        return components.pop("residual") | {"components": components}
+
+    def peak(self, component: str) -> Site:
+        """The site of a component where the route is easiest to read, over all contrasts."""
+        return self._best("route", component, list(self._rows))
+
+    def route_auc(self, site: Site, among: NDArray[np.bool_] | None = None) -> Floats:
+        """The mean over contrasts, in the scored episodes or those `among` them, and in each resample."""
+        return _mean([self._resampled("route", contrast, site, among) for contrast in self._rows])
+
+    def named_routes(self, site: Site, pairs: Pairs, states: States) -> Integers:
+        """Which of its contrast's routes the probe reads in each of these other episodes."""
+        named = np.zeros(len(pairs), dtype=np.int64)
+        for contrast in self._rows:
+            own = pairs.contrast == contrast
+            named[own] = self._probes["route", contrast, site](states[own]).argmax(axis=1)
+        return named
+
+    def _component(self, target: str, component: str) -> Figures:
+        contrasts: dict[str, Figures] = {}
+        curves = []
+        for contrast, rows in self._rows.items():
+            curve = [
+                auc(
+                    self._probes[target, contrast, site](self._states[site][rows]),
+                    self._labels[target, contrast],
+                )
+                for site in (Site(component, layer) for layer in self._layers)
+            ]
+            peak = self._best(target, component, [contrast])
+            contrasts[contrast] = {
+                "peak_auc": self._resampled(target, contrast, peak),
+                "peak_layer": peak.layer,
+            }
+            contrasts[contrast] |= _curve(curve)
+            curves.append(np.array(curve))
+        peak_auc = _mean([own["peak_auc"] for own in contrasts.values()])
+        return {"peak_auc": peak_auc, **_curve(_mean(curves).tolist()), "per_contrast": contrasts}
+
+    def _best(self, target: str, component: str, contrasts: Sequence[str]) -> Site:
+        def merit(site: Site) -> float:
+            return float(np.nansum([self._choice_auc[target, contrast, site] for contrast in contrasts]))
+
+        return max((Site(component, layer) for layer in self._layers), key=merit)
+
+    def _resampled(
+        self, target: str, contrast: str, site: Site, among: NDArray[np.bool_] | None = None
+    ) -> Floats:
+        rows, labels = self._rows[contrast], self._labels[target, contrast]
+        if among is not None:
+            rows, labels = rows[among[rows]], labels[among[rows]]
+        scores = self._probes[target, contrast, site](self._states[site][rows])
+        return resampled_auc(scores, labels, rows, self._bootstrap)
+
+
+def auc(scores: Floats, labels: Labels) -> float:
+    """The mean over classes of one against the rest. NaN if only one class occurs."""
+    inside = labels.sum(axis=0).astype(float)
+    wins = (rankdata(scores, axis=0) * labels).sum(axis=0) - inside * (inside + 1) / 2
+    return float(_mean(list(ratio(wins, inside * (len(labels) - inside)))))
+
+
+def resampled_auc(scores: Floats, labels: Labels, rows: Integers, bootstrap: Bootstrap) -> Floats:
+    """`auc`, then its value in each resample to first order, from each episode's placement (as DeLong's)."""
+    classes = [np.nan * bootstrap.mean(rows, np.zeros(len(rows)))]  # the result if no class is usable
+    for score, inside in zip(scores.T, labels.T, strict=True):
+        if inside.any() and not inside.all():
+            ranks = rankdata(score)
+            beaten = [(ranks[side] - rankdata(score[side])) / (~side).sum() for side in (inside, ~inside)]
+            wins, losses = bootstrap.mean(rows[inside], beaten[0]), bootstrap.mean(rows[~inside], beaten[1])
+            classes.append((wins - (losses - losses[0])).clip(0, 1))
+    return _mean(classes)
+
+
+def _fit(
+    states: States, labels: Mapping[str, Labels], held: States, held_labels: Mapping[str, Labels]
+) -> dict[str, Probe]:
+    x = states[:, 0].astype(np.float64)
+    mean, spread = x.mean(axis=0), x.std(axis=0)
+    scale = np.where(spread > 1e-6 * np.abs(x).max(), spread, np.inf)  # a constant unit gets no weight
+    y = np.hstack(list(labels.values())).astype(np.float64)
+    ridge = Ridge(alpha=len(x) * np.repeat(PENALTIES, y.shape[1]), solver="svd")
+    ridge.fit((x - mean) / scale, np.tile(y, len(PENALTIES)))
+    weights = ridge.coef_.T / scale[:, None]
+    offset = ridge.intercept_ - mean @ weights
+
+    def error(target: str) -> Callable[[Probe], float]:
+        return lambda probe: float(np.sum((probe(held) - held_labels[target]) ** 2))
+
+    probes, start = {}, 0
+    for target, own in labels.items():
+        columns = [slice(at, at + own.shape[1]) for at in range(start, len(offset), y.shape[1])]
+        probes[target] = min((Probe(weights[:, at], offset[at]) for at in columns), key=error(target))
+        start += own.shape[1]
+    return probes
+
+
+def _curve(values: Sequence[float]) -> Figures:
+    return {
+        "earliest_layer": next((layer for layer, value in enumerate(values, 1) if value >= THRESHOLD), None),
+        "by_layer": [round(value, 6) if np.isfinite(value) else None for value in values],
+    }
+
+
+def _mean(values: Sequence[Floats]) -> Floats:
+    """Of those that are defined."""
+    return ratio(np.nansum(values, axis=0), np.sum(np.isfinite(values), axis=0))

@@ -1,0 +1,143 @@
+"""A model as the instruments see it: its states at each query can be read, and one site's can be replaced."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.errors import InputError
+
+Row = Mapping[str, Any]
+States = NDArray[np.float32]  # [episodes, queries, width]
+
+COMPONENTS = ("residual", "attention", "mlp")
+ATTENTION_NAMES = ("self_attn", "attn", "attention", "linear_attn")
+
+
+class Site(NamedTuple):
+    component: str
+    layer: int
+    """From 1. The residual stream of layer k is what block k puts out."""
+
+
+class Places(NamedTuple):
+    """Where one forward pass holds the queries."""
+
+    slots: Tensor  # [sequences, n]: episode × queries + query
+    positions: Tensor  # [sequences, n]: the position of each in its sequence
+
+
+Announce = Callable[[Places | None], None]
+Ask = Callable[[Announce], Floats]
+"""Answers [episodes, queries], with NaN for no number. It announces each forward pass before making it."""
+
+
+class Subject(ABC):
+    description: dict[str, Any]
+
+    def __init__(self, model: nn.Module) -> None:
+        blocks = _blocks(model)
+        self.layers = len(blocks)
+        self.modules: dict[Site, nn.Module] = {}
+        for layer, block in enumerate(blocks, start=1):
+            attention = next(getattr(block, name) for name in ATTENTION_NAMES if hasattr(block, name))
+            for component, module in zip(COMPONENTS, (block, attention, block.mlp), strict=True):
+                self.modules[Site(component, layer)] = module
+
+    @abstractmethod
+    def prepare(self, rows: Sequence[Row], further: bool) -> Ask:
+        """Encode the rows, to be asked many times. `further` adds their further queries."""
+
+    @abstractmethod
+    def untrained(self, seed: int) -> Self:
+        """The same architecture with random weights."""
+
+    def fits(self, row: Row, further: bool) -> bool:
+        """False if the model's context is too short for it, and `prepare` would not say so."""
+        return True
+
+
+class Trial:
+    """One model on one set of episodes."""
+
+    def __init__(self, subject: Subject, rows: Sequence[Row], further: bool = False) -> None:
+        self._modules, self._ask = subject.modules, subject.prepare(rows, further)
+        self._shape = len(rows), 1 + further * len(rows[0]["extra_query_x"])
+
+    def record(self, sites: Collection[Site]) -> tuple[Floats, dict[Site, States]]:
+        """The answers, and the states at `sites`."""
+        states: dict[Site, Tensor] = {}
+
+        def keep(site: Site, hidden: Tensor, places: Places) -> Tensor:
+            if site not in states:
+                states[site] = torch.empty(self._shape[0] * self._shape[1], hidden.shape[-1])
+            states[site][places.slots] = hidden[_index(places)].float().cpu()
+            return hidden
+
+        answers = self._run(sites, keep)
+        if not all(states[site].isfinite().all() for site in sites):
+            raise InputError("The model's states are not finite. Try --dtype float32.")
+        return answers, {site: states[site].view(*self._shape, -1).numpy() for site in sites}
+
+    def patch(self, site: Site, states: States) -> Floats:
+        """The answers when the states at `site` are replaced by these."""
+        given = torch.from_numpy(states).flatten(0, 1)
+
+        def replace(_: Site, hidden: Tensor, places: Places) -> Tensor:
+            hidden = hidden.clone()
+            hidden[_index(places)] = given[places.slots].to(hidden)
+            return hidden
+
+        return self._run([site], replace)
+
+    def _run(self, sites: Collection[Site], visit: Callable[[Site, Tensor, Places], Tensor]) -> Floats:
+        places: Places | None = None
+        visited = {site: torch.zeros(self._shape, dtype=torch.bool).flatten() for site in sites}
+
+        def announce(new: Places | None) -> None:
+            nonlocal places
+            places = new
+
+        def hook(site: Site, module: nn.Module, inputs: Any, output: Any) -> Any:
+            if places is None:
+                return output
+            visited[site][places.slots] = True
+            if isinstance(output, tuple):
+                return (visit(site, output[0], places), *output[1:])
+            return visit(site, output, places)
+
+        with ExitStack() as hooks:
+            for site in sites:
+                hooks.enter_context(self._modules[site].register_forward_hook(partial(hook, site)))
+            answers = self._ask(announce)
+        # A hook that never ran would pass for a null result.
+        for site, seen in visited.items():
+            if not seen.all():
+                raise InputError(
+                    f"This model's forward pass skips the {site.component} of layer {site.layer}."
+                )
+        return answers
+
+
+def _index(places: Places) -> tuple[Tensor, Tensor]:
+    return torch.arange(len(places.positions))[:, None], places.positions.cpu()
+
+
+def _blocks(model: nn.Module) -> Sequence[Any]:
+    def is_block(module: nn.Module) -> bool:
+        return hasattr(module, "mlp") and any(hasattr(module, name) for name in ATTENTION_NAMES)
+
+    stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) and all(map(is_block, m))]
+    if len(stacks) != 1:
+        raise InputError(
+            f"Cannot look inside a {type(model).__name__}. It needs one stack of blocks, each with attention "
+            "and an MLP, as in Llama or GPT-2."
+        )
+    return list(stacks[0])

@@ -1,0 +1,48 @@
+"""The report as files: one page, each table three ways, and each chart."""
+
+import base64
+from collections import Counter
+from collections.abc import Mapping
+
+from routebench_dataset.report.results import Results
+from routebench_dataset.report.sections import Section
+from routebench_dataset.report.site import PAGE, render_page
+from routebench_dataset.report.table import MISSING, Number
+
+# The section that opens each part of the page.
+PARTS = {"verdict": "RouteBench", "scaling": "RouteBench figures", "selectivity": "Cedar/Birch"}
+
+
+def report_files(results: Results, sections: Mapping[str, Section]) -> dict[str, str]:
+    contents: dict[str, str] = {}
+    images = {}
+    for section in sections.values():
+        for _, table in section.tables:
+            spellings = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
+            contents |= {f"tables/{table.name}.{suffix}": text for suffix, text in spellings.items()}
+        for chart in section.charts:
+            contents[f"figures/{chart.name}.svg"] = svg = chart.svg()
+            # As an image, an SVG can run nothing, and its ids cannot clash with another's.
+            images[chart.name] = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+    contents[PAGE] = render_page(
+        "report.html",
+        sections=sections,
+        parts=PARTS,
+        images=images,
+        sources=Counter((path, result["kind"]) for path, result in results.read),
+        notes=[*results.notes, *_unanswered(results)],
+        missing=MISSING,
+        is_number=lambda cell: isinstance(cell, Number),
+    )
+    return contents
+
+
+def _unanswered(results: Results) -> list[str]:
+    """Answers that could not be read lower a score, and no table has a column for them."""
+    notes = []
+    for path, result in results.read:
+        parts = [own for own in (result, *(result.get("scores") or result).values()) if isinstance(own, dict)]
+        counts = (part.get(key) for part in parts for key in ("unparseable", "unanswered"))
+        if total := sum(filter(None, counts)):
+            notes.append(f"{path}: {total:,} answers could not be read, and count against the model.")
+    return notes

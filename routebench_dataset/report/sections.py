@@ -1,0 +1,150 @@
+"""What the report holds: each section's tables and charts. Its words are in templates/contents.toml."""
+
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+
+from routebench_dataset.report import inside_charts, inside_tables, routing_charts, routing_tables, rule_views
+from routebench_dataset.report.adapters import evaluated_models, look_ups, trained_cells
+from routebench_dataset.report.chart import Chart
+from routebench_dataset.report.entries import Entry, by_split, routing_entries
+from routebench_dataset.report.results import Result, Results, model_name, told_apart
+from routebench_dataset.report.routing_tables import Rows
+from routebench_dataset.report.table import Figures, Table
+from routebench_dataset.report.verdict import verdicts
+
+MAIN = ("pairwise", "four_way")
+# By section: what builds it, and the configs whose results it takes.
+BEHAVIOUR_TABLES: dict[str, tuple[Callable[[Sequence[Entry]], Rows], tuple[str, ...]]] = {
+    "table-01": (routing_tables.aggregate, ("pairwise",)),
+    "table-02": (routing_tables.by_contrast, ("pairwise",)),
+    "table-03": (routing_tables.perturbations, ("pairwise", "nuisance", "regime_swap")),
+    "table-04": (routing_tables.renderings, ("pairwise", "natural_language")),
+    "table-05": (routing_tables.aggregate, ("four_way",)),
+    "table-07": (routing_tables.routers, MAIN),
+    "table-11": (routing_tables.experts, MAIN),
+    "table-12": (routing_tables.by_regime, MAIN),
+    "table-13": (routing_tables.ablations, MAIN),
+    "table-14": (routing_tables.shots, ("pairwise", "shots")),
+    "table-15": (routing_tables.seeds, MAIN),
+}
+BEHAVIOUR_CHARTS = {
+    "scaling": (routing_charts.scaling, MAIN),
+    "transitions": (routing_charts.transitions, ("pairwise", "transitions")),
+    "seeds": (routing_charts.per_seed, MAIN),
+    "ood": (routing_charts.shifts, ("pairwise",)),
+}
+INSIDE_TABLES = {
+    "table-06": inside_tables.evidence,
+    "table-08": inside_tables.margins,
+    "table-09": inside_tables.probes,
+    "table-10": inside_tables.controls,
+    "table-16": inside_tables.components,
+}
+INSIDE_CHARTS = {"probes": inside_charts.probes, "patching": inside_charts.edits}
+SAMPLES = "Each sample is another set of episodes, so compare rows within a sample."
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    note: str
+    commands: str
+    tables: list[tuple[str, Table]] = field(default_factory=list)
+    """Each with a line on what it was measured on."""
+    charts: list[Chart] = field(default_factory=list)
+    _stems: Counter[str] = field(default_factory=Counter)
+
+    def add_table(self, rows: Rows, scope: str = "", mixed: bool = False) -> None:
+        if rows[1]:
+            note = f"{self.note} {SAMPLES * mixed}".strip()
+            title = f"{self.title} ({scope})" if scope else self.title
+            self.tables.append(
+                (f"{scope}. {SAMPLES}" if mixed else scope, Table(self._stem(scope), title, *rows, note))
+            )
+
+    def add_charts(self, charts: Iterable[Chart], scope: str = "") -> None:
+        for chart in (part for whole in charts for part in whole.measured()):
+            title = f"{chart.title} ({scope})" if scope else chart.title
+            self.charts.append(replace(chart, name=self._stem(f"{chart.name} {scope}"), title=title))
+
+    def _stem(self, words: str) -> str:
+        """A file name that no stored word can lead out of the folder, and that is not yet taken."""
+        stem = "-".join([self.name, *re.findall(r"[a-z0-9]+", words.lower()[:80])])
+        self._stems[stem] += 1
+        return stem if self._stems[stem] == 1 else f"{stem}_{self._stems[stem]}"
+
+
+def build_sections(results: Results) -> dict[str, Section]:
+    contents = tomllib.loads((files(__package__) / "templates" / "contents.toml").read_text(encoding="utf-8"))
+    commands = contents.pop("commands")
+    sections = {
+        name: Section(
+            name, own["title"], own.get("note", ""), "\n".join(commands[key] for key in own["needs"])
+        )
+        for name, own in contents.items()
+    }
+    entries = routing_entries(results)
+    splits, studies = by_split(entries), _studies(results, entries)
+    _add_behaviour(sections, splits)
+    _add_inside(sections, studies)
+    for config in sorted(
+        {*studies, *(own[0].config for own in splits.values() if own[0].config.startswith(MAIN))}
+    ):
+        sections["verdict"].add_table(
+            verdicts(splits.get(f"{config}/test", []), studies.get(config, [])), config
+        )
+    _add_rules(sections, results)
+    return sections
+
+
+def _add_behaviour(sections: dict[str, Section], splits: dict[str, list[Entry]]) -> None:
+    for split, entries in splits.items():
+        scope, mixed = split.removesuffix("/test"), len({entry.sample for entry in entries}) > 1
+        for name, (rows, configs) in BEHAVIOUR_TABLES.items():
+            if split.startswith(configs):
+                sections[name].add_table(rows(entries), scope, mixed)
+        for name, (charts, configs) in BEHAVIOUR_CHARTS.items():
+            if split.startswith(configs):
+                sections[name].add_charts(charts(entries), scope)
+
+
+def _add_inside(sections: dict[str, Section], studies: dict[str, list[tuple[str, Result]]]) -> None:
+    for config, own in studies.items():
+        for label, result in own:
+            for name, rows in INSIDE_TABLES.items():
+                sections[name].add_table(rows(Figures.of(result)), f"{label}, {config}")
+            for name, charts in INSIDE_CHARTS.items():
+                sections[name].add_charts(charts(label, Figures.of(result)), config)
+
+
+def _add_rules(sections: dict[str, Section], results: Results) -> None:
+    cells, models = trained_cells(results), evaluated_models(results)
+    sections["selectivity"].add_table(rule_views.direct_table([*cells, *models, *look_ups(results)]))
+    sections["selectivity"].add_charts(rule_views.selectivity_charts(cells))
+    sections["conditions"].add_table(rule_views.conditions_table([*cells, *models]))
+    sections["conditions"].add_charts(rule_views.condition_charts(cells, models))
+    sections["order-gap"].add_charts(rule_views.order_charts(cells, models))
+    sections["perplexity"].add_charts(rule_views.perplexity_charts(cells))
+
+
+def _studies(results: Results, entries: Sequence[Entry]) -> dict[str, list[tuple[str, Result]]]:
+    """The `interpret` results of each config, with their labels. A run's model goes by the run's label."""
+    runs = {e.source["model"]["weights"]: e.label for e in entries if e.settings}
+    studies = {}
+    for config in sorted({result["config"] for result in results.of("interpret")}):
+        own = [result for result in results.of("interpret") if result["config"] == config]
+        named = [
+            (
+                runs.get(result["model"].get("weights"), model_name(result["model"]["name"])),
+                result["model"]
+                | {"name": None, "data seed": result["seed"], "episodes": result["episodes"]["scored"]},
+            )
+            for result in own
+        ]
+        studies[config] = list(zip(told_apart(named), own, strict=True))
+    return studies

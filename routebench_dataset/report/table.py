@@ -1,0 +1,176 @@
+"""A table of results, and its spelling as CSV, Markdown and LaTeX. In each, users' words stay text."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any, Self
+
+from routebench_dataset.report.model_card import markdown_text
+
+MISSING = "–"
+LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these would be read as options of the line break before it.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "Δ": r"$\Delta$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "–": "--",
+    "’": "'",
+}
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    digits: int = 3
+    interval: Sequence[float] | None = None
+    sd: float | None = None
+
+    @classmethod
+    def mean(cls, seeds: Sequence[Self | None]) -> Self | None:
+        """Mean and sample sd. One seed keeps its own interval; a seed without the figure leaves none."""
+        numbers = [number for number in seeds if number is not None]
+        if not numbers or len(numbers) < len(seeds):
+            return None
+        if len(numbers) == 1:
+            return numbers[0]
+        values = [number.value for number in numbers]
+        return cls(fmean(values), numbers[0].digits, sd=stdev(values))
+
+    def __str__(self) -> str:
+        return self._text(self.value) + ("" if self.sd is None else f" ± {self._text(self.sd)}")
+
+    @property
+    def range(self) -> str:
+        """Empty if there is no interval, or it has no width."""
+        ends = list(map(self._text, self.interval or ()))
+        return " to ".join(ends) if len(set(ends)) == 2 else ""
+
+    def in_full(self) -> str:
+        return f"{self} ({self.range})" if self.range else str(self)
+
+    def _text(self, value: float) -> str:
+        return f"{value:z.{self.digits}f}"
+
+
+Cell = Number | str | None
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A part of a result, beside the same part of its `intervals`. A part that it lacks is empty."""
+
+    values: Any
+    intervals: Any = None
+
+    @classmethod
+    def of(cls, result: Mapping[str, Any] | None) -> Self:
+        return cls(result, result and result.get("intervals"))
+
+    def __getitem__(self, key: str) -> Self:
+        return type(self)(
+            *(own.get(key) if isinstance(own, dict) else None for own in (self.values, self.intervals))
+        )
+
+    def __bool__(self) -> bool:
+        return self.values not in (None, {})
+
+    def items(self) -> list[tuple[str, Self]]:
+        return [(key, self[key]) for key in self.values or ()]
+
+    def number(self, digits: int = 1) -> Number | None:
+        return None if self.values is None else Number(self.values, digits, self.intervals)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The stem of its files."""
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+    @property
+    def text_columns(self) -> int:
+        """How many columns come before the first figure."""
+        numeric = (
+            k for k in range(len(self.columns)) if any(isinstance(row[k], Number) for row in self.rows)
+        )
+        return next(numeric, len(self.columns))
+
+    def csv(self) -> str:
+        """Unrounded. Each end of an interval, and each sd, gets a column of its own."""
+        columns: list[list[Any]] = []
+        for heading, *cells in zip(self.columns, *self.rows, strict=True):
+            columns.append([_csv_cell(cell) for cell in (heading, *cells)])
+            numbers = [cell if isinstance(cell, Number) else Number(0) for cell in cells]
+            more: dict[str, list[Any]] = {
+                "low": [number.interval and number.interval[0] for number in numbers],
+                "high": [number.interval and number.interval[1] for number in numbers],
+                "sd": [number.sd for number in numbers],
+            }
+            columns += [
+                [_csv_cell(f"{heading} {end}"), *own] for end, own in more.items() if set(own) != {None}
+            ]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        def line(cells: Sequence[Cell]) -> str:
+            texts = (c.in_full() if isinstance(c, Number) else _markdown(c or MISSING) for c in cells)
+            return f"| {' | '.join(texts)} |\n"
+
+        rule = "|---" * self.text_columns + "|---:" * (len(self.columns) - self.text_columns) + "|\n"
+        body = line(self.columns) + rule + "".join(map(line, self.rows))
+        return f"### {_markdown(self.title)}\n\n{body}" + f"\nNote: {_markdown(self.note)}\n" * bool(
+            self.note
+        )
+
+    def latex(self) -> str:
+        """A `booktabs` table, without the intervals."""
+
+        def line(cells: Sequence[Cell]) -> str:
+            texts = (str(c).replace("-", "−") if isinstance(c, Number) else c or MISSING for c in cells)
+            return " & ".join(map(latex_text, texts)) + r" \\"
+
+        alignment = ("l" * self.text_columns).ljust(len(self.columns), "r")
+        caption = re.sub(r"^Table \d+\. ", "", self.title)  # LaTeX numbers it
+        lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(f'{caption}. {self.note}')}}}"]
+        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(self.columns), r"\midrule"]
+        return "\n".join(
+            [*lines, *map(line, self.rows), r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+        )
+
+
+def plain(text: str) -> str:
+    """On one line, and without the control characters that XML and TeX forbid."""
+    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(char, char) for char in plain(text))
+
+
+def _markdown(text: str) -> str:
+    return markdown_text(plain(text))
+
+
+def _csv_cell(cell: Cell) -> float | str | None:
+    if not isinstance(cell, str):
+        return None if cell is None else cell.value
+    text = plain(cell)
+    return f"'{text}" if text.startswith(tuple("=+-@")) else text  # a spreadsheet would run it as a formula

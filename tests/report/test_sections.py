@@ -1,0 +1,156 @@
+"""Which figure lands in which cell."""
+
+import json
+
+import pytest
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.report.results import model_name, read_results
+from routebench_dataset.report.sections import build_sections
+from routebench_dataset.report.table import Number
+from routebench_dataset.report.verdict import Threshold, judge
+from tests.interpret.planted import planted_study
+from tests.report.stored import dense, evaluated, lora, routing, store
+
+
+@pytest.fixture
+def sections(tmp_path):
+    def build(*results):
+        for place, result in enumerate(results):
+            store(tmp_path, f"{place}/result.json", result)
+        return build_sections(read_results(tmp_path))
+
+    return build
+
+
+def rows(section):
+    return [dict(zip(table.columns, row, strict=True)) for _, table in section.tables for row in table.rows]
+
+
+def find(section, label):
+    (row,) = [row for row in rows(section) if next(iter(row.values())) == label]
+    return row
+
+
+def test_a_models_cells_are_its_own_figures(sections):
+    scores = routing(0.05, suite=True)
+    built, others = sections(evaluated("m", scores)), scores["others"]
+    assert find(built["table-01"], "m")["Route F1"] == Number(
+        scores["route_f1"], 1, scores["intervals"]["route_f1"]
+    )
+    expected = {
+        ("table-01", "m", "OOD NRMSE"): scores["nrmse_ood"],
+        ("table-01", "Oracle router", "NRMSE"): scores["oracle_nrmse"],
+        ("table-01", f"Best fixed: {scores['best_fixed']}", "NRMSE"): scores["best_fixed_nrmse"],
+        ("table-02", "m", "clean / heavy OOD"): others["pairwise_tiny/test_ood"]["per_contrast"][
+            "clean_heavy"
+        ]["nrmse"],
+        ("table-03", "m", "Order shift ΔNRMSE"): scores["delta_nrmse"]["order"],
+        ("table-12", "Oracle router", "local (knn)"): scores["per_regime"]["local"]["solver_nrmse"]["knn"],
+        ("table-12", "huber", "sparse (lasso)"): scores["per_regime"]["sparse"]["solver_nrmse"]["huber"],
+        ("table-14", "m", "32 shots Route F1"): others["shots_tiny/test"]["per_variant"]["shots=32"][
+            "route_f1"
+        ],
+    }
+    assert {at: find(built[at[0]], at[1])[at[2]].value for at in expected} == expected
+
+
+def test_configs_and_samples_are_kept_apart(sections):
+    results = [
+        evaluated("m", own) for own in (routing(0.05), routing(0.05, count=60), routing(0.05, "four_way"))
+    ]
+    built = sections(*results)
+    ((scope, table),) = built["table-01"].tables
+    assert [row[0] for row in table.rows if row[0].startswith("m")] == [
+        "m, rows 120 [sample 1]",
+        "m, rows 60 [sample 2]",
+    ]
+    assert "within a sample" in scope
+    assert "within a sample" in table.note
+    assert find(built["table-05"], "m")["NRMSE"].value == results[2]["nrmse"]
+
+
+def test_dense_runs_are_averaged_only_over_seeds(sections):
+    first, second, longer = routing(0.05), routing(0.1), routing(0.2)
+    built = sections(dense(second, 1, steps=5), dense(first, 0, steps=5), dense(longer, 2, steps=9))
+    (row,) = rows(built["table-15"])
+    assert (row["Model"], row["Seeds"].value) == ("tiny rows, steps 5", 2)
+    assert row["NRMSE"].value == pytest.approx((first["nrmse"] + second["nrmse"]) / 2)
+    assert row["NRMSE"].sd == pytest.approx(abs(first["nrmse"] - second["nrmse"]) / 2**0.5)
+    models = [row["Predictor"] for row in rows(built["table-01"]) if row["Predictor"].startswith("tiny")]
+    assert models == ["tiny rows, steps 5, seed 0", "tiny rows, steps 9, seed 2"]
+
+
+def test_adapters_are_averaged_only_over_seeds(sections):
+    seeds = [lora(4, 1, steps=8, checkpoints=2), lora(2, 2, steps=8), lora(4, 1, steps=8)]
+    built = sections(*seeds, lora(1, 3, steps=9), lora(0, 4, steps=8, data_seed=1))
+    cells = {
+        (row["Seeds"].value, row["Selectivity"].value): row["Model"] for row in rows(built["selectivity"])
+    }
+    assert cells.keys() == {(2, 0.75), (1, 0.25), (1, 0)}
+    assert "steps 9" in cells[1, 0.25]
+    assert "rules " in cells[1, 0]
+    assert len(set(cells.values())) == 3
+
+
+def test_a_grid_is_one_line_even_when_its_steps_follow_from_epochs(sections):
+    chart = sections(lora(1, 1, docs=1, epochs=2), lora(3, 1, docs=5, epochs=2))["selectivity"].charts[0]
+    assert [[(x, y.value) for x, y in own.points] for own in chart.series] == [[(1, 0.25), (5, 0.75)]]
+
+
+def test_a_run_in_an_archive_too_counts_once(tmp_path):
+    local, archived = lora(4, 1), lora(2, 2)
+    store(tmp_path, "sweep/a/result.json", local)
+    store(tmp_path, "sweep/b/run.json", archived)
+    lines = [local, archived, local | {"summary": {"perplexity_ratio": 9}}]
+    (tmp_path / "sweep_results.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    store(tmp_path, "config.json", {"kind": ["lora"]})
+    (tmp_path / "empty.json").touch()
+    (tmp_path / "loop").symlink_to(tmp_path)
+    results = read_results(tmp_path)
+    assert results.read == [("sweep/a/result.json", local), ("sweep_results.jsonl", archived)]
+    assert [note.split()[0] for note in results.notes] == [
+        "empty.json",
+        "sweep/b/run.json",
+        "sweep_results.jsonl",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.json", '{"kind": "rules", "format_version": 2}', "later routebench"),
+        ("a.json", '{"kind": "rules", "format_version": 1}', "has no model"),
+        ("sweep_results.jsonl", '{"kind": "lo', "is damaged"),
+    ],
+)
+def test_a_damaged_result_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_results(tmp_path)
+
+
+def test_the_verdict_tells_a_used_route_from_one_that_is_only_there(sections):
+    used, unused = (planted_study(written=True, used=used) for used in (True, False))
+    scored = evaluated("scored", routing(0.001, suite=True), weights=used["model"]["weights"])
+    verdicts = {}
+    for row in rows(sections(used, unused, scored, evaluated("other", routing(0.5)))["verdict"]):
+        verdicts.setdefault(row["Model"].split(",")[0], []).append(row["Verdict"])
+    assert verdicts == {
+        "scored": ["Met"] * 6,
+        "planted": ["Not met"] * 2 + ["Met"] * 2 + ["Not met"] * 2,
+        "other": ["Not met"] * 2 + ["Not measured"] * 4,
+    }
+
+
+@pytest.mark.parametrize(
+    ("interval", "verdict"),
+    [((11, 30), "Met"), ((10, 30), "Undecided"), (None, "Undecided"), ((0, 10), "Not met")],
+)
+def test_a_verdict_rests_on_the_interval(interval, verdict):
+    assert judge([Threshold("figure", Number(20, 1, interval), 10)]) == verdict
+
+
+@pytest.mark.parametrize("path", ["/home/me/m", "~/m", "../m", "C:\\me\\m", "C:/m", "runs/me/m/"])
+def test_a_path_is_cut_to_its_end(path):
+    assert (model_name(path), model_name("org/m")) == ("m", "org/m")
