@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Server(ThreadingHTTPServer):
-    """`respond(method, path, headers, body)` returns a status, a body (bytes or JSON data) and perhaps headers."""
+    """`respond(method, path, headers, body)` returns a status, bytes or JSON data, and perhaps headers."""
 
     def __init__(self, respond):
         super().__init__(("127.0.0.1", 0), _Handler)

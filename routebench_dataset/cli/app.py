@@ -9,10 +9,13 @@ from typer import Exit, Option, Typer
 from routebench_dataset import __version__
 from routebench_dataset.cli import (
     baselines,
+    browse,
     build,
     demo,
     evaluate,
+    interpret,
     push,
+    report,
     sweep,
     train_dense,
     train_lora,
@@ -32,7 +35,17 @@ def _group(summary: str) -> Typer:
 
 
 app = _group("Did the model learn a rule or a look-up table? Build, train on and score two benchmarks.")
-for command in (demo.demo, build.build, verify.verify, baselines.baselines, sweep.sweep, push.push):
+for command in (
+    demo.demo,
+    build.build,
+    verify.verify,
+    baselines.baselines,
+    sweep.sweep,
+    interpret.interpret,
+    report.report,
+    browse.browse,
+    push.push,
+):
     app.command()(command)
 
 train = _group("Train one model.")

@@ -56,4 +56,6 @@ def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
         yield table("Before → after training", ["Condition", "Selectivity", "Held out", "Accuracy"], rows)
         yield result["after"]["reading"]
         yield f"Ask it more: routebench eval rules {result['adapter']}"
+    elif name == "report":
+        yield f"The report is {result['page']}"
     yield ""

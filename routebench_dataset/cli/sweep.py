@@ -13,6 +13,8 @@ from routebench_dataset.cli.options import Data, DryRun, FreeDisk, Json, Public,
 from routebench_dataset.cli.output import Result
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows
 
+FIGURES_A_TABLE = 4  # what a terminal has room for
+
 
 def sweep(
     recipe: Annotated[
@@ -81,10 +83,14 @@ def _render_plan(result: Result) -> Iterator[RenderableType]:
 
 
 def _render(result: Result) -> Iterator[RenderableType]:
+    yield f"{result['finished']} of {result['planned']} runs have finished in {result['folder']}."
     headings, rows = cell_rows(result["cells"])
-    yield output.table(
-        f"{result['finished']} of {result['planned']} runs finished in {result['folder']}", headings, rows
-    )
+    labels = headings.index("seeds") + 1
+    for start in range(labels, max(len(headings), labels + 1), FIGURES_A_TABLE):
+        heading, *cells = (
+            [*row[:labels], *row[start : start + FIGURES_A_TABLE]] for row in (headings, *rows)
+        )
+        yield output.table("", heading, cells, labels - 1)
     yield LEGEND
     for failure in result["failed"]:
         yield f"{failure['name']} failed: {failure['error']}"

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, public_name, read_text
-from routebench_dataset.models.location import Location
+from routebench_dataset.models.location import Location, UnavailableError
 from routebench_dataset.models.pretrained import load_pretrained, load_tokenizer
 from routebench_dataset.models.random_qwen import RANDOM_QWEN
 from routebench_dataset.models.record import RECORD, Taught
@@ -70,7 +71,11 @@ def load_adapted(
     found = Adapter.find(adapter) if adapter else None
     if adapter and found is None:
         raise InputError(f"{adapter} has no {CONFIG}, in itself or in {FINAL}/, so it is not an adapter.")
-    if found is None and named and model != RANDOM_QWEN and (found := Adapter.find(model)):
+    if found is None and named and model != RANDOM_QWEN:
+        # Offline, nothing says whether a cached model has an adapter's files. Loading it will tell.
+        with suppress(UnavailableError):
+            found = Adapter.find(model)
+    if found and not adapter:
         if not found.base:
             raise InputError(f"{model} does not name its base model. Give that as MODEL, with --adapter.")
         model = found.base

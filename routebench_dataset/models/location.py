@@ -60,7 +60,10 @@ class Location:
     def arguments(self) -> dict[str, Any]:
         """For `from_pretrained`."""
         return {
-            "pretrained_model_name_or_path": self.root,
+            # An adapter records this name, and must find its base from any working folder.
+            "pretrained_model_name_or_path": str(Path(self.root).absolute())
+            if Path(self.root).is_dir()
+            else self.root,
             "subfolder": self.subfolder,
             "revision": self.revision,
         }

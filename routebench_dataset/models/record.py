@@ -1,10 +1,11 @@
 """`routebench.json`: what an adapter of ours was taught, so that it is asked about those rules alone."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from routebench_dataset.files import read_json, write_json
+from routebench_dataset.files import read_json, write_text
 from routebench_dataset.rules import RuleSet
 
 RECORD = "routebench.json"
@@ -23,7 +24,7 @@ class Taught:
             "categories": self.categories,
             "rules": self.rules.to_json(),
         }
-        write_json(folder / RECORD, values)
+        write_text(folder / RECORD, json.dumps(values))
 
     @classmethod
     def read(cls, path: Path) -> Self:

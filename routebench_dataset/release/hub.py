@@ -141,7 +141,7 @@ class Repo:
             return state.commit
 
         operations = [CommitOperationAdd(path, upload.source) for path, upload in new.items()]
-        commit = self._api.create_commit(
+        commit: str = self._api.create_commit(
             operations=[*operations, *map(CommitOperationDelete, sorted(stale))],
             commit_message=message,
             parent_commit=state.commit,

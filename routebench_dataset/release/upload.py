@@ -31,7 +31,8 @@ class Upload:
         if field := NAME_FIELDS.get(path.name):
             config = json.loads(read_text(path, 64 << 20))
             if (name := config.get(field)) and public_name(name) != name:
-                return cls.of_text(json.dumps(config | {field: public_name(name)}, indent=2))
+                # With "./", a folder named gpt2 cannot be mistaken for the Hub's gpt2.
+                return cls.of_text(json.dumps(config | {field: f"./{public_name(name)}"}, indent=2))
         return cls(path, sha256 or file_sha256(path))
 
     @property

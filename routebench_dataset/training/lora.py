@@ -19,9 +19,10 @@ from routebench_dataset.models.likelihood import padded
 from routebench_dataset.models.local import context_length
 from routebench_dataset.models.record import Taught
 from routebench_dataset.training.lora_settings import LoraSettings
-from routebench_dataset.training.trainer import ResumableTrainer, trainer_config
+from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
 
 INITIAL = "initial"
+DECAY_SHARE = 0.2
 OPTIMIZER = "optimizer.safetensors"
 
 
@@ -66,13 +67,14 @@ def train_adapter(
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=settings.accumulation,
             learning_rate=settings.learning_rate,
-            lr_scheduler_type=settings.schedule,
-            warmup_steps=round(settings.warmup * len(batches)),
             weight_decay=settings.weight_decay,
             max_grad_norm=settings.max_grad_norm,
             activation_checkpointing=settings.activation_checkpointing,
             logging_steps=1,
             seed=settings.init_seed,
+            **schedule_arguments(
+                settings.schedule, len(batches), round(settings.warmup * len(batches)), DECAY_SHARE
+            ),
         ),
     )
     log = trainer.run("Training")

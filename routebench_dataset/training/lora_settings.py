@@ -12,33 +12,34 @@ class LoraSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    rank: int = Field(64, ge=1)
-    alpha: int = Field(128, ge=1)
-    dropout: float = Field(0.05, ge=0, lt=1)
+    rank: int = Field(default=64, ge=1)
+    alpha: int = Field(default=128, ge=1)
+    dropout: float = Field(default=0.05, ge=0, lt=1)
     train_embeddings: bool = False
     """Also train the whole input embedding and output head."""
-    learning_rate: float = Field(3e-4, gt=0)
-    schedule: Literal["cosine", "linear", "constant_with_warmup"] = "cosine"
-    warmup: float = Field(0.1, ge=0, lt=1)
+    learning_rate: float = Field(default=3e-4, gt=0)
+    schedule: Literal["cosine", "plateau"] = "cosine"
+    """`plateau` holds the rate, and falls in a straight line over the last fifth of the steps."""
+    warmup: float = Field(default=0.1, ge=0, lt=1)
     """The share of the steps."""
-    weight_decay: float = Field(0.0, ge=0)
-    max_grad_norm: float = Field(1.0, gt=0)
-    batch_size: int = Field(10, ge=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    max_grad_norm: float = Field(default=1.0, gt=0)
+    batch_size: int = Field(default=10, ge=1)
     """Documents a step, over all processes."""
-    accumulation: int = Field(1, ge=1)
+    accumulation: int = Field(default=1, ge=1)
     """Splits a step into this many passes, to save memory."""
     activation_checkpointing: bool = False
-    steps: int | None = Field(None, ge=1)
-    epochs: float | None = Field(None, gt=0)
+    steps: int | None = Field(default=None, ge=1)
+    epochs: float | None = Field(default=None, gt=0)
     """Instead of `steps`. With neither, a run takes 1,000 steps."""
-    queue_weight: float = Field(1.0, gt=0)
+    queue_weight: float = Field(default=1.0, gt=0)
     """The loss weight of the queue names' tokens, against 1 for all others."""
-    init_seed: int = Field(0, ge=0, lt=2**32)
+    init_seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the initial adapter and dropout. A run's own seed changes only the shuffle."""
-    checkpoints: int = Field(0, ge=0)
+    checkpoints: int = Field(default=0, ge=0)
     """Adapters kept at evenly spaced steps, the last step included."""
     keep_optimizer: bool = False
-    resume_every: int = Field(200, ge=1)
+    resume_every: int = Field(default=200, ge=1)
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

@@ -54,6 +54,18 @@ def trainer_config(folder: Path, device: torch.device, bf16: bool, resume_every:
     return config
 
 
+def schedule_arguments(name: str, steps: int, warmup: int, decay_share: float) -> dict[str, Any]:
+    """`cosine`, or `plateau`, which holds the rate, then falls in a line over the last `decay_share`."""
+    if name == "cosine":
+        return {"lr_scheduler_type": "cosine", "warmup_steps": warmup}
+    decay = max(1, min(round(decay_share * steps), steps - warmup))
+    return {
+        "lr_scheduler_type": "warmup_stable_decay",
+        "warmup_steps": warmup,
+        "lr_scheduler_kwargs": {"num_decay_steps": decay, "decay_type": "linear"},
+    }
+
+
 class ResumableTrainer(SFTTrainer):
     def run(self, description: str) -> list[dict[str, Any]]:
         """Train, from the last whole save if there is one. Returns the log of the whole run."""

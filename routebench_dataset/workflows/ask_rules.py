@@ -36,7 +36,8 @@ def ask_questions(model: Model, rows: Sequence[Row], save: StrPath | None = None
     with progress("Asking", len(pending), " questions") as bar:
         for chunk in _chunks(pending, model.prompts_per_save):
             new = list(dict.fromkeys(p for row in chunk if (p := row["recall_prompt"]) and p not in recalled))
-            recalled.update(zip(new, model.generate(new, RECALL_TOKENS, RECALL_INSTRUCTION), strict=True))
+            if new:
+                recalled.update(zip(new, model.generate(new, RECALL_TOKENS, RECALL_INSTRUCTION), strict=True))
             recollections = [recalled.get(row["recall_prompt"]) for row in chunk]
             answers = model.choose(list(map(_question, chunk, recollections)))
             file.add(

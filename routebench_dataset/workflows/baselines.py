@@ -29,6 +29,7 @@ from routebench_dataset.workflows.episode_data import load_episodes, suite
 if TYPE_CHECKING:
     from datasets import Dataset
 
+FORMAT_VERSION = 1
 NOISY = {f"noisy_oracle_{noise}": noise for noise in (0.01, 0.05)}
 REFERENCES = ("oracle_router", *NOISY, "x_only_router", "true_target")
 
@@ -111,6 +112,8 @@ def baselines(
             bar.update(1)
     train_rows = 0 if train is None else len(train.targets)
     return {
+        "kind": "baselines",
+        "format_version": FORMAT_VERSION,
         "config": config,
         "seed": seed,
         "train_rows": train_rows,

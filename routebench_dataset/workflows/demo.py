@@ -18,6 +18,7 @@ from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
 from routebench_dataset.workflows.baselines import baselines
 from routebench_dataset.workflows.build import build
 from routebench_dataset.workflows.recipes import recipe_path
+from routebench_dataset.workflows.report import write_report
 from routebench_dataset.workflows.train_lora import train_lora
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -45,6 +46,7 @@ def demo(
         "solvers": ("Scoring RouteBench's solvers", lambda: _score_solvers(data)),
         "tiny": ("Scoring a transformer trained on RouteBench", lambda: _score_tiny(data, folder)),
         "rules": (f"Teaching {model} {CATEGORIES} rules", lambda: _teach(data, folder, model)),
+        "report": ("Writing the report", lambda: write_report(folder)),
     }
     result: Result = {"skipped": {}}
     for number, (name, (title, stage)) in enumerate(stages.items(), 1):
@@ -63,7 +65,7 @@ def _build_missing(out: Path) -> Result:
     """Whatever the user has built here already, with settings of their own, stays as it is."""
     there = {name: check_destination(out / name, name) for name in (EPISODES, PARAPHRASES, CORPORA)}
     episodes = there[EPISODES]
-    datasets = {}
+    datasets: Result = {}
     if missing := [config for config in CONFIGS if not episodes or config not in episodes.configs]:
         datasets |= build("episodes", out, configs=missing)["datasets"]
     for part, name in (("paraphrases", PARAPHRASES), ("corpora", CORPORA)):

@@ -44,7 +44,7 @@ def submit_array(job: Job, workers: int, options: Mapping[str, Any]) -> list[Any
     """Submit the workers through submitit, and return its jobs. `options` are its executor's parameters."""
     import submitit
 
-    parameters = SLURM_DEFAULTS | dict(options)
+    parameters: dict[str, Any] = SLURM_DEFAULTS | dict(options)
     cluster = parameters.pop("cluster", "slurm")
     try:
         executor = submitit.AutoExecutor(Path(job.out, ".slurm"), cluster=cluster)

@@ -32,7 +32,7 @@ class Scoring(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     conditions: tuple[str, ...] = DEFAULT_CONDITIONS
-    categories: int | None = Field(None, ge=1)
+    categories: int | None = Field(default=None, ge=1)
     """Score only the first few. By default, all that were trained."""
     perplexity_text: str | None = None
     """A file or dataset of general text. By default, the short one that comes with the package."""

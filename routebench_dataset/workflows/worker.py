@@ -42,7 +42,7 @@ class Job:
 def work(job: Job, runs: Sequence[Run], archive: Archive | None, wait: bool = True) -> None:
     """Take runs until none is left. With `wait`, stay for those that others hold, in case they die."""
     folder = SweepFolder(Path(job.out))
-    left = list(runs)
+    left = sorted(runs, key=lambda run: -run.steps)  # long ones first, so that workers end together
     try:
         while left:
             held = [run for run in left if not _take(run, job, folder, archive)]

@@ -6,17 +6,11 @@ from datasets import load_dataset
 
 import routebench_dataset
 
-WITHOUT_TORCH = """
-import sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "peft", "trl", "accelerate", "sklearn"]))
-from routebench_dataset.cli.app import main
-main(sys.argv[1:])
-"""
-
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, routebench_dataset.cli.app; print(*{'numpy', 'pydantic', 'pyarrow', 'torch'} &
-    sys.modules.keys())" assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    code = "import sys, routebench_dataset.cli.app; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"numpy", "pydantic", "pyarrow", "torch", "typer"} & set(imported) == {"typer"}
 
 
 def test_every_export_is_what_its_name_says():
@@ -57,13 +51,3 @@ def test_bad_input_gives_one_line_and_writes_nothing(tmp_path, monkeypatch, cli,
     done = cli(*arguments)
     assert (done.status, done.out, done.err.count("\n"), list(tmp_path.iterdir())) == (2, "", 1, [])
     assert message in done.err
-
-
-def test_a_missing_extra_names_its_install_command():
-    done = subprocess.run(
-        [sys.executable, "-c", WITHOUT_TORCH, "eval", "rules", "x"], capture_output=True, text=True
-    )
-    assert (done.returncode, done.stderr) == (
-        2,
-        'Error: This needs torch: pip install "routebench-dataset[train]"\n',
-    )

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForImageTextToText
@@ -31,6 +32,13 @@ def test_an_adapter_is_found_in_every_layout(llama_folder, tmp_path, hub):
     for name in (folder, folder.parent, "org/adapter", "org/archive/run", "org/archive/run/final_model@main"):
         torch.testing.assert_close(logits(load_model(name).model), expected)
     torch.testing.assert_close(logits(load_model("org/base", adapter="org/archive/run").model), expected)
+
+
+def test_a_model_that_transformers_cached_loads_offline(llama_folder, hub, monkeypatch):
+    hub.create("org/cached", files=as_files(llama_folder))
+    snapshot_download("org/cached")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert torch.equal(logits(load_model("org/cached").model), logits(load_model(llama_folder).model))
 
 
 def test_a_loaded_model_is_not_changed_by_an_adapter(llama_folder, tmp_path):

@@ -96,9 +96,8 @@ def test_a_run_does_not_depend_on_the_runs_before_it(tmp_path):
     )
 
 
-@pytest.mark.parametrize("optimizer", ["adamw"])
-def test_a_run_resumed_inside_its_second_epoch_ends_the_same(tmp_path, optimizer):
-    settings = {"steps": 8, "resume_every": 2, "checkpoints": 2}
+def test_a_run_resumed_inside_its_second_epoch_ends_the_same(tmp_path):
+    settings = {"schedule": "plateau", "steps": 8, "resume_every": 2, "checkpoints": 2}
     expected = train(tiny("llama"), tmp_path / "whole", **settings)
     base, passes = tiny("llama"), []
 

@@ -41,5 +41,5 @@ def test_a_language_model_generates_its_answers(llama_folder, cli):
 
 
 def test_a_prompt_past_the_context_points_to_the_tiny_configs(tmp_path):
-    with pytest.raises(InputError, match="reads 1024. Try --config pairwise_tiny"):
+    with pytest.raises(InputError, match=r"reads 1024\. Try --config pairwise_tiny"):
         evaluate_episodes(save_tiny("gpt2", tmp_path), limit=6)

@@ -1,0 +1,84 @@
+"""The whole smoke sweep against a loopback Hub, with a kill and injected 429s and 500s, then loaded back.
+
+python -m benchmarks.smoke_sweep
+"""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.hub import Hub, environment
+
+REPO = "org/smoke"
+TARGET_SECONDS = 15 * 60
+KILL_AFTER_RUNS = 20
+FAULT_RATE = 0.1
+
+
+def main(home: Path) -> None:
+    hub, faults, chance = Hub(), Counter[int](), random.Random(0)
+    os.environ.update(environment(hub.server.url), HF_HOME=str(home), HF_HUB_DISABLE_PROGRESS_BARS="1")
+
+    def fault(method: str, path: str) -> int | None:
+        if "/commit/" not in path or chance.random() > FAULT_RATE:
+            return None
+        status = chance.choice([429, 500, -500])
+        faults[abs(status)] += 1
+        return status
+
+    hub.fault = fault
+    out, start = home / "smoke", time.perf_counter()
+    command = [sys.executable, "-m", "routebench_dataset", "sweep", "--recipe", "smoke", "--workers", "2"]
+    command += ["--out", str(out), "--push", REPO, "--json"]
+    with subprocess.Popen(command, start_new_session=True) as doomed:
+        while len(list(out.glob("*/result.json"))) < KILL_AFTER_RUNS and doomed.poll() is None:
+            time.sleep(0.1)
+        os.killpg(doomed.pid, signal.SIGKILL)
+    before = {path: path.stat().st_mtime_ns for path in out.glob("*/result.json")}
+    finished = json.loads(subprocess.check_output(command))["finished"]
+    swept = time.perf_counter() - start
+
+    repo = hub.repos["model", REPO]
+    results = [json.loads(line) for line in repo.files["sweep_results.jsonl"].splitlines()]
+    checkpoints = load_back(out, {result["name"]: result["checkpoint_steps"][1:] for result in results})
+    seconds = time.perf_counter() - start
+    repeated = sum(path.stat().st_mtime_ns != stamp for path, stamp in before.items())
+    print(
+        f"{finished} runs in {len(repo.messages) - 1} commits. Killed at {len(before)}; {repeated} repeated."
+    )
+    print(f"Injected: {dict(faults)}. Loaded back: {len(results)} adapters and {checkpoints} checkpoints.")
+    print(f"{swept:.0f} s to train, score and push; {seconds:.0f} s in all (target {TARGET_SECONDS} s).")
+    sys.exit((len(results), checkpoints, repeated) != (84, 336, 0) or seconds > TARGET_SECONDS)
+
+
+def load_back(out: Path, steps: dict[str, list[int]]) -> int:
+    """Load every adapter from the Hub, compare it with the one on disk, and count the checkpoints."""
+    import torch
+    from peft import get_peft_model_state_dict
+    from safetensors.torch import load_file
+
+    from routebench_dataset import load_run
+    from routebench_dataset.models.random_qwen import random_qwen
+
+    base, tokenizer = random_qwen()
+    for name, kept in steps.items():
+        for step in (*kept, None):
+            model, _ = load_run(REPO, name, step, base=base, tokenizer=tokenizer)
+            folder = out / name / ("final_model" if step is None else f"checkpoint-{step}")
+            loaded = get_peft_model_state_dict(model, save_embedding_layers=False)
+            torch.testing.assert_close(
+                loaded, load_file(folder / "adapter_model.safetensors"), atol=0, rtol=0
+            )
+    return sum(map(len, steps.values()))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder:
+        main(Path(folder))

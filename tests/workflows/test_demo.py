@@ -1,0 +1,54 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from routebench_dataset import build, demo
+from routebench_dataset.release import read_manifest
+from routebench_dataset.workflows import demo as module
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "peft", "trl", "accelerate", "sklearn"]))
+from routebench_dataset.cli.app import main
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    out = tmp_path_factory.mktemp("built")
+    build("episodes", out, configs=module.CONFIGS, rows=48, seed=3)
+    return out
+
+
+@pytest.fixture
+def out(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "out")
+
+
+def test_the_demo_runs_end_to_end_and_keeps_the_users_build(out, llama_folder, monkeypatch, cli):
+    monkeypatch.setattr(module, "DOCS", 1)
+    before = read_manifest(out / "routebench")
+    done = cli("demo", "--out", out, "--model", llama_folder)
+    for shown in ("cedar-birch-paraphrases", "Oracle router", "builtin:tiny", "Before → after", "index.html"):
+        assert shown in done.out
+    assert "Skipped" not in done.out
+    assert read_manifest(out / "routebench") == before
+    after = json.loads((out / "runs/demo/demo-after.json").read_text())
+    assert (after["model"]["adapter"], after["cloze"]["categories"]) == (True, module.CATEGORIES)
+
+
+def test_without_the_model_it_does_the_rest_and_says_why(out, hub):
+    result = demo(out)
+    assert list(result) == ["skipped", "build", "solvers", "tiny", "report"]
+    assert "SmolLM2-135M is not a folder, and it cannot be downloaded" in result["skipped"]["rules"]
+    assert result["solvers"]["gap_closed"] == 100
+
+
+def test_without_torch_it_names_the_install_command(out):
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH, "demo", "--out", out], text=True)
+    assert "Oracle router" in printed
+    assert printed.count('pip install "routebench-dataset[train]"') == 2
