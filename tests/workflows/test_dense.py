@@ -56,7 +56,7 @@ def test_the_cards_command_names_the_same_run(finished):
     words = [*shlex.split(card.split("```bash")[1].split("```")[0])[1:], "--out", str(folder)]
     assert json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout) == result
     assert "Not scored on shots_tiny/test/shots=64" in CliRunner().invoke(app, words).stdout
-    assert "other settings (seed)" in str(CliRunner().invoke(app, [*words, "--seed", "4"]).exception)
+    assert "other settings (name, seed)" in str(CliRunner().invoke(app, [*words, "--seed", "4"]).exception)
 
 
 def test_a_run_stopped_while_it_was_scored_is_not_trained_again(tmp_path):
@@ -84,7 +84,7 @@ def test_a_run_stopped_while_it_was_scored_is_not_trained_again(tmp_path):
         ("--set shots=[1]", "at 1 shots"),
         ("--set generator.noise=-1", "generator.noise"),
         ("--encoding tokens --set attention=bidirectional", "must be causal"),
-        ("--encoding tokens --set shots=[8] --set context=100", "could not be scored"),
+        ("--encoding tokens --set shots=[8] --set context=100", "train or test on takes"),
         ("--device tpu", "Cannot train on 'tpu'"),
     ],
 )
