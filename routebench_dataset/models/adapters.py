@@ -44,11 +44,14 @@ class Adapter:
         if weights is None:
             raise InputError(f"{location} has no {WEIGHTS}. Pickled weights are never loaded.")
         try:
-            base = json.loads(read_text(config)).get("base_model_name_or_path")
+            values = json.loads(read_text(config))
             with safe_open(weights, "pt") as file:
                 multimodal = any(".language_model." in key for key in list(file.keys()))
         except (json.JSONDecodeError, SafetensorError) as error:
             raise InputError(f"The adapter {location} is damaged: {error}.") from None
+        base = values.get("base_model_name_or_path")
+        if base and values.get("revision") and not Path(base).is_dir():
+            base = f"{base}@{values['revision']}"
         record = location.find(RECORD)
         return cls(location, weights.parent, base, multimodal, Taught.read(record) if record else None)
 

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from peft.tuners.tuners_utils import BaseTunerLayer
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, Item, Output, first_line
 from routebench_dataset.models.likelihood import reads_trees, score_encoded, score_trees
 from routebench_dataset.models.packing import pack
+from routebench_dataset.models.pretrained import hub_source
 from routebench_dataset.models.prompting import Ids, Prompter
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
@@ -38,6 +40,7 @@ class LocalModel(ScoredModel):
         self.description = {
             "name": name,
             "backend": "transformers",
+            "revision": source.revision if (source := hub_source(model)) else None,
             "architecture": model.config.model_type,
             "weights": fingerprint(model),
             "device": model.device.type,
@@ -99,12 +102,16 @@ class LocalModel(ScoredModel):
                 [not chat and "\n" in text.lstrip() for text in decode(ids)], device=ids.device
             )
 
+        # A chat model may end its turn with the tokenizer's end token, and its config list another.
+        listed = self.model.generation_config.eos_token_id
+        ends = {*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id} - {None}
         output = self.model.generate(
             input_ids=input_ids,
             attention_mask=torch.ones_like(input_ids),
             max_new_tokens=max_tokens,
             stopping_criteria=[line_ended],
             pad_token_id=self.tokenizer.eos_token_id if pad is None else pad,
+            eos_token_id=sorted(ends) or None,
             use_cache=True,
             # Plain greedy search, whatever the checkpoint's own defaults.
             do_sample=False,
@@ -154,6 +161,10 @@ def fingerprint(model: torch.nn.Module) -> str:
         if not parameter.is_meta:
             sample = parameter.detach().flatten()[:: parameter.numel() // 1021 | 1]
             digest.update(sample.float().cpu().numpy().tobytes())
+    for module in model.modules():
+        if isinstance(module, BaseTunerLayer):  # the same weights can be scaled, or switched off
+            state = getattr(module, "scaling", None), module.active_adapters, module.disable_adapters
+            digest.update(repr(state).encode())
     return digest.hexdigest()[:16]
 
 

@@ -1,5 +1,7 @@
 """Loading a base model and its tokenizer: safetensors only, and no remote code unless asked."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -49,7 +51,8 @@ def load_pretrained(
         return model.to(place, precision), tokenizer
 
     location = Location.parse(name)
-    if location.find("config.json") is None:
+    config_file = location.find("config.json")
+    if config_file is None:
         raise InputError(f"{location} has no config.json or adapter_config.json, so it is not a model.")
     arguments = location.arguments | {"trust_remote_code": trust_remote_code}
     try:
@@ -68,7 +71,15 @@ def load_pretrained(
         raise InputError(
             f"{location} lacks {len(missing)} weights, such as {missing[0]}. They would be random."
         )
+    if not Path(location.root).is_dir():  # the cache names a snapshot's folder after its commit
+        commit = config_file.parents[len(Path(location.subfolder).parts)].name
+        model.routebench_source = replace(location, revision=commit)
     return model.to(place), load_tokenizer(location, trust_remote_code)
+
+
+def hub_source(model: Any) -> Location | None:
+    """For a model that `load_pretrained` took from the Hub, its exact commit."""
+    return getattr(model, "routebench_source", None)
 
 
 def load_tokenizer(location: Location, trust_remote_code: bool = False) -> Any:

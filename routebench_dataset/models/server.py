@@ -16,6 +16,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import Answer, ContextError, Model, Question, concurrently, first_line
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 
+CHAT_TOKENS = 512
 TIMEOUT = (10, 600)
 RETRY = Retry(
     total=6,
@@ -40,8 +41,15 @@ class ServerModel(ScoredModel):
         self.key = os.environ.get("OPENAI_API_KEY", "").strip()
         self.session = requests.Session()
         self.session.mount(self.url, HTTPAdapter(max_retries=RETRY))
+        self._no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
         self.has_scores = not chat and self._echoes()
-        self.description = {"name": name, "backend": "server", "url": self.url, "chat": chat}
+        self.description = {
+            "name": name,
+            "backend": "server",
+            "url": self.url,
+            "chat": chat,
+            "scores": self.has_scores,
+        }
 
     def choose(self, questions: Sequence[Question]) -> list[Answer]:
         return super().choose(questions) if self.has_scores else Model.choose(self, questions)
@@ -67,12 +75,20 @@ class ServerModel(ScoredModel):
         def ask(prompt: str) -> str:
             if not self.chat:
                 return first_line(self._post("completions", prompt=prompt, max_tokens=max_tokens)["text"])
-            messages = [{"role": "user", "content": f"{instruction}\n\n{prompt}"}]
-            reply = self._post("chat/completions", messages=messages, max_tokens=max_tokens)
-            thought, _, text = (reply["message"]["content"] or "").rpartition("</think>")
-            return "" if not thought and "<think>" in text else text.strip()
+            reply = self._chat(f"{instruction}\n\n{prompt}")
+            if reply.get("finish_reason") == "length":  # it may be the middle of a thought
+                return ""
+            return str(reply["message"]["content"] or "").rpartition("</think>")[2].strip()
 
         return concurrently(ask, prompts)
+
+    def _chat(self, text: str) -> Any:
+        body = {"messages": [{"role": "user", "content": text}], "max_tokens": CHAT_TOKENS}
+        try:
+            return self._post("chat/completions", **body, **self._no_thinking)
+        except RejectedError:
+            self._no_thinking = {}  # not every server knows the switch
+            return self._post("chat/completions", **body)
 
     def _echoes(self) -> bool:
         try:

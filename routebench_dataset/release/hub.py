@@ -19,6 +19,7 @@ from routebench_dataset.release.retry import HubError, MismatchError, with_retri
 from routebench_dataset.release.upload import Upload
 
 REPO_TYPES = {"dataset": "dataset", "model": "model", "metric": "space", "space": "space"}
+STARTERS = {CARD: "spaces-config-reference", "index.html": "Welcome to your static Space"}
 NAME = r"\w[\w.-]*"
 
 
@@ -76,7 +77,7 @@ class Repo:
         if state.manifest and state.manifest.name != name:
             raise HubError(f"{self.name} holds {state.manifest.name}, not {name}. Use another repo.")
         for path in sorted(state.files.keys() & set(paths) - state.ours):
-            if not (path == CARD and self._is_placeholder(state)):
+            if not self._is_starter(state, path):
                 raise HubError(f"{self.name} has a {path} that routebench did not write. Use another repo.")
 
     def update(self, plan: Callable[[State], Change | None], message: str) -> str:
@@ -153,7 +154,9 @@ class Repo:
                 raise MismatchError(f"{path} on the Hub does not match its hash")
         return commit
 
-    def _is_placeholder(self, state: State) -> bool:
-        """Whether the card is one that the Hub gives a new repo."""
-        text = self.download(CARD, state.commit).read_text(encoding="utf-8", errors="replace")
-        return self._new or not re.sub(r"\A---.*?\n---", "", text, flags=re.DOTALL).strip()
+    def _is_starter(self, state: State, path: str) -> bool:
+        """Whether the Hub itself gave this file to a new repo."""
+        if self._new or path not in STARTERS:
+            return self._new and state.manifest is None
+        text = self.download(path, state.commit).read_text(encoding="utf-8", errors="replace")
+        return STARTERS[path] in text or not re.sub(r"\A---.*?\n---", "", text, flags=re.DOTALL).strip()

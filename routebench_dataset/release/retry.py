@@ -34,7 +34,9 @@ def with_retries(attempt: Callable[[], Output], repo: str) -> Output:
             return attempt()
         except MismatchError as error:
             kind, cause, wait = "mismatch", str(error), None
-        except (OSError, RuntimeError, httpx2.HTTPError) as error:
+        except InputError:
+            raise
+        except (OSError, RuntimeError, ValueError, httpx2.HTTPError) as error:
             kind, cause, wait = _classify(error, repo)
         failures[kind] += 1
         if failures[kind] >= TRIES[kind]:
@@ -55,8 +57,10 @@ def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, httpx2.HTTPError | ConnectionError):
         cause = cause.__cause__
-    if cause is None:
-        raise error
+    if cause is None:  # large files go through Xet, whose errors are Python's own
+        if isinstance(error, RuntimeError | TimeoutError):
+            return "busy", f"an upload failed ({type(error).__name__})", None
+        raise HubError(f"Cannot push to {repo}: {error}") from error
     if not isinstance(cause, HfHubHTTPError):
         return "offline", f"the Hub cannot be reached ({type(cause).__name__})", None
     status, headers = cause.response.status_code, cause.response.headers

@@ -21,6 +21,9 @@ def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
         return "The rule is stored and used: direct is above chance, and above a look-up table."
     if signs.get("direct") == -1:
         return "The rule is used backwards: direct follows the deciding property the wrong way round."
+    if unsure := [name for name in ("direct", "gold") if signs.get(name, 0) is None]:
+        start = f"The rule is stored ({stored}). " if stored else ""
+        return f"{start}Too few categories agree to tell whether {unsure[0]} differs from chance."
     if signs.get("gold", 1) != 1:
         start = f"The rule is stored ({stored}), but gold" if stored else "Gold"
         level = "at" if signs["gold"] == 0 else "below"
@@ -30,14 +33,16 @@ def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
         return f"The rule is stored ({stored}) but not used: direct is at chance.{recalled}"
     if stored:
         return f"The rule is stored ({stored}). Ask direct to learn whether it is used."
+    if unsure := [name for name in STORAGE if signs.get(name, 0) is None]:
+        return f"Too few categories agree to tell whether the rule is stored ({unsure[0]})."
     if "gold" in signs and signs.keys() & set(STORAGE):
         return "The rule is not stored: the model applies a rule that it is shown (gold), and retrieves none."
     return "These conditions cannot tell whether the rule is stored. Ask direct, gold and cloze or retrieval."
 
 
-def _sign(figures: Mapping[str, Any]) -> int:
-    """1 for clearly above chance, -1 for clearly below, else 0."""
+def _sign(figures: Mapping[str, Any]) -> int | None:
+    """1 for clearly above chance, -1 for clearly below, 0 for near it, and None if it could be either."""
     # The sign comes from accuracy: a coin has accuracy 0.5, but a directed selectivity of −0.5.
     chance, (low, high) = figures["chance"], figures["intervals"]["accuracy"]
     effect = min(abs(figures["accuracy"] - chance) / (1 - chance), figures.get("selectivity", 1))
-    return 0 if effect < MIN_EFFECT else int(low > chance) - int(high < chance)
+    return 0 if effect < MIN_EFFECT else int(low > chance) - int(high < chance) or None

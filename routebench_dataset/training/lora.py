@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.models.adapters import FINAL, share_weights
 from routebench_dataset.models.likelihood import padded
 from routebench_dataset.models.local import context_length
+from routebench_dataset.models.pretrained import hub_source
 from routebench_dataset.models.record import Taught
 from routebench_dataset.training.lora_settings import LoraSettings
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
@@ -106,6 +108,9 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     )
     set_seed(settings.init_seed)
     model = get_peft_model(share_weights(base), config)
+    if source := hub_source(base):  # so that the adapter never lands on other weights of the same name
+        saved = model.peft_config["default"]
+        saved.base_model_name_or_path, saved.revision = str(replace(source, revision=None)), source.revision
     for parameter in model.parameters():
         if parameter.requires_grad:  # in bfloat16, small updates would round to nothing
             parameter.data = parameter.data.float()

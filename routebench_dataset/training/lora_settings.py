@@ -6,6 +6,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+# These trade time for memory or safety, so they may change when a run resumes.
+PACE = {"accumulation", "activation_checkpointing", "resume_every"}
+
 
 class LoraSettings(BaseModel):
     """The defaults are the notes' adapter and rate. The schedule is our choice, since they give none."""

@@ -51,7 +51,7 @@ class Archive:
         """Training goes on while the Hub is down. `push_all` makes up for it at the end."""
         try:
             self.push(name)
-        except InputError as error:
+        except Exception as error:
             say(f"{name} is not archived yet. {error}")
 
     def push_all(self) -> dict[str, Any]:
@@ -71,12 +71,15 @@ class Archive:
 
     def _check(self, state: State, plan: Iterable[Mapping[str, Any]]) -> None:
         self.repo.check_writable(state, NAME, [CARD, PLAN, RESULTS])
-        keys = {result["name"]: result["key"] for result in self._results(state)}
-        for entry in plan:
-            if keys.get(entry["name"], entry["key"]) != entry["key"]:
-                raise HubError(
-                    f"{self.repo.name} has a {entry['name']} with other settings. Use another repo."
-                )
+        ours = list(plan)
+        for theirs in self._plan(state):
+            for entry in ours:
+                renamed = (entry["name"] == theirs["name"]) != (entry["key"] == theirs["key"])
+                if renamed or (entry["cell"] == theirs["cell"] and entry["cell_key"] != theirs["cell_key"]):
+                    raise HubError(
+                        f"{self.repo.name} has a {theirs['name']} from another recipe, which its card would "
+                        f"confuse with {entry['name']}. Use another repo."
+                    )
 
     def _add(self, state: State, name: str, uploads: dict[str, Upload]) -> Change | None:
         if state.holds(uploads):
@@ -85,6 +88,7 @@ class Archive:
         listed = state.manifest.files if state.manifest else {}
         if listed.get(f"{name}/{RESULT}") not in (None, uploads[f"{name}/{RESULT}"].sha256):
             raise HubError(f"{self.repo.name} already has another {name}. An archived run is never replaced.")
+        self._check(state, self.folder.plan())
         check_run(folder)
 
         # Rows that other workers and other machines have pushed stay, whatever this folder knows of them.

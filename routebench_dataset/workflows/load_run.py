@@ -26,7 +26,7 @@ def load_run(
     `tokenizer` to put many adapters on one copy of the weights.
     """
     require("train")
-    from routebench_dataset.models.adapters import FINAL, load_adapted
+    from routebench_dataset.models.adapters import load_adapted
     from routebench_dataset.models.dense import find_dense
     from routebench_dataset.models.location import Location
     from routebench_dataset.training.lora import INITIAL
@@ -42,8 +42,9 @@ def load_run(
     kept = result.get("checkpoint_steps", [])
     if checkpoint is not None and checkpoint not in kept:
         raise InputError(f"{place} kept no checkpoint at step {checkpoint}. It has: {kept or 'none'}.")
+    # For the final model the run itself is named: one that was pushed alone has it at its root.
     part = str(
-        place / (FINAL if checkpoint is None else f"checkpoint-{checkpoint}" if checkpoint else INITIAL)
+        place if checkpoint is None else place / (f"checkpoint-{checkpoint}" if checkpoint else INITIAL)
     )
 
     if dense := find_dense(part, device=device, dtype=dtype):

@@ -13,9 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
+from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.models.record import Taught
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
-from routebench_dataset.training.lora_settings import LoraSettings
+from routebench_dataset.training.lora_settings import PACE, LoraSettings
 from routebench_dataset.workflows.ask_rules import ask_questions, score_answers
 from routebench_dataset.workflows.lora_size import run_bytes
 from routebench_dataset.workflows.runs import Run, is_main_process
@@ -48,7 +49,7 @@ class Scoring(BaseModel):
 @dataclass(frozen=True)
 class Base:
     name: str
-    dtype: str = "auto"
+    dtype: str
     device: str = "auto"
     trust_remote_code: bool = False
 
@@ -82,7 +83,8 @@ class LoraJob:
                 "model": public_name(self.base.name),
                 "model_files": _local_identity(self.base.name),
                 "dtype": self.base.dtype,
-                "training": settings.model_dump() | {"steps": steps},
+                "training": settings.model_dump(exclude={*PACE, "checkpoints"}) | {"steps": steps},
+                "checkpoints": settings.checkpoints,
                 "scoring": self.scoring.model_dump(mode="json") | {"perplexity_text": public_name(text)},
                 "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
                 "documents": count,
@@ -135,7 +137,8 @@ class LoraJob:
             json.loads(line)["loss"] for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()
         ]
         return {
-            "model": model.description | {"revision": getattr(base.config, "_commit_hash", None)},
+            "model": model.description,
+            "pace": self.settings.model_dump(include=PACE),
             "processes": int(os.environ.get("WORLD_SIZE", "1")),
             "exposures": len(losses) * self.settings.batch_size / len(self.documents),
             "checkpoint_steps": [0, *self.settings.checkpoint_steps(len(self.documents))],
@@ -162,9 +165,12 @@ def load_base(base: Base) -> tuple[Any, Any]:
     from routebench_dataset.training.trainer import process_device
 
     device = process_device(base.device)
-    return load_pretrained(
-        base.name, device=device, dtype=base.dtype, trust_remote_code=base.trust_remote_code
-    )
+    try:
+        return load_pretrained(
+            base.name, device=device, dtype=base.dtype, trust_remote_code=base.trust_remote_code
+        )
+    except (InputError, RuntimeError, MemoryError) as error:
+        raise UnavailableError(str(error)) from error  # this stops a worker, where any other fails one run
 
 
 @cache

@@ -1,11 +1,13 @@
 """What a folder is, whether it is fit to publish, and which of its files go."""
 
+import json
+import re
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import read_json, read_text
+from routebench_dataset.files import public_name, read_json, read_text
 from routebench_dataset.metrics import METRICS, metric_path
 from routebench_dataset.release import Manifest, read_manifest
 from routebench_dataset.release.hub import Change
@@ -16,7 +18,8 @@ from routebench_dataset.workflows import runs
 from routebench_dataset.workflows.archive import check_run, run_uploads
 from routebench_dataset.workflows.verify import verify
 
-MODEL_CONFIGS = ("config.json", "adapter_config.json")
+ADAPTER_CONFIG = "adapter_config.json"
+MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
 MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".model", ".txt", ".md")
 
 
@@ -93,4 +96,10 @@ def _model_uploads(folder: Path) -> dict[str, Upload]:
             safe_open(path, "numpy")
         except SafetensorError as error:
             raise InputError(f"{path} is damaged: {error}.") from None
-    return {path.name: Upload.of_file(path) for path in paths}
+    uploads = {path.name: Upload.of_file(path) for path in paths}
+    if {CARD, ADAPTER_CONFIG} <= uploads.keys():  # PEFT writes the base model's folder into its card too
+        base = json.loads(read_text(folder / ADAPTER_CONFIG)).get("base_model_name_or_path") or ""
+        if base and public_name(base) != base:
+            card = re.sub(rf"(?m)^.*base_model.*{re.escape(base)}.*\n", "", read_text(folder / CARD))
+            uploads[CARD] = Upload.of_text(card.replace(base, public_name(base)))
+    return uploads

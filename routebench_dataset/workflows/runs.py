@@ -55,6 +55,11 @@ class Run:
     def key(self) -> str:
         return json_sha256([self.kind, self.cell, self.seed, self.settings])[:16]
 
+    @property
+    def cell_key(self) -> str:
+        """Runs may be averaged only if they share it."""
+        return json_sha256([self.kind, self.cell, {**self.settings, "checkpoints": None}])[:16]
+
     def header(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,

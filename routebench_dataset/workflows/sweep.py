@@ -46,7 +46,7 @@ def sweep(
         raise InputError(f"The number of workers must be 1 or more, not {workers}.")
     path = recipe_path(recipe)
     folder = SweepFolder(Path("runs", path.stem) if out is None else Path(out))
-    runs = plan_runs(recipe, data, trust_remote_code)
+    runs = folder.keep_names(plan_runs(recipe, data, trust_remote_code))
     if dry_run:
         return _estimate(runs)
     folder.check(runs)

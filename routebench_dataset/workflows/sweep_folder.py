@@ -5,7 +5,7 @@ Each run's own `result.json` is the truth. The results file is only ever gathere
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,11 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class SweepFolder:
     path: Path
+
+    def keep_names(self, runs: Sequence[Run]) -> list[Run]:
+        """A new axis in a recipe lengthens every name. A run that is here already keeps its own."""
+        names = {entry["key"]: entry["name"] for entry in self.plan()} if (self.path / PLAN).is_file() else {}
+        return [replace(run, name=names.get(run.key, run.name)) for run in runs]
 
     def check(self, runs: Sequence[Run]) -> None:
         """Refuse a folder that is not ours, or whose results these runs would not give. A plan may grow."""
@@ -73,7 +78,10 @@ class SweepFolder:
 
 
 def plan_entries(runs: Iterable[Run]) -> list[dict[str, Any]]:
-    return [{"name": run.name, "key": run.key, "cell": dict(run.cell), "seed": run.seed} for run in runs]
+    return [
+        {"name": run.name, "key": run.key, "cell_key": run.cell_key, "cell": dict(run.cell), "seed": run.seed}
+        for run in runs
+    ]
 
 
 def json_lines(rows: Iterable[dict[str, Any]]) -> str:

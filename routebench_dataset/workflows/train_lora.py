@@ -77,15 +77,18 @@ def train_lora(
         name = run_name(categories, docs, seed)
 
     left_out = _left_out(leave_out, documents)
+    require("train")
+    from routebench_dataset.models.pretrained import choose_device, choose_dtype
+
+    precision = str(choose_dtype(dtype, choose_device(device))).removeprefix("torch.")
     job = LoraJob(
-        Base(str(model), dtype, device, trust_remote_code),
+        Base(str(model), precision, device, trust_remote_code),
         [document for document in documents if document["id"] not in left_out],
         Taught(rules, len(rules.first(categories))) if rules and categories is not None else None,
         training,
         scoring,
         seed,
     )
-    require("train")
     folder = Path("runs", name) if out is None else Path(out)
     run = job.run(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
     try:

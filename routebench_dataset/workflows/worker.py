@@ -22,6 +22,8 @@ from routebench_dataset.workflows.runs import RESULT, Run, complete
 from routebench_dataset.workflows.sweep_folder import FORMAT_VERSION, SweepFolder
 
 POLL_SECONDS = 1.0
+# A GPU that is lost to this process, and Slurm's time limit. The run is left free for another worker.
+WORKER_FAULTS = ("AcceleratorError", "UncompletedJobError")
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ def work(job: Job, runs: Sequence[Run], archive: Archive | None, wait: bool = Tr
 
 def run_job(job: Job, wait: bool = True) -> None:
     """The whole life of a worker in a process of its own."""
-    runs = plan_runs(job.recipe, job.data, job.trust_remote_code)
     folder = SweepFolder(Path(job.out))
+    runs = folder.keep_names(plan_runs(job.recipe, job.data, job.trust_remote_code))
     if [run.key for run in runs] != [entry["key"] for entry in folder.plan()]:
         raise InputError(f"{job.recipe}, or its data, has changed since the sweep began.")
     archive = Archive(folder, job.push, public=job.public, free_disk=job.free_disk) if job.push else None
@@ -84,6 +86,8 @@ def _take(run: Run, job: Job, folder: SweepFolder, archive: Archive | None) -> b
         except (UnavailableError, MissingExtraError):
             raise  # no other run would fare better
         except Exception as error:
+            if type(error).__name__ in WORKER_FAULTS:
+                raise
             cause = f"{type(error).__name__}: {error}"
             record = {"format_version": FORMAT_VERSION, "name": run.name, "time": time.time(), "error": cause}
             failure.parent.mkdir(exist_ok=True)

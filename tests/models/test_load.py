@@ -34,6 +34,13 @@ def test_an_adapter_is_found_in_every_layout(llama_folder, tmp_path, hub):
     torch.testing.assert_close(logits(load_model("org/base", adapter="org/archive/run").model), expected)
 
 
+def test_the_same_weights_at_another_scale_are_another_model(llama_folder, tmp_path):
+    save_adapter(load_model(llama_folder).model, tmp_path)
+    before, config = load_model(tmp_path).description, tmp_path / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"lora_alpha": 99}))
+    assert load_model(tmp_path).description != before
+
+
 def test_a_model_that_transformers_cached_loads_offline(llama_folder, hub, monkeypatch):
     hub.create("org/cached", files=as_files(llama_folder))
     snapshot_download("org/cached")

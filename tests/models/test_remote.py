@@ -70,6 +70,15 @@ def test_a_server_without_them_is_parsed_and_says_so(chat):
     assert [result["cloze"][key] for key in ("method", "accuracy", "unanswered")] == ["parsed reply", 0.5, 0]
 
 
+def test_a_thought_that_is_cut_off_is_no_answer():
+    def respond(method, path, headers, body):
+        reply = {"finish_reason": "length", "message": {"content": "Thinking: it goes to Cedar or"}}
+        return (400, {}) if "chat_template_kwargs" in json.loads(body) else (200, {"choices": [reply]})
+
+    with Server(respond) as server:
+        assert load_model("any", base_url=server.url, chat=True).choose([QUESTION])[0].prediction is None
+
+
 @pytest.mark.parametrize(("status", "message"), [(401, "OPENAI_API_KEY"), (404, "answered 404")])
 def test_server_errors_never_show_the_key(monkeypatch, status, message):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)

@@ -128,6 +128,13 @@ def test_the_reading_follows_the_pattern(answers, reading):
     assert reading in result["reading"]
 
 
+def test_two_rules_of_three_is_not_called_chance():
+    assert (
+        "Too few"
+        in score(lambda row: right(row) if row["category_index"] else constant(row), DIRECT[:96])["reading"]
+    )
+
+
 def test_the_look_up_falls_well_short_of_a_rule():
     shortcuts = score_shortcuts(RULES)
     assert 0.5 < shortcuts["nearest_case"]["accuracy"] <= 0.75

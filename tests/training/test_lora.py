@@ -96,8 +96,9 @@ def test_a_run_does_not_depend_on_the_runs_before_it(tmp_path):
     )
 
 
-def test_a_run_resumed_inside_its_second_epoch_ends_the_same(tmp_path):
-    settings = {"schedule": "plateau", "steps": 8, "resume_every": 2, "checkpoints": 2}
+@pytest.mark.parametrize(("accumulation", "dropout", "tolerance"), [(1, 0.1, 0), (2, 0, 1e-4)])
+def test_a_run_resumed_inside_its_second_epoch_ends_the_same(tmp_path, accumulation, dropout, tolerance):
+    settings = {"dropout": dropout, "schedule": "plateau", "steps": 8, "resume_every": 2, "checkpoints": 2}
     expected = train(tiny("llama"), tmp_path / "whole", **settings)
     base, passes = tiny("llama"), []
 
@@ -109,12 +110,12 @@ def test_a_run_resumed_inside_its_second_epoch_ends_the_same(tmp_path):
     base[0].model.embed_tokens.register_forward_pre_hook(interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         train(base, tmp_path / "cut", **settings)
-    assert train(base, tmp_path / "cut", **settings) == expected
-    assert len(passes) == 6 + 4
+    log = train(base, tmp_path / "cut", accumulation=accumulation, **settings)
+    assert log == [step | {"loss": pytest.approx(step["loss"], abs=tolerance, rel=0)} for step in expected]
+    assert len(passes) == 6 + 4 * accumulation
     for name in ("initial", "checkpoint-4", "final_model"):
-        torch.testing.assert_close(
-            weights(tmp_path / "cut", name), weights(tmp_path / "whole", name), atol=0, rtol=0
-        )
+        cut, whole = (weights(tmp_path / run, name) for run in ("cut", "whole"))
+        torch.testing.assert_close(cut, whole, atol=tolerance, rtol=0)
 
 
 def test_on_a_bfloat16_base_the_trained_weights_stay_in_float32(tmp_path):

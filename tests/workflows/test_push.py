@@ -7,7 +7,16 @@ import torch
 from datasets import load_dataset
 from peft import PeftModel
 
-from routebench_dataset import InputError, build, evaluate_rules, load_run, push, sweep, train_lora
+from routebench_dataset import (
+    InputError,
+    build,
+    evaluate_rules,
+    load_run,
+    push,
+    sweep,
+    train_lora,
+    write_browser,
+)
 from routebench_dataset.models.load import load_model
 from routebench_dataset.workflows.rule_data import load_corpus
 from tests.hub import READ_TOKEN, TOKEN
@@ -101,12 +110,14 @@ def test_a_metric_loads_from_the_hub(hub):
 
 def test_a_run_is_published_for_the_stock_loader_without_local_paths(hub, llama_folder, tmp_path):
     train_lora(llama_folder, tmp_path, categories=1, docs=1, steps=2, rank=2, conditions=[])
-    for folder, name in ((tmp_path, "org/run"), (tmp_path / "final_model", "org/adapter")):
+    load_model(tmp_path).model.save_pretrained(tmp_path / ".stock")
+    for folder, name in ((tmp_path, "org/run"), (tmp_path / ".stock", "org/adapter")):
         push(folder, name)
         sent = b"".join(hub.repos["model", name].files.values())
         assert not any(secret.encode() in sent for secret in (str(tmp_path.parent), TOKEN))
         stock = PeftModel.from_pretrained(load_model(llama_folder).model, name)
         torch.testing.assert_close(logits(stock), logits(load_model(tmp_path).model))
+    torch.testing.assert_close(logits(load_run("org/run", base=llama_folder)[0]), logits(stock))
 
 
 def test_a_sweep_pushes_a_commit_a_run_through_failures(hub, tmp_path):
@@ -167,6 +178,24 @@ def test_disk_is_freed_only_after_the_hashes_match(hub, swept, monkeypatch):
     assert len(repo.messages) == commits
     with pytest.raises(InputError, match="now only in org/archive"):
         push(swept, "org/second")
+
+
+def test_a_repo_never_averages_two_recipes(hub, swept, tmp_path):
+    push(swept, "org/archive")
+    for change in ({"rank": 3, "seeds": [1, 3], "docs": [1]}, {"rates": [0.01, 0.02]}):
+        with pytest.raises(InputError, match="from another recipe"):
+            sweep(write_recipe(tmp_path, **change), tmp_path / "other", push="org/archive")
+
+
+def test_a_page_replaces_the_hubs_starter_files(hub, corpus, tmp_path):
+    starters = {
+        "index.html": b"<h1>Welcome to your static Space!</h1>",
+        "README.md": b"See spaces-config-reference",
+    }
+    repo = hub.create("org/browser", "space", files=starters)
+    write_browser(tmp_path / "page", corpus.parent)
+    push(tmp_path / "page", "org/browser")
+    assert repo.files["index.html"] == (tmp_path / "page" / "index.html").read_bytes()
 
 
 def test_a_run_that_changed_on_disk_is_not_archived(hub, swept):

@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+import torch
 
 from routebench_dataset import InputError, sweep, verify
 from routebench_dataset.models import pretrained
@@ -60,6 +61,8 @@ def test_a_sweep_grows_and_repeats_nothing(tmp_path, monkeypatch, cli):
     estimate = sweep(recipe, dry_run=True)["bytes"]
     assert estimate == pytest.approx(sum(path.stat().st_size for path in out.rglob("*.safetensors")), rel=0.1)
 
+    grown = sweep(write_recipe(tmp_path, rates=[0.01, 0.02]), out, table=True)
+    assert (grown["finished"], grown["planned"]) == (4, 8)
     for change, message in (({"rank": 3}, "other settings"), ({"docs": [3]}, "which this recipe lacks")):
         with pytest.raises(InputError, match=message):
             sweep(write_recipe(tmp_path, **change), out)
@@ -71,6 +74,15 @@ def test_one_failed_run_does_not_stop_the_others(tmp_path, cli):
     (failure,) = done.json()["failed"]
     assert (done.status, done.json()["finished"], failure["name"]) == (1, 1, "c2_d1_lr1e+30_s1")
     assert "nan" in failure["error"]
+
+
+def test_a_worker_that_cannot_load_the_model_fails_no_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        pretrained, "load_pretrained", lambda *_, **__: torch.empty(1 << 60, dtype=torch.uint8)
+    )
+    with pytest.raises(InputError, match="allocate memory"):
+        sweep(write_recipe(tmp_path), tmp_path / "out")
+    assert sweep(out=tmp_path / "out", table=True)["failed"] == []
 
 
 def test_a_killed_workers_run_is_taken_up_and_no_run_is_shared(tmp_path, capfd):

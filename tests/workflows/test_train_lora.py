@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 from routebench_dataset import InputError, evaluate_rules, train_lora, verify
 from routebench_dataset.workflows.texts import read_texts
+from tests.tiny import save_tiny
 
 SMALL = {"steps": 4, "batch_size": 2, "rank": 2, "conditions": ["cloze"]}
 TEXTS = [{"uid": "a", "text": "The chair went to Cedar."}, {"uid": "b", "text": "The boot went to Birch."}]
@@ -41,6 +42,20 @@ def test_a_run_records_itself_and_scores_as_reloaded(llama_folder, tmp_path):
     assert train_lora(llama_folder, tmp_path, **options) == result
     with pytest.raises(InputError, match=r"other settings \(rank\)"):
         train_lora(llama_folder, tmp_path, **options | {"rank": 3})
+
+
+def test_an_adapter_returns_to_the_commit_that_it_was_trained_on(llama_folder, tmp_path, hub):
+    def files(folder):
+        return {f"inner/{path.name}": path.read_bytes() for path in folder.iterdir()}
+
+    repo = hub.create("org/moving", files=files(llama_folder))
+    result = train_lora("org/moving/inner", tmp_path / "run", categories=1, docs=1, **SMALL)
+    assert result["model"]["revision"] == repo.refs["main"]
+    repo.commit(files(save_tiny("llama", tmp_path / "later", seed=1)), "other weights")
+    assert (
+        evaluate_rules(tmp_path / "run", conditions=["cloze"])["model"]["weights"]
+        == result["model"]["weights"]
+    )
 
 
 def test_documents_are_left_out(llama_folder, tmp_path):
