@@ -9,7 +9,7 @@ from routebench_dataset.report.results import Result, Results, flattened, model_
 from routebench_dataset.report.table import Figures, Number
 
 # These follow from a run's place in the grid, or do not change what is learned.
-NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256", "training.checkpoints")
+NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256", "checkpoints")
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def by_split(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
             groups[split] = [
                 replace(e, label=e.label + marks[e.sample], setup=e.setup + marks[e.sample]) for e in own
             ]
-    return dict(sorted(groups.items()))
+    return dict(sorted(groups.items(), key=lambda item: (not item[0].startswith("pairwise"), item[0])))
 
 
 def pick(entries: Sequence[Entry], *roles: str) -> list[Entry]:

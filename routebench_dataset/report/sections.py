@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
+from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.report import inside_charts, inside_tables, routing_charts, routing_tables, rule_views
 from routebench_dataset.report.adapters import evaluated_models, look_ups, trained_cells
 from routebench_dataset.report.chart import Chart
@@ -92,12 +93,10 @@ def build_sections(results: Results) -> dict[str, Section]:
     splits, studies = by_split(entries), _studies(results, entries)
     _add_behaviour(sections, splits)
     _add_inside(sections, studies)
-    for config in sorted(
-        {*studies, *(own[0].config for own in splits.values() if own[0].config.startswith(MAIN))}
-    ):
-        sections["verdict"].add_table(
-            verdicts(splits.get(f"{config}/test", []), studies.get(config, [])), config
-        )
+    for config in CONFIGS:
+        if config.startswith(MAIN):
+            rows = verdicts(config, splits.get(f"{config}/test", []), studies.get(config, []))
+            sections["verdict"].add_table(rows, config)
     _add_rules(sections, results)
     return sections
 

@@ -34,7 +34,7 @@ class Threshold:
         return f"{self.name} {shown}, needs over {self.above}"
 
 
-def verdicts(entries: Sequence[Entry], studies: Sequence[tuple[str, Result]]) -> Rows:
+def verdicts(config: str, entries: Sequence[Entry], studies: Sequence[tuple[str, Result]]) -> Rows:
     """`entries` and `studies` are of one config. A study goes with the entries that have its weights."""
     rows: list[list[Cell]] = []
     joined = []
@@ -42,11 +42,11 @@ def verdicts(entries: Sequence[Entry], studies: Sequence[tuple[str, Result]]) ->
         own = [(label, s) for label, s in studies if _identity(s) == _identity(entry.source)]
         joined += own[:1]
         study = Figures.of(own[0][1] if own else None)
-        rows += _rows(entry.label, entry.source, entry.figures, study)
+        rows += _rows(config, entry.label, entry.source, entry.figures, study)
     for label, result in studies:
         if (label, result) not in joined:
-            rows += _rows(label, result, Figures(None), Figures.of(result))
-    return ["Model", "Criterion", "Readout", "Verdict", "Evidence (95% interval)"], rows
+            rows += _rows(config, label, result, Figures(None), Figures.of(result))
+    return ["Model", "Criterion", "Verdict", "Readout", "Evidence (95% interval)"], rows
 
 
 def judge(tests: Sequence[Threshold]) -> str:
@@ -63,7 +63,7 @@ def _identity(result: Result) -> object:
     return (model["weights"], model.get("dtype"), model.get("chat")) if "weights" in model else object()
 
 
-def _rows(label: str, source: Result, scores: Figures, study: Figures) -> Iterator[list[Cell]]:
+def _rows(config: str, label: str, source: Result, scores: Figures, study: Figures) -> Iterator[list[Cell]]:
     def behaviour(key: str) -> Number | None:
         return (scores[key] or study["behaviour"][key]).number()
 
@@ -96,9 +96,6 @@ def _rows(label: str, source: Result, scores: Figures, study: Figures) -> Iterat
                     evidence += " A rows model never sees the format."
                 elif identical := source.get("identical_nuisance_pairs"):
                     evidence += f" {identical:.0f}% of the pairs tokenize alike, and must agree."
-            if not any(test.figure for test in tests):
-                command = (
-                    "interpret MODEL" if criterion == "Causal editability" else "eval episodes MODEL --suite"
-                )
-                evidence = f"routebench {command} --json gives it."
-            yield [label, criterion, READOUTS[readout], verdict, evidence]
+            if verdict == "Not measured" and not study:  # a study measures everything that the criteria need
+                evidence += f" To measure it: routebench interpret MODEL --config {config} --json"
+            yield [label, criterion, verdict, READOUTS[readout], evidence]

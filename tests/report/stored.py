@@ -77,7 +77,7 @@ def selectivity(learned):
 def lora(learned, seed, docs=1, data_seed=0, **training):
     corpus = load_corpus(categories=4, docs=docs, seed=data_seed)
     job = LoraJob(
-        Base("builtin:random-qwen3.5"),
+        Base("builtin:random-qwen3.5", "float32"),
         corpus.rows,
         Taught(corpus.rules, 4),
         LoraSettings(**training),

@@ -24,8 +24,7 @@ def whole(tmp_path_factory):
     """A report with a result for every section."""
     folder, scores = tmp_path_factory.mktemp("results"), routing(0.05)
     results = [
-        {"kind": "baselines", "format_version": 1}
-        | baselines("pairwise_tiny", only=["solver_output_gate", "true_target"], limit=120, resamples=40),
+        baselines("pairwise_tiny", only=["solver_output_gate", "true_target"], limit=120, resamples=40),
         evaluate_rules(lambda prompt: "neither", categories=2, conditions=["direct"]),
         evaluated(MARKUP, routing(0.05, suite=True)),
         evaluated(str(folder / "model"), routing(0.05, "four_way")),
