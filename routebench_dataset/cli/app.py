@@ -2,6 +2,7 @@
 
 import os
 import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -72,6 +73,8 @@ def main(args: list[str] | None = None) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, TextIOWrapper):  # a table must not crash a console that lacks its characters
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(args, prog_name="routebench")
     except (InputError, OSError) as error:

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -54,6 +56,13 @@ def render_all(episodes: Episodes) -> list[tuple[str, str]]:
     """The prompt and completion of each episode of a batch."""
     numbers = episodes.support_x, episodes.support_y, episodes.query_x[:, 0], episodes.targets[:, 0]
     return list(map(render, *numbers, episodes.template_id.tolist(), episodes.decimals.tolist()))
+
+
+def row_prompts(row: Mapping[str, Any], further: bool) -> list[str]:
+    """A dataset row's prompt and, with `further`, one for each of its further queries."""
+    support, surface = (row["support_x"], row["support_y"]), (row["template_id"], row["decimals"])
+    queries = row["extra_query_x"] if further else []
+    return [row["prompt"], *(render(*support, query, 0.0, *surface)[0] for query in queries)]
 
 
 def parse_prompt(prompt: str) -> tuple[Floats, Floats, Floats]:

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from routebench_dataset.episodes import parse_answer, render
+from routebench_dataset.episodes import parse_answer
 from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.episodes.text import row_prompts
 from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.subject import Announce, Ask, Places, Row, Subject
 from routebench_dataset.models.base import Model, Regressor
@@ -54,7 +55,7 @@ class LanguageSubject(Subject):
         self.model, self.description, self.answer_tokens = model, model.description, answer_tokens
 
     def prepare(self, rows: Sequence[Row], further: bool) -> Ask:
-        prompts = [prompt for row in rows for prompt in _prompts(row, further)]
+        prompts = [prompt for row in rows for prompt in row_prompts(row, further)]
         # `generate` batches prompts as it likes, so each is known by its tokens as it goes in. It would ask
         # two with the same tokens only once, so the second waits for another round.
         rounds: dict[int, dict[Ids, int]] = defaultdict(dict)
@@ -77,7 +78,7 @@ class LanguageSubject(Subject):
         return ask
 
     def fits(self, row: Row, further: bool) -> bool:
-        longest = max(map(len, self.model.prompter.prompts(_prompts(row, further))))
+        longest = max(map(len, self.model.prompter.prompts(row_prompts(row, further))))
         limit = context_length(self.model.model)
         return limit is None or longest + self.answer_tokens - 1 <= limit
 
@@ -113,9 +114,3 @@ def _locate(slots: Mapping[Ids, int], announce: Announce, embedding: Any, inputs
     else:
         own = torch.tensor([[slots[tuple(ids)]] for ids in inputs[0].tolist()])
         announce(Places(own, torch.full((sequences, 1), length - 1)))
-
-
-def _prompts(row: Row, further: bool) -> list[str]:
-    shown = row["template_id"], row["decimals"]
-    queries = row["extra_query_x"] if further else []
-    return [row["prompt"], *(render(row["support_x"], row["support_y"], q, 0.0, *shown)[0] for q in queries)]

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from routebench_dataset.episodes import CONFIGS, parse_answer, render
+from routebench_dataset.episodes import CONFIGS, parse_answer
+from routebench_dataset.episodes.text import row_prompts
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import ContextError, Model, Regressor
@@ -88,18 +89,13 @@ def _ask(model: Model | Regressor, rows: list[Row], further: bool, save: StrPath
 
 
 def _generate(model: Model, rows: list[Row], further: bool) -> list[Line]:
-    prompts = [[row["prompt"], *(_further_prompts(row) if further else [])] for row in rows]
+    prompts = [row_prompts(row, further) for row in rows]
     replies = iter(model.generate([prompt for own in prompts for prompt in own], ANSWER_TOKENS, INSTRUCTION))
     lines = []
     for row, own in zip(rows, prompts, strict=True):
         texts = [next(replies) for _ in own]
         lines.append(_line(row, [parse_answer(text) for text in texts]) | {"reply": texts[0]})
     return lines
-
-
-def _further_prompts(row: Row) -> list[str]:
-    support, surface = (row["support_x"], row["support_y"]), (row["template_id"], row["decimals"])
-    return [render(*support, query, 0.0, *surface)[0] for query in row["extra_query_x"]]
 
 
 def _line(row: Row, numbers: Sequence[float | None]) -> Line:

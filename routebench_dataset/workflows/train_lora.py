@@ -104,10 +104,12 @@ def _left_out(leave_out: Sequence[str] | StrPath, documents: list[dict[str, Any]
     )
     names: set[str] = set()
     for entry in map(str, entries):
-        listed = entry not in known and Path(entry).is_file()
-        names.update(
-            filter(None, map(str.strip, read_text(entry, MAX_BYTES).split("\n"))) if listed else [entry]
-        )
+        if entry in known or not Path(entry).is_file():
+            names.add(entry)
+        elif text := read_text(entry, MAX_BYTES).strip():
+            names.update(filter(None, map(str.strip, text.split("\n"))))
+        else:
+            raise InputError(f"{entry} lists no document to leave out.")
     # A misspelt id would leave its document in, and the experiment would show nothing.
     if unknown := sorted(names - known):
         raise InputError(
