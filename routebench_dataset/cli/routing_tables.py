@@ -38,9 +38,7 @@ def solver_table(result: Result, model: str | None = None) -> Table:
 
     def row(name: str, figures: Result) -> list[str]:
         route = figures.get("oracle_route")
-        solvers = [
-            figure(value) + (" *" if key == route else "  ") for key, value in figures["solver_nrmse"].items()
-        ]
+        solvers = ["* " * (key == route) + figure(value) for key, value in figures["solver_nrmse"].items()]
         oracle = figures["solver_nrmse"][route] if route else figures["oracle_nrmse"]
         return [name, *solvers, figure(oracle), *([figure(figures["nrmse"])] if model else [])]
 
