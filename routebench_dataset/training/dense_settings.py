@@ -42,7 +42,7 @@ TINY: dict[str, Any] = {
 }
 TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
     "rows": {"attention": "bidirectional", "queries": 8, "batch_size": 60, "steps": 7_000},
-    "tokens": {"queries": 8, "batch_size": 20, "steps": 2_500},
+    "tokens": {"look_back": True, "queries": 8, "batch_size": 20, "steps": 3_600},
 }
 
 

@@ -70,7 +70,7 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any
             result["experts"][config] = score_experts(
                 model.chosen_experts(test), _column(test, "oracle_route")
             )
-        if nuisance := splits.get((config.replace("pairwise", "nuisance"), "test")):
+        if nuisance := splits.get(("nuisance", "test")) or splits.get(("nuisance_tiny", "test")):
             result["identical_nuisance_pairs"] = _identical_pairs(model, nuisance)
     return result
 

@@ -21,7 +21,7 @@ from routebench_dataset.workflows.recipes import plan_runs
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 3, "warmup": 1, "batch_size": 6}
 SMALL |= {"log_every": 2, "validation_rows": 24, "test_rows": 120}
-MIXTURE = SMALL | {"encoding": "tokens", "experts": 2, "context": 200, "configs": ["pairwise_tiny"]}
+MIXTURE = SMALL | {"encoding": "tokens", "experts": 2, "context": 200}
 
 
 @pytest.fixture(scope="module")
@@ -137,8 +137,8 @@ def test_a_faulty_recipe_is_refused(second, message):
 
 
 def test_the_shipped_model_routes_on_a_seed_that_it_was_never_scored_on():
-    assert evaluate_episodes("builtin:tiny", config="four_way_tiny", seed=7, limit=1200)["gap_closed"] >= 85
-    assert evaluate_episodes("builtin:tiny", seed=7, limit=1200)["gap_closed_within"] > 0
+    assert evaluate_episodes("builtin:tiny", config="four_way_tiny", seed=7)["gap_closed"] >= 85
+    assert evaluate_episodes("builtin:tiny", seed=7)["gap_closed_within"] > 0
 
 
 def test_the_shipped_model_is_small_and_its_card_has_its_command():

@@ -32,6 +32,8 @@ class Shape(BaseModel):
     heads: int = Field(ge=1)
     feed_forward: int = Field(ge=1)
     init_std: float = Field(0.02, gt=0)
+    look_back: bool = False
+    """The first layer of a `tokens` model starts out attending to the last few tokens, and not evenly."""
     context: int = Field(1024, ge=2)
     """The longest prompt, in positions."""
     attention: Literal["causal", "bidirectional"] = "causal"
@@ -46,6 +48,8 @@ class Shape(BaseModel):
             raise ValueError(f"width must be a multiple of twice the heads, here of {2 * self.heads}")
         if self.encoding == "tokens" and self.attention != "causal":
             raise ValueError("a tokens model is a causal language model, so its attention must be causal")
+        if self.encoding == "rows" and self.look_back:
+            raise ValueError("look_back needs the tokens encoding")
         if (self.experts or self.top_k > 1) and self.top_k >= self.experts:
             raise ValueError(f"top_k = {self.top_k} needs at least {self.top_k + 1} experts")
         return self

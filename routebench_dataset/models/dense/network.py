@@ -20,6 +20,8 @@ FREQUENCIES = (0.5, 1, 2, 3, 4, 6, 9)
 GAIN = 4
 """A sharp distribution needs large coefficients, and this gets the head there sooner."""
 SLOPE_STD, LEVEL_STD, HEAD_STD = 0.3, 0.5, 0.02
+LOOK_BACK_LOGIT = 3
+"""What each rotary frequency adds to a head's attention logit at the distance that the head prefers."""
 
 
 class Network(nn.Module):
@@ -40,8 +42,10 @@ class Network(nn.Module):
             backbone = AutoModel.from_config(backbone_config(architecture, vocab_size=1))
             backbone.embed_tokens = None
             if architecture.encoding == "tokens":
-                head = TokenHead(width, dimensions, every_token)
-                return cls(architecture, backbone, TokenEmbedding(width, dimensions), head)
+                head, tokens = TokenHead(width, dimensions, every_token), TokenEmbedding(width, dimensions)
+                if architecture.look_back:
+                    _look_back(backbone, tokens, dimensions)
+                return cls(architecture, backbone, tokens, head)
             embed = nn.Linear(dimensions + 2, width)
             nn.init.normal_(embed.weight, std=SLOPE_STD)
             nn.init.normal_(embed.bias, std=LEVEL_STD)
@@ -167,3 +171,23 @@ class TokenHead(nn.Module):
         basis = torch.eye(self.width, device=self.numbers.features.device)
         rest = self.words(basis) if self.words else basis.new_zeros(self.width, self.others)
         return torch.cat([self.numbers(basis), rest], dim=-1).T.contiguous()
+
+
+@torch.no_grad()
+def _look_back(backbone: Any, embed: TokenEmbedding, span: int) -> None:
+    """Aim each head of the first layer at its own distance, between 1 and `span` + 1 tokens back.
+
+    Nothing can be learnt until a y is tied to its x, and even attention gives almost no gradient for that.
+    So all tokens share one coordinate, from which rotary positions make a score that depends on distance.
+    """
+    attention, config = backbone.layers[0].self_attn, backbone.config
+    embed.level.weight[:, 0], embed.slope.weight[:, 0] = LEVEL_STD * config.hidden_size**0.5, 0
+    shared = LEVEL_STD * (config.hidden_size / (2 * LEVEL_STD**2 + SLOPE_STD**2)) ** 0.5  # once normalised
+    length = (LOOK_BACK_LOGIT / attention.scaling) ** 0.5
+    distances = 1 + span * (torch.arange(config.num_attention_heads) + 0.5) / config.num_attention_heads
+    angles = -distances[:, None] * backbone.rotary_emb.inv_freq
+    for name, angle in (("q", angles), ("k", torch.zeros_like(angles))):
+        weight = getattr(attention, f"{name}_proj").weight.mul_(0.25)
+        weight[:, 0] = length / shared * torch.cat([angle.cos(), angle.sin()], dim=1).flatten()
+        if norm := getattr(attention, f"{name}_norm", None):  # Qwen3's, which would undo the length
+            norm.weight.fill_(length / 2**0.5)

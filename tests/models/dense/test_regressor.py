@@ -21,7 +21,7 @@ KINDS = {
     "rows": {},
     "causal rows": {"attention": "causal"},
     "rows experts": {"experts": 3, "top_k": 2},
-    "tokens": {"encoding": "tokens"},
+    "tokens": {"encoding": "tokens", "look_back": False},
     "tokens experts": {"encoding": "tokens", "experts": 3, "loss": "all"},
 }
 
@@ -162,6 +162,20 @@ def test_the_chosen_experts_are_those_that_the_router_picks_at_the_query(encodin
         model.predict([row], further=False)
     assert chosen.shape == (6, 2, 2)
     assert chosen.reshape(-1, 2).tolist() == picked
+
+
+@pytest.mark.parametrize("experts", [0, 2])
+def test_look_back_starts_the_first_layer_on_the_last_few_tokens(experts):
+    def recent_share(look_back):
+        settings = dense_settings("tiny", encoding="tokens", layers=1, experts=experts, look_back=look_back)
+        model, shares = new_model(settings, seed=0), []
+        model.backbone.set_attn_implementation("eager")
+        attention = model.backbone.layers[0].self_attn
+        attention.register_forward_hook(lambda _, __, output: shares.append(output[1][0, :, -1, -7:].sum(-1)))
+        model.predict(episodes(limit=1), further=False)
+        return shares[0]
+
+    assert recent_share(False).max() < 0.2 < 0.6 < recent_share(True).min()
 
 
 def test_rows_that_a_model_cannot_read_are_refused(capsys):
