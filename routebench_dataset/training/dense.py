@@ -27,7 +27,12 @@ from routebench_dataset.models.pretrained import choose_dtype
 from routebench_dataset.training.dense_mixture import Mixture
 from routebench_dataset.training.dense_settings import DenseSettings
 from routebench_dataset.training.muon import MuonWithAdamW
-from routebench_dataset.training.trainer import ResumableTrainer, process_device, trainer_config
+from routebench_dataset.training.trainer import (
+    ResumableTrainer,
+    process_device,
+    schedule_arguments,
+    trainer_config,
+)
 
 BETAS = (0.9, 0.95)
 MAX_GRAD_NORM = 1.0
@@ -159,7 +164,7 @@ class DenseTrainer(ResumableTrainer):
             activation_checkpointing=False,
             logging_steps=settings.log_every,
             seed=seed,
-            **_schedule(settings),
+            **schedule_arguments(settings.schedule, settings.steps, settings.warmup, DECAY_SHARE),
         )
         model.backbone.config.pad_token_id = (
             model.tokenizer.pad_token_id
@@ -197,14 +202,3 @@ class _Ends(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         control.should_log |= state.global_step == state.max_steps
-
-
-def _schedule(settings: DenseSettings) -> dict[str, Any]:
-    if settings.schedule == "cosine":
-        return {"lr_scheduler_type": "cosine", "warmup_steps": settings.warmup}
-    decay = max(1, min(round(DECAY_SHARE * settings.steps), settings.steps - settings.warmup))
-    return {
-        "lr_scheduler_type": "warmup_stable_decay",
-        "warmup_steps": settings.warmup,
-        "lr_scheduler_kwargs": {"num_decay_steps": decay, "decay_type": "linear"},
-    }

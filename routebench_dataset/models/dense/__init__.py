@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from routebench_dataset.errors import require
-from routebench_dataset.files import StrPath
+from routebench_dataset.files import StrPath, public_name
 from routebench_dataset.models.location import Location, UnavailableError
 
 if TYPE_CHECKING:
@@ -27,4 +27,4 @@ def find_dense(name: StrPath, *, device: str = "auto", dtype: str = "auto") -> "
     require("train")
     from routebench_dataset.models.dense.store import load
 
-    return load(location, str(name), device, dtype)
+    return load(location, public_name(name), device, dtype)
