@@ -166,9 +166,8 @@ class DenseTrainer(ResumableTrainer):
             seed=seed,
             **schedule_arguments(settings.schedule, settings.steps, settings.warmup, DECAY_SHARE),
         )
-        model.backbone.config.pad_token_id = (
-            model.tokenizer.pad_token_id
-        )  # or the trainer does, with a warning
+        # Otherwise the trainer sets it, with a warning.
+        model.backbone.config.pad_token_id = model.tokenizer.pad_token_id
         super().__init__(
             model=Objective(model.network.to(arguments.device), settings.balance_weight),
             args=arguments,
