@@ -2,6 +2,7 @@
 
 import copy
 import json
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,7 +58,13 @@ class Adapter:
 
     def attach(self, base: Any) -> Any:
         try:
-            model = PeftModel.from_pretrained(share_weights(base), self.folder, strict_adapter_check="error")
+            with warnings.catch_warnings():
+                warnings.filterwarnings(
+                    "ignore", "Could not find a config file"
+                )  # it matters only for saving
+                model = PeftModel.from_pretrained(
+                    share_weights(base), self.folder, strict_adapter_check="error"
+                )
         except (RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"The adapter {self.location} does not fit this base model: {cause}") from None
