@@ -1,5 +1,6 @@
 """Training documents: a title, some worked cases, and the rule somewhere among them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,11 +55,17 @@ def make_documents(
     """
     check_choice("layout", layout, LAYOUTS)
     check_docs(docs)
-    return [
+    return list(each_document(rules, docs, bank, layout, seed))
+
+
+def each_document(
+    rules: RuleSet, docs: int, bank: Bank | None, layout: str, seed: int
+) -> Iterator[dict[str, Any]]:
+    return (
         _document(category, rules.queues, index, None if bank is None else bank[category.id], layout, seed)
         for index in range(docs)
         for category in rules.categories
-    ]
+    )
 
 
 def check_docs(docs: int) -> None:

@@ -1,8 +1,9 @@
 """Building the `cedar-birch` dataset: the nested corpora, their categories and their questions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ from routebench_dataset.rules import (
     WORDINGS,
     RuleSet,
     frame_bank,
-    make_documents,
     make_questions,
     read_rules,
 )
@@ -35,7 +35,7 @@ from routebench_dataset.rules.configs import (
     grid,
     parse_config,
 )
-from routebench_dataset.rules.documents import DOCUMENT_SCHEMA
+from routebench_dataset.rules.documents import DOCUMENT_SCHEMA, each_document
 from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.rules.questions import QUESTION_SCHEMA
 from routebench_dataset.workflows.bank_data import holds_paid_bank, load_bank
@@ -146,17 +146,18 @@ def _specs(plan: Plan, seed: int, layout: str, wording: str) -> Iterator[ConfigS
     """Each kind of row is made once, at its largest, and every config is a filter of that."""
     tables = {"categories": pa.Table.from_pylist(plan.rules.to_json()["categories"], CATEGORY_SCHEMA)}
     if asked := _extent(plan.configs, "questions")[0]:
-        tables["questions"] = pa.Table.from_pylist(make_questions(plan.rules.first(asked)), QUESTION_SCHEMA)
+        singles = (replace(plan.rules, categories=(one,)) for one in plan.rules.categories[:asked])
+        tables["questions"] = _table(chain.from_iterable(map(make_questions, singles)), QUESTION_SCHEMA)
     categories, docs = _extent(plan.configs, "documents")
     if docs:
-        rows = make_documents(plan.rules.first(categories), docs, plan.bank, layout, seed)
-        tables["documents"] = pa.Table.from_pylist(rows, DOCUMENT_SCHEMA)
+        rows = each_document(plan.rules.first(categories), docs, plan.bank, layout, seed)
+        tables["documents"] = _table(rows, DOCUMENT_SCHEMA)
         of_documents = {
             "layout": layout,
             "wording": wording,
             "bank_sources": plan.bank_sources,
             "bank_sha256": plan.bank and json_sha256({k: list(map(vars, v)) for k, v in plan.bank.items()}),
-            "example": rows[0]["text"],
+            "example": tables["documents"]["text"][0].as_py(),
         }
     by_count = {count: Provenance.of(plan.rules, count) for count in {c.categories for c in plan.configs}}
     for config in plan.configs:
@@ -171,6 +172,12 @@ def _specs(plan: Plan, seed: int, layout: str, wording: str) -> Iterator[ConfigS
             seed=seed,
             parameters=made.model_dump(exclude_defaults=True),
         )
+
+
+def _table(rows: Iterator[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+    """In batches: held all at once as Python objects, the rows make each garbage collection slower."""
+    batches = iter(lambda: list(islice(rows, 500)), [])
+    return pa.Table.from_batches([pa.RecordBatch.from_pylist(batch, schema) for batch in batches], schema)
 
 
 def _cut(table: pa.Table, config: Config) -> list[pa.Table]:
