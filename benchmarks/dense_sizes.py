@@ -3,7 +3,7 @@
 python benchmarks/dense_sizes.py [SIZE]... [--episodes N] [--steps N]
 
 The step is the trainer's own, on paper-scale episodes. By default it has one episode, and on a CPU 612m then
-needs about 13 GB. On a GPU, try `--episodes 15 --steps 10`: the last step is the one timed.
+needs about 10 GB. On a GPU, try `--episodes 15 --steps 10`: the last step is the one timed.
 """
 
 import argparse

@@ -5,12 +5,12 @@ python -m benchmarks.smoke_sweep
 
 import json
 import os
-import random
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,18 +19,18 @@ from tests.hub import Hub, environment
 REPO = "org/smoke"
 TARGET_SECONDS = 15 * 60
 KILL_AFTER_RUNS = 20
-FAULT_RATE = 0.1
+# What the commits meet, in turn. After -500 the commit has landed, and its reply is lost.
+FAULTS = (*[None] * 27, 429, 500, -500)
 
 
 def main(home: Path) -> None:
-    hub, faults, chance = Hub(), Counter[int](), random.Random(0)
+    hub, faults, turns = Hub(), Counter[int](), cycle(FAULTS)
     os.environ.update(environment(hub.server.url), HF_HOME=str(home), HF_HUB_DISABLE_PROGRESS_BARS="1")
 
     def fault(method: str, path: str) -> int | None:
-        if "/commit/" not in path or chance.random() > FAULT_RATE:
-            return None
-        status = chance.choice([429, 500, -500])
-        faults[abs(status)] += 1
+        status = next(turns) if "/commit/" in path else None
+        if status:
+            faults[abs(status)] += 1
         return status
 
     hub.fault = fault
