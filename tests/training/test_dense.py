@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -44,6 +46,15 @@ def test_a_step_is_the_same_however_unevenly_it_is_split(tmp_path):
     (_, whole), (_, split) = (train(tmp_path / str(size), micro_batch=size, **changes) for size in (7, 3))
     for key in ("loss", "grad_norm"):
         assert [entry[key] for entry in split] == pytest.approx([entry[key] for entry in whole], rel=1e-4)
+
+
+@pytest.mark.parametrize(("encoding", "classes"), [("tokens", 30_044), ("rows", 481)])
+def test_the_widest_model_starts_near_a_uniform_guess(encoding, classes):
+    settings = dense_settings("612m", encoding=encoding, layers=1, feed_forward=16, batch_size=2, shots=[8])
+    model = new_model(settings, seed=0)
+    with torch.no_grad():
+        loss = Objective(model.network, 0)(**Feed(model, settings, 0, 1)([{"part": 0}]))
+    assert loss < 2 * math.log(classes)
 
 
 def test_training_lowers_the_loss_and_logs_the_last_step(tmp_path):

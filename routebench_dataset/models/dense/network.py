@@ -20,6 +20,8 @@ FREQUENCIES = (0.5, 1, 2, 3, 4, 6, 9)
 GAIN = 4
 """A sharp distribution needs large coefficients, and this gets the head there sooner."""
 SLOPE_STD, LEVEL_STD, HEAD_STD = 0.3, 0.5, 0.02
+HEAD_WIDTH = 64
+"""Past this width the head starts smaller in proportion, or the first guesses are wildly overconfident."""
 LOOK_BACK_LOGIT = 3
 """What each rotary frequency adds to a head's attention logit at the distance that the head prefers."""
 
@@ -146,7 +148,7 @@ class SmoothHead(nn.Module):
             "features", (features - features.mean(1, keepdim=True)).float(), persistent=False
         )
         self.coefficients = nn.Linear(width, columns * FEATURES, bias=False)
-        nn.init.normal_(self.coefficients.weight, std=HEAD_STD)
+        nn.init.normal_(self.coefficients.weight, std=HEAD_STD * min(1, HEAD_WIDTH / width))
 
     def forward(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.coefficients(hidden).unflatten(-1, (-1, FEATURES)) @ self.features
