@@ -13,13 +13,12 @@ from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, public_name, read_text
-from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.location import FINAL, Location, UnavailableError
 from routebench_dataset.models.pretrained import load_pretrained, load_tokenizer
 from routebench_dataset.models.random_qwen import RANDOM_QWEN
 from routebench_dataset.models.record import RECORD, Taught
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-FINAL = "final_model"
 
 
 @dataclass(frozen=True)

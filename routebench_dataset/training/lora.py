@@ -15,9 +15,10 @@ from torch.nn.functional import cross_entropy
 from transformers import TrainerCallback, set_seed
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.adapters import FINAL, share_weights
+from routebench_dataset.models.adapters import share_weights
 from routebench_dataset.models.likelihood import padded
 from routebench_dataset.models.local import context_length
+from routebench_dataset.models.location import FINAL
 from routebench_dataset.models.pretrained import hub_source
 from routebench_dataset.models.record import Taught
 from routebench_dataset.training.lora_settings import LoraSettings

@@ -11,8 +11,7 @@ from routebench_dataset.episodes import settings_for
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import require
 from routebench_dataset.files import StrPath, read_json, write_json, write_text
-from routebench_dataset.models.dense import FINAL
-from routebench_dataset.models.location import Location
+from routebench_dataset.models.location import FINAL, Location
 from routebench_dataset.progress import say
 from routebench_dataset.training.dense_mixture import Mixture
 from routebench_dataset.training.dense_settings import PACE, DenseSettings, dense_settings

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
-from routebench_dataset.models.location import UnavailableError
+from routebench_dataset.models.location import FINAL, UnavailableError
 from routebench_dataset.models.record import Taught
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.training.lora_settings import PACE, LoraSettings
@@ -101,7 +101,7 @@ class LoraJob:
 
     def _work(self, folder: Path) -> dict[str, Any]:
         require("train")
-        from routebench_dataset.models.adapters import FINAL, Adapter
+        from routebench_dataset.models.adapters import Adapter
         from routebench_dataset.models.local import LocalModel
         from routebench_dataset.models.perplexity import perplexity
         from routebench_dataset.training.lora import train_adapter

@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import public_name, read_json, read_text
 from routebench_dataset.metrics import METRICS, metric_path
+from routebench_dataset.models.location import FINAL
 from routebench_dataset.release import Manifest, read_manifest
 from routebench_dataset.release.hub import Change
 from routebench_dataset.release.manifest import CARD, MANIFEST
@@ -78,7 +79,7 @@ def _run_uploads(folder: Path, repo: str) -> dict[str, Upload]:
     """The final model goes to the repo's root, where the stock loaders look for it."""
     check_run(folder)
     result = read_json(folder / runs.RESULT, runs.FORMAT_VERSION)
-    uploads = {path.removeprefix("final_model/"): upload for path, upload in run_uploads(folder).items()}
+    uploads = {path.removeprefix(f"{FINAL}/"): upload for path, upload in run_uploads(folder).items()}
     return uploads | {CARD: Upload.of_text(model_card(repo, [result], [result], archive=False))}
 
 

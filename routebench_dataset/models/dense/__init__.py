@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 from routebench_dataset.errors import require
 from routebench_dataset.files import StrPath, public_name
-from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.location import FINAL, Location, UnavailableError
 
 if TYPE_CHECKING:
     from routebench_dataset.models.dense.regressor import DenseRegressor
 
 TINY = "builtin:tiny"
-FINAL = "final_model"
 RECORD = "dense.json"
 
 
