@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 from typer.testing import CliRunner
 
+from routebench_dataset import load_run, sweep
 from routebench_dataset.cli.app import app
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import validate
@@ -17,7 +18,8 @@ from routebench_dataset.training.dense_settings import Ablation, dense_settings
 from routebench_dataset.workflows.dense import train_dense
 from routebench_dataset.workflows.dense_recipe import DenseRecipe
 from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
-from routebench_dataset.workflows.recipes import plan_runs
+from routebench_dataset.workflows.recipes import plan_runs, recipe_path
+from tests.workflows.launch import train_in_two_processes
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 3, "warmup": 1, "batch_size": 6}
 SMALL |= {"log_every": 2, "validation_rows": 24, "test_rows": 120}
@@ -65,6 +67,28 @@ def test_a_run_stopped_while_it_was_scored_is_not_trained_again(tmp_path):
     (tmp_path / "result.json").unlink()
     again = train_dense(tmp_path, **settings, micro_batch=2)
     assert again | {"seconds": 0} == first | {"seconds": 0}
+
+
+def test_two_processes_under_accelerate_take_the_steps_of_one(tmp_path):
+    settings = SMALL | {"configs": ["four_way_tiny"], "batch_size": 7, "log_every": 1}
+    one = train_dense(tmp_path / "one", **settings)
+    words = [f"--set={name}={json.dumps(value)}" for name, value in settings.items()]
+    two = train_in_two_processes("dense", "--size", "tiny", *words, "--out", tmp_path / "two")
+    assert two["trained_on"]["processes"] == 2
+    assert [p["loss"] for p in two["curve"]] == pytest.approx([p["loss"] for p in one["curve"]], rel=1e-4)
+    assert two["summary"]["nrmse"] == pytest.approx(one["summary"]["nrmse"], rel=1e-3)
+
+
+def test_a_sweep_is_archived_and_each_run_scores_the_same_from_the_hub(tmp_path, hub):
+    recipe = tmp_path / "recipe.toml"
+    smoke = recipe_path("dense-smoke").read_text()
+    recipe.write_text(smoke.replace("steps = 20", 'steps = 3\nconfigs = ["four_way_tiny"]'))
+    assert sweep(recipe, tmp_path / "out", push="org/dense", free_disk=True)["archive"]["runs"] == 3
+    assert not list(tmp_path.rglob("*.safetensors"))
+    for line in (tmp_path / "out" / "sweep_results.jsonl").read_text().splitlines():
+        result = json.loads(line)
+        model, _ = load_run("org/dense", result["name"])
+        assert evaluate_episodes(model, limit=120)["nrmse"] == pytest.approx(result["summary"]["nrmse"])
 
 
 @pytest.mark.parametrize(

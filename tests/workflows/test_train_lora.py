@@ -1,9 +1,5 @@
 import gzip
 import json
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +10,7 @@ from safetensors.torch import load_file
 from routebench_dataset import InputError, evaluate_rules, train_lora, verify
 from routebench_dataset.workflows.texts import read_texts
 from tests.tiny import save_tiny
+from tests.workflows.launch import train_in_two_processes
 
 SMALL = {"steps": 4, "batch_size": 2, "rank": 2, "conditions": ["cloze"]}
 TEXTS = [{"uid": "a", "text": "The chair went to Cedar."}, {"uid": "b", "text": "The boot went to Birch."}]
@@ -124,24 +121,7 @@ def test_two_processes_under_accelerate_train_the_same_adapter(llama_folder, tmp
         "cloze",
     ]
     assert cli("train", "lora", *arguments, "--out", tmp_path / "one").status == 0
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launch = [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        "--multi_gpu",
-        "--num_processes",
-        2,
-        "--main_process_port",
-        port,
-    ]
-    script = Path(__file__).parents[2] / "train" / "lora.py"
-    command = [*launch, script, *arguments, "--device", "cpu", "--out", tmp_path / "two", "--json"]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["processes"] == 2
+    assert train_in_two_processes("lora", *arguments, "--out", tmp_path / "two")["processes"] == 2
     one, two = (
         load_file(tmp_path / name / "final_model/adapter_model.safetensors") for name in ("one", "two")
     )
