@@ -43,7 +43,10 @@ def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
         yield solver_table(result)
         yield oracle_gap(result)
     elif name == "tiny":
-        yield comparison_table(result["scores"], f"A small transformer on {result['config']}")
+        for part in (result, result["paired"]):
+            yield comparison_table(part["scores"], f"A small transformer on {part['config']}")
+    elif name == "inside":
+        yield _inside_summary(result)
     elif name == "rules":
         keys = ("selectivity", "selectivity_held_out", "accuracy")
         rows = [
@@ -59,3 +62,15 @@ def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
     elif name == "report":
         yield f"The report is {result['page']}"
     yield ""
+
+
+def _inside_summary(result: Result) -> str:
+    route, permuted = (figure(result["probes"][name]["peak_auc"], 2) for name in ("route", "permuted"))
+    matched, control = (
+        figure(result["patching"]["conditions"][name]["single"]["target_flip"], 1)
+        for name in ("matched", "same_route")
+    )
+    return (
+        f"A probe reads the route at AUC {route} (permuted labels: {permuted}). "
+        f"Patching it flips {matched}% of routes to the target (same-route control: {control}%)."
+    )

@@ -11,19 +11,21 @@ from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.errors import MissingExtraError, require
 from routebench_dataset.files import StrPath, read_toml, write_json
 from routebench_dataset.metrics import metric_path
+from routebench_dataset.models.dense import TINY
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.release import check_destination
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
 from routebench_dataset.workflows.baselines import baselines
 from routebench_dataset.workflows.build import build
+from routebench_dataset.workflows.interpret import interpret_model
 from routebench_dataset.workflows.recipes import recipe_path
 from routebench_dataset.workflows.report import write_report
 from routebench_dataset.workflows.train_lora import train_lora
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny")
-TINY_CONFIG = "four_way_tiny"
+CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny", "nuisance_tiny", "regime_swap_tiny")
+TINY_CONFIG, PAIRED_CONFIG = "four_way_tiny", "pairwise_tiny"
 BASELINES = ("ridge", "lasso", "huber", "knn", "global_mixture", "oracle_router", "true_target")
 CATEGORIES, DOCS = 3, 10
 CONDITIONS = ("direct", "cloze", "gold")
@@ -34,7 +36,7 @@ Result = dict[str, Any]
 def demo(
     out: StrPath = ".", *, model: str = MODEL, on_stage: Callable[[str, Result], None] | None = None
 ) -> Result:
-    """Build the datasets under `out`, score RouteBench, and teach `model` a few Cedar/Birch rules.
+    """Build the datasets under `out`, score and probe a transformer, and teach `model` a few rules.
 
     A stage whose model or extra is not at hand is listed under `skipped`. `on_stage` gets each result as it
     comes.
@@ -45,6 +47,7 @@ def demo(
         "build": ("Building the datasets", lambda: _build_missing(data)),
         "solvers": ("Scoring RouteBench's solvers", lambda: _score_solvers(data)),
         "tiny": ("Scoring a transformer trained on RouteBench", lambda: _score_tiny(data, folder)),
+        "inside": ("Looking inside it", lambda: _keep(folder, "inside", interpret_model(TINY))),
         "rules": (f"Teaching {model} {CATEGORIES} rules", lambda: _teach(data, folder, model)),
         "report": ("Writing the report", lambda: write_report(folder)),
     }
@@ -82,12 +85,16 @@ def _score_solvers(data: Path) -> Result:
 
 
 def _score_tiny(data: Path, folder: Path) -> Result:
-    reference = _keep(folder, "baselines", baselines(TINY_CONFIG, data, only=BASELINES))
     metric = evaluate.load(metric_path("routing"))
-    tiny = _keep(
-        folder, "tiny", metric.compute(model="builtin:tiny", config=TINY_CONFIG, suite=True, data=data)
-    )
-    return {"config": TINY_CONFIG, "scores": reference["baselines"] | {"builtin:tiny": tiny}}
+
+    def score(config: str, suffix: str = "") -> Result:
+        reference = _keep(folder, f"baselines{suffix}", baselines(config, data, only=BASELINES))
+        tiny = _keep(
+            folder, f"tiny{suffix}", metric.compute(model=TINY, config=config, suite=True, data=data)
+        )
+        return {"config": config, "scores": reference["baselines"] | {TINY: tiny}}
+
+    return score(TINY_CONFIG) | {"paired": score(PAIRED_CONFIG, "-paired")}
 
 
 def _teach(data: Path, folder: Path, model: str) -> Result:

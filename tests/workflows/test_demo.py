@@ -8,6 +8,7 @@ import pytest
 from routebench_dataset import build, demo
 from routebench_dataset.release import read_manifest
 from routebench_dataset.workflows import demo as module
+from routebench_dataset.workflows import interpret
 
 WITHOUT_TORCH = """
 import sys
@@ -33,7 +34,8 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture
-def out(built, tmp_path):
+def out(built, tmp_path, monkeypatch):
+    monkeypatch.setattr(interpret, "ROWS", interpret.LEAST_ROWS)
     return shutil.copytree(built, tmp_path / "out")
 
 
@@ -44,6 +46,8 @@ def test_the_demo_runs_end_to_end_and_keeps_the_users_build(out, llama_folder, m
     for shown in ("cedar-birch-paraphrases", "Oracle router", "builtin:tiny", "Before → after", "index.html"):
         assert shown in done.out
     assert "Skipped" not in done.out
+    assert "same-route control" in done.out
+    assert list((out / "runs/demo/report/figures").glob("probes*.svg"))
     assert read_manifest(out / "routebench") == before
     after = json.loads((out / "runs/demo/demo-after.json").read_text())
     assert (after["model"]["adapter"], after["cloze"]["categories"]) == (True, module.CATEGORIES)
@@ -51,7 +55,7 @@ def test_the_demo_runs_end_to_end_and_keeps_the_users_build(out, llama_folder, m
 
 def test_without_the_model_it_does_the_rest_and_says_why(out, hub):
     result = demo(out)
-    assert list(result) == ["skipped", "build", "solvers", "tiny", "report"]
+    assert list(result) == ["skipped", "build", "solvers", "tiny", "inside", "report"]
     assert "SmolLM2-135M is not a folder, and it cannot be downloaded" in result["skipped"]["rules"]
     assert result["solvers"]["gap_closed"] == 100
 
@@ -59,4 +63,4 @@ def test_without_the_model_it_does_the_rest_and_says_why(out, hub):
 def test_without_torch_it_names_the_install_command(out):
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH, "demo", "--out", out], text=True)
     assert "Oracle router" in printed
-    assert printed.count('pip install "routebench-dataset[train]"') == 2
+    assert printed.count('pip install "routebench-dataset[train]"') == 3
