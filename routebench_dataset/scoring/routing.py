@@ -35,7 +35,7 @@ def score_routing(
     """Score one answer a row. `references` are rows of any splits, as a `Dataset` or as dicts.
 
     `extra_predictions` answers each row's further queries. None and NaN are errors, unless
-    `unparseable="count"` has them counted against every score. A figure that the rows do not allow is None.
+    `unparseable="count"` has them charged as misses. A figure that the rows do not allow is None.
     `resamples=0` skips the intervals.
     """
     answered = [(predictions, references, extra_predictions)]
@@ -98,8 +98,11 @@ def _across_splits(main: str, splits: dict[str, SplitScores], figures: dict[str,
     result: Figures = dict.fromkeys(("nrmse_ood", "surface_shift_gap_closed", "prior_shift_gap_closed"))
     result["delta_nrmse"] = dict.fromkeys(shift.name for shift in SHIFTS)
     for figure, source in (("nuisance_consistency", "nuisance"), ("regime_sensitivity", "regime_swap")):
-        for key in (figure, f"{figure}_multi"):
-            result[key] = figures.get(f"{source}{scale}/test", figures[main])[key]
+        paired = figures.get(f"{source}{scale}/test", figures[main])
+        # Pairs of the pairwise contrasts say nothing about `four_way`.
+        if not paired["per_contrast"].keys() <= figures[main]["per_contrast"].keys():
+            paired = figures[main]
+        result |= {key: paired[key] for key in (figure, f"{figure}_multi")}
 
     name = f"{config}/test_ood"
     if name in splits:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 from sklearn.metrics import f1_score
 
+from routebench_dataset.episodes import Settings
 from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.routing import score_routing, score_suite
 from routebench_dataset.workflows.episode_data import load_episodes, suite
@@ -164,6 +165,20 @@ def test_figures_across_splits_match_a_plain_recomputation():
     assert result["regime_sensitivity"] == pytest.approx(
         100 * np.mean((moved == true) & (moved != moved[:, ::-1]))
     )
+
+
+def test_pairs_of_other_contrasts_stay_out_of_the_headline():
+    paired = rows("nuisance_tiny") + rows("regime_swap_tiny")
+    references = rows("four_way_tiny") + rows("four_way_tiny", "test_ood") + paired
+    result = score(answers(references), references)
+    assert result["nuisance_consistency"] is result["regime_sensitivity"] is result["ood_composite"] is None
+    assert result["others"]["nuisance_tiny/test"]["nuisance_consistency"] == 100
+
+    references = references[: -len(paired)]
+    for config in ("nuisance_tiny", "regime_swap_tiny"):
+        settings = Settings(contrasts=("four_way",))
+        references += load_episodes(config, "test", limit=96, settings=settings).to_list()
+    assert score(answers(references), references)["ood_composite"] == 100
 
 
 def test_theorem_1_a_fixed_solver_has_regret():
