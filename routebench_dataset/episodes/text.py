@@ -20,7 +20,9 @@ MAX_MAGNITUDE = 1000
 _NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 _ASSIGN = "|".join(sorted({re.escape(layout.assign.rstrip()) for layout, _ in TEMPLATES.values()}))
 _LABELLED = re.compile(rf"\b(x\d+|y)(?:{_ASSIGN}) ?({_NUMBER})?")
-_ANSWER = re.compile(rf"[\s*`$]*(?:y\s*(?:{_ASSIGN}))?[\s*`$]*((?>{_NUMBER}))(?![.,/]\d|[\w%])")
+# What follows a mantissa in `1.e-3` or `1.2 x 10^-3`. The mantissa alone would be a wrong answer.
+_POWER = r"\.[eE][-+]?\d|\s*(?:[x×*·]|\\times|\\cdot)\s*10(?:\^|\*\*|[⁻⁰¹²³⁴-⁹])"
+_ANSWER = re.compile(rf"[\s*`$]*(?:y\s*(?:{_ASSIGN}))?[\s*`$]*((?>{_NUMBER}))(?![.,/]\d|[\w%]|{_POWER})")
 
 
 def render(

@@ -81,6 +81,12 @@ def test_other_text_is_not_a_prompt(prompt):
         ("1/2", None),
         ("1.5e", None),
         ("12x", None),
+        ("1.e-3", None),
+        ("1.2 x 10^-3", None),
+        ("1.2×10⁻³", None),
+        ("1.2 * 10**-3", None),
+        (r"$1.2 \times 10^{-3}$", None),
+        ("0.5 x10=1.00", 0.5),
     ],
 )
 def test_parse_answer(text, value):
