@@ -50,7 +50,7 @@ class SplitScores:
         self.parsed = answers.route != NO_ROUTE
         self.has_multi = bool(np.all(answers.multi_route != NOT_ASKED))
 
-        # An unparseable answer is charged the regime's worst error, so withholding one never pays.
+        # An unparseable answer is charged the regime's worst error, so none beats an answer that was given.
         squared = answers.error**2
         errors = np.column_stack([squared, answers.solver_errors**2, answers.target**2])
         for name, rows in _grouped(self.stratum, self.all):
