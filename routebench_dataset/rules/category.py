@@ -15,6 +15,9 @@ QUEUES = ("Cedar", "Birch")
 PROPERTIES = 4
 ASSIGNMENTS = range(2**PROPERTIES)
 VERB = re.compile(r"(\w+s|\w+n['’]t|can|cannot|will|must|may|did|never|\w+ed)\b")
+# `VERB` takes these words for verbs: "is open / closed", "has spots / stripes", "locked / unlocked".
+VERBLESS = re.compile(r"is .+ / \w+(ed|ss|us)|has .+ / \w+|(\w+ed) / un\2")
+TIGHT_SLASH = re.compile(r"/ ?(is|has|does|not)(n['’]t)? ", re.IGNORECASE)  # "is wet/is dry"
 NOT_AFTER_NO = r"no|not|been|the|its|some|many|one|two|three|four|five|six|\d+"  # "has no two legs"
 
 BUILT_IN, OWN_FILE, PUBLISHED = "built-in", "own file", "CATT"
@@ -36,14 +39,18 @@ class Property:
         positive, slash, negative = text.partition(" / ")
         if slash:
             # Both halves must open with a verb, or "is red / white" would give "The cup white".
-            if all(VERB.match(half.strip()) for half in (positive, negative)):
-                return cls(positive.strip(), negative.strip())
+            halves = positive.strip(), negative.strip()
+            if all(map(VERB.match, halves)) and not VERBLESS.fullmatch(text):
+                return cls(*halves)
+        elif TIGHT_SLASH.search(text):
+            raise InputError(f"Cannot negate the property {text!r}. Put a space on each side of the slash.")
         elif match := re.fullmatch(r"is (?!not )(.+)", text):
             return cls(text, f"is not {match[1]}")
         elif match := re.fullmatch(rf"has (?!(?:{NOT_AFTER_NO}) )(?:an? )?(.+)", text):
             return cls(text, f"has no {match[1]}")
         raise InputError(
-            f'Cannot negate the property {text!r}. Write "is wet", "has a lid" or "hums / does not hum".'
+            f'Cannot negate the property {text!r}. Write "is wet", "has a lid" or, with a verb in each half, '
+            '"hums / does not hum".'
         )
 
     def phrase(self, present: bool) -> str:

@@ -15,6 +15,9 @@ from routebench_dataset.rules import Property, RuleSet, default_rules
         ("has antlers", "has no antlers"),
         ("needs oil / does not need oil", "does not need oil"),
         ("can fly / cannot fly", "cannot fly"),
+        ("is silent / hums", "hums"),
+        ("leaked / did not leak", "did not leak"),
+        ("has an on/off switch", "has no on/off switch"),
     ],
 )
 def test_negation(text, negative):
@@ -25,6 +28,25 @@ def test_negation(text, negative):
     "text", ["wet", "is not wet", "has no lid", "has two legs", "has been washed", "is black / white"]
 )
 def test_a_property_that_would_negate_badly_is_refused(text):
+    with pytest.raises(InputError, match="Cannot negate"):
+        Property.parse(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "is open / closed",
+        "is green / red",
+        "is plastic / glass",
+        "has spots / stripes",
+        "locked / unlocked",
+        "is wet/is dry",
+        "has a lid/Has no lid",
+        "is wet/ isn't wet",
+        "is wet /not wet",
+    ],
+)
+def test_a_negation_without_its_verb_or_its_spaces_is_refused(text):
     with pytest.raises(InputError, match="Cannot negate"):
         Property.parse(text)
 
