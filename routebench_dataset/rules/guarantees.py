@@ -137,6 +137,10 @@ def _words_neutral(rules: RuleSet) -> Faults:
         for text in (*category.train_nouns, *category.eval_nouns, *(p.positive for p in category.properties)):
             for name in finder.find(text):
                 yield category, f"{text!r} contains {name!r}, which suggests a queue"
+        for item in category.properties:
+            # Nor does "has no lid" suggest one named "No".
+            for name in sorted({*finder.find(item.negative)} - {*finder.find(f"{item.positive} no not")}):
+                yield category, f"{item.negative!r} contains {name!r}, which suggests a queue"
 
 
 def _splits_balanced(rules: RuleSet) -> Faults:

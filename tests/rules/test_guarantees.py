@@ -27,6 +27,7 @@ PLANTED = [
     ("properties_independent", properties("is wet", "is dry")),
     ("properties_independent", properties("floats / sinks", "sinks / floats")),
     ("words_neutral", properties("has a birch sole")),
+    ("words_neutral", properties("is made of oak / is made of cedar")),
     ("splits_balanced", split(0, 1, 3, 5, 7, 9, 11, 14)),
     ("splits_balanced", {"eval_assignments": SECOND.train_assignments}),
     ("rule_identifiable", split(0, 3, 4, 7, 8, 11, 12, 15)),
@@ -64,3 +65,4 @@ def test_a_queue_name_that_a_property_suggests_is_refused():
     with pytest.raises(InputError, match="is blue"):
         default_rules(queues=("Red", "Blue"))
     assert default_rules(queues=("A", "B")).queues == ("A", "B")
+    assert default_rules(queues=("Yes", "No")).queues == ("Yes", "No")
