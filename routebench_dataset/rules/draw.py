@@ -1,7 +1,7 @@
 """From categories as they are written to categories with a rule and a split, by seed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from random import Random
 
 from routebench_dataset.rules.category import PROPERTIES, QUEUES, Category, Property, RuleSet
@@ -59,7 +59,18 @@ def draw_rules(entries: Sequence[Entry], seed: int = 0, queues: tuple[str, str] 
                 cedar_when=cedar_when,
                 train_assignments=trained,
                 eval_assignments=unseen,
-                twin_id=entry.twin_of or later_twins.get(entry.id),
+                twin_id=entry.twin_of,
             )
         )
-    return RuleSet(tuple(categories), queues)
+    return RuleSet(tuple(_name_twins(categories)), queues)
+
+
+def _name_twins(categories: Sequence[Category]) -> Iterator[Category]:
+    """An unmarked category names its earliest twin, so that it names one in every prefix that holds one."""
+    earliest: dict[frozenset[Property], dict[str, str]] = {}
+    for category in categories:
+        earliest.setdefault(frozenset(category.properties), {}).setdefault(category.condition(0), category.id)
+    for category in categories:
+        by_rule = earliest[frozenset(category.properties)]
+        twins = (name for rule, name in by_rule.items() if rule != category.condition(0))
+        yield replace(category, twin_id=category.twin_id or next(twins, None))

@@ -97,5 +97,11 @@ def _plain_case(text: str) -> str:
     text = tidy(text)
     if text.isupper() or text.istitle():
         return text.lower()
-    first, space, rest = text.partition(" ")
-    return first.lower() + space + rest if first.istitle() else text
+    parts = text.split(" ")
+    count = 1 if any(part[:1].islower() for part in parts) else len(parts)
+    return " ".join([*map(_lower_capitalised, parts[:count]), *parts[count:]])
+
+
+def _lower_capitalised(word: str) -> str:
+    """`istitle` alone misses "Doesn't". "T-shirt" stays."""
+    return word.lower() if word.istitle() or (word[:2].isalpha() and word[1:].islower()) else word

@@ -46,9 +46,20 @@ def test_a_sheet_reads_as_the_toml_does(tmp_path, name):
     assert read_rules(write(tmp_path, "a.CSV", SHEETS[name])) == read_rules(write(tmp_path, "a.toml", TOML))
 
 
-def test_a_sheet_keeps_capitals_that_belong_to_a_word(tmp_path):
-    rules = read_rules(write(tmp_path, "a.csv", CSV.replace("has a handle", "Has a USB port")))
-    assert rules.categories[2].properties[1].negative == "has no USB port"
+@pytest.mark.parametrize(
+    ("cell", "negative"),
+    [
+        ("Has a USB port", "has no USB port"),
+        ("Has A USB Port", "has no USB port"),
+        ("Has a Geiger counter", "has no Geiger counter"),
+        ("Has A T-shirt Print", "has no T-shirt print"),
+        ("Hums / Doesn't hum", "doesn't hum"),
+        ("Hums / Doesn't Hum", "doesn't hum"),
+    ],
+)
+def test_a_sheet_keeps_only_capitals_that_belong_to_a_word(tmp_path, cell, negative):
+    rules = read_rules(write(tmp_path, "a.csv", CSV.replace("has a handle", cell)))
+    assert rules.categories[2].properties[1].negative == negative
 
 
 @pytest.mark.parametrize(
@@ -105,6 +116,22 @@ def test_unmarked_twins_are_found(tmp_path):
     same = "has a cushion,is painted,needs oil / does not need oil,is wobbly,,"
     _, tables, _ = read_rules(write(tmp_path, "a.csv", CSV.replace(",,,,seating,", same))).categories
     assert tables.twin_id == "seating"
+
+
+@pytest.mark.parametrize(
+    "endings", [(",is wet", ",is hot"), (",is hot", ",is hot"), ("c0,is hot", "c0,is red")]
+)
+def test_among_three_twins_each_names_one_in_every_prefix_that_has_one(tmp_path, endings):
+    """Scoring counts a category as a twin only if its `twin_id` is among those scored."""
+    rows = [
+        f"c{k},seen{k},unseen{k},is wet,is hot,is red,is old,{ending}"
+        for k, ending in enumerate([",is wet", *endings])
+    ]
+    categories = read_rules(write(tmp_path, "a.csv", "\n".join([CSV.split()[0], *rows]))).categories
+    for prefix in (categories[:2], categories):
+        for one in prefix:
+            twins = {other.id for other in prefix if other.condition(0) != one.condition(0)}
+            assert one.twin_id in twins or not twins
 
 
 def test_a_published_file_keeps_its_rule_and_split_at_any_seed(tmp_path):
