@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -91,20 +92,22 @@ class LocalModel(ScoredModel):
 
     def _continue(self, batch: Sequence[Ids], max_tokens: int) -> list[str]:
         input_ids = torch.tensor(batch, device=self.model.device)
-        start = 0 if self.model.config.is_encoder_decoder else input_ids.shape[1]
+        start = 1 if self.model.config.is_encoder_decoder else input_ids.shape[1]
         chat, pad = self.prompter.chat, self.tokenizer.pad_token_id
+        # A chat model may end its turn with the tokenizer's end token, and its config list another.
+        listed = self.model.generation_config.eos_token_id
+        ends = {*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id} - {None}
 
         def decode(ids: torch.Tensor) -> list[str]:
-            return list(self.tokenizer.batch_decode(ids[:, start:], skip_special_tokens=True))
+            # An end token need not be a special one, so skipping those is not enough.
+            rows = [list(takewhile(lambda token: token not in ends, row)) for row in ids[:, start:].tolist()]
+            return [self.tokenizer.decode(row, skip_special_tokens=True) for row in rows]
 
         def line_ended(ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
             return torch.tensor(
                 [not chat and "\n" in text.lstrip() for text in decode(ids)], device=ids.device
             )
 
-        # A chat model may end its turn with the tokenizer's end token, and its config list another.
-        listed = self.model.generation_config.eos_token_id
-        ends = {*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id} - {None}
         output = self.model.generate(
             input_ids=input_ids,
             attention_mask=torch.ones_like(input_ids),
@@ -118,6 +121,8 @@ class LocalModel(ScoredModel):
             num_beams=1,
             repetition_penalty=1.0,
             no_repeat_ngram_size=0,
+            min_length=0,
+            min_new_tokens=None,
         )
         return [text.strip() if chat else first_line(text) for text in decode(output)]
 

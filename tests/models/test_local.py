@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import pytest
 import torch
@@ -149,6 +150,47 @@ def test_generation_is_greedy_and_does_not_depend_on_the_batch(kind):
     together = model.generate(prompts, 6, "")
     assert together == [model.generate([prompt], 6, "")[0] for prompt in prompts]
     assert kind == "t5" or len(set(together)) > 1
+
+
+def scripted(kind, *replies, **defaults):
+    """A chat model that says `replies`, one for each row of the batch, and then "z" for ever."""
+    model, tokenizer = tiny(kind)
+    model.generation_config.update(**defaults)
+    steps = itertools.count()
+
+    def say(module, args, logits):
+        step = next(steps)
+        for row, reply in zip(logits, replies, strict=True):
+            row[-1, tokenizer.convert_tokens_to_ids([*reply, *"z" * 9][step])] += 1e4
+
+    model.lm_head.register_forward_hook(say)
+    return LocalModel(model, with_chat(tokenizer), name=kind, chat=True)
+
+
+FULL_STOP = sentencepiece_tokenizer().convert_tokens_to_ids(".")  # not a special token
+
+
+@pytest.mark.parametrize("listed", [None, FULL_STOP, [0, FULL_STOP]])
+def test_the_tokenizers_end_token_ends_a_reply_whatever_the_config_lists(listed):
+    model = scripted("llama", ["a", "</s>"], ["b", "c", "d", "</s>"], eos_token_id=listed)
+    assert model.generate(["1", "2"], 6, "") == ["a", "bcd"]
+
+
+@pytest.mark.parametrize("listed", [FULL_STOP, [0, FULL_STOP]])
+def test_the_configs_end_token_ends_a_reply_and_is_no_part_of_it(listed):
+    model = scripted("llama", "a.", "bcd.", "e", eos_token_id=listed)
+    assert model.generate(["1", "2", "3"], 6, "") == ["a", "bcd", "ezzzzz"]
+
+
+@pytest.mark.parametrize("least", ["min_length", "min_new_tokens"])
+def test_a_checkpoints_least_length_does_not_hold_back_the_end_token(least):
+    assert scripted("llama", ["a", "</s>"], **{least: 50}).generate(["1"], 6, "") == ["a"]
+
+
+def test_a_decoder_may_start_with_the_end_token():
+    """As BART's does."""
+    model = scripted("t5", ["a", "b", "</s>"], decoder_start_token_id=sentencepiece_tokenizer().eos_token_id)
+    assert LocalModel(model.model, model.tokenizer, name="t5").generate(["1"], 6, "") == ["ab"]
 
 
 def test_a_prompt_past_the_context_is_an_error():
