@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from routebench_dataset import push
 from routebench_dataset.errors import InputError
 from routebench_dataset.release import load_split, read_manifest
 from routebench_dataset.workflows.build_corpora import build_corpora
@@ -45,6 +46,26 @@ def test_a_paid_bank_goes_into_a_corpus(api, tmp_path):
         assert all(
             check["passed"] for check in verify(tmp_path / name, read_manifest(tmp_path / name))["checks"]
         )
+
+
+def test_a_bank_on_the_hub_is_found_by_owner_repo_or_tag(api, hub, tmp_path):
+    def statement(source, **options):
+        build_corpora(tmp_path / "out", configs=["c1_d1"], paraphrases=source, **options)
+        [document] = load_corpus(tmp_path / "out", categories=1, docs=1).rows
+        return document["text"].rpartition("Rule: ")[2].replace(document["noun"], "{noun}")
+
+    texts = {}
+    for tag, options in (("v1", {"categories": 1}), ("v2", PAID)):
+        build_paraphrases(tmp_path, **options)
+        texts[tag] = load_split(tmp_path, NAME, "default", "train")[0]["text"]
+        push(tmp_path / NAME, f"org/{NAME}", tag=tag)
+    assert statement(f"org/{NAME}@v1") == texts["v1"] != texts["v2"]
+    assert statement("org") == statement(f"org/{NAME}") == texts["v2"]
+    with pytest.raises(InputError, match="written for the queues"):
+        statement("org", queues=("North", "South"))
+    for source in ("org/other", f"org/{NAME}@v3"):
+        with pytest.raises(InputError, match="the Hub gave no"):
+            statement(source)
 
 
 def test_a_paid_bank_is_extended_but_never_replaced(api, tmp_path):

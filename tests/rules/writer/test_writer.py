@@ -1,4 +1,6 @@
 import json
+import signal
+import threading
 
 import pytest
 
@@ -110,6 +112,30 @@ def test_an_interrupted_run_never_pays_twice(api, writer, tmp_path):
     assert len(writer(2).write()[1]) == 42
     assert writer(2).write()[1] == []
     assert len(api.calls) == len(set(api.calls)) == 62
+
+
+def test_ctrl_c_saves_the_calls_in_flight_and_the_next_run_pays_for_the_rest(api, writer):
+    def press(kind, number):
+        if len(api.calls) == 10:
+            api.delay = 0.3  # this call is still in flight when the run stops
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    api.script = press
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            writer(3).write(concurrency=2)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    saved = len(writer().journal.replies)
+    assert 11 <= saved == len(api.calls) <= 12
+    assert writer(3).estimate()["calls"] == 93 - saved
+
+    api.delay = 0
+    drafts, paid = writer(3).write()
+    assert [len(draft.accepted) for draft in drafts] == [30] * 3
+    assert len(paid) == 93 - saved
+    assert len(api.calls) == len(set(api.calls)) == 93
 
 
 def test_a_bad_key(api, writer, monkeypatch):
