@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from textwrap import wrap
 from typing import Any, Self
 
 from routebench_dataset.report.model_card import markdown_text
@@ -22,6 +23,10 @@ LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    # These would join into a dash or an inverted mark, or curl.
+    "--": "-{}-{}",
+    "`": "{`}",
+    '"': r'\texttt{"}',
     "Δ": r"$\Delta$",
     "×": r"$\times$",
     "±": r"$\pm$",
@@ -29,6 +34,11 @@ LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "–": "--",
     "’": "'",
 }
+# What pdflatex can set without further packages. Any other character would stop it.
+SETTABLE = {*map(chr, (*range(0x80), *range(0xC0, 0x180))), *"“”—…"} - set("ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲųſ")
+HEADING_LENGTH, CELL_LENGTH, FLOAT_LINES = 11, 44, 34
+# With graphicx, a table that is too wide is scaled to the line. Without it, this does nothing.
+FIT = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 @dataclass(frozen=True)
@@ -141,19 +151,39 @@ class Table:
         )
 
     def latex(self) -> str:
-        """A `booktabs` table, without the intervals."""
-
-        def line(cells: Sequence[Cell]) -> str:
-            texts = (str(c).replace("-", "−") if isinstance(c, Number) else c or MISSING for c in cells)
-            return " & ".join(map(latex_text, texts)) + r" \\"
-
+        """A `booktabs` table, without the intervals. One that is longer than a page is continued."""
         alignment = ("l" * self.text_columns).ljust(len(self.columns), "r")
-        caption = re.sub(r"^Table \d+\. ", "", self.title)  # LaTeX numbers it
-        lines = [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(f'{caption}. {self.note}')}}}"]
-        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(self.columns), r"\midrule"]
-        return "\n".join(
-            [*lines, *map(line, self.rows), r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-        )
+
+        def line(cells: Sequence[Cell], length: int, place: str) -> tuple[str, int]:
+            """A row, and how many lines it takes."""
+            parts = [_latex_lines(cell, length) for cell in cells]
+            texts = (
+                rf"\begin{{tabular}}[{place}]{{@{{}}{side}@{{}}}}" + r"\\".join(own) + r"\end{tabular}"
+                if len(own) > 1
+                else "".join(own)
+                for own, side in zip(parts, alignment, strict=True)
+            )
+            return " & ".join(texts) + r" \\", max(map(len, parts))
+
+        pages: list[list[str]] = [[]]
+        used = 0
+        for text, height in (line(row, CELL_LENGTH, "t") for row in self.rows):
+            if used and used + height > FLOAT_LINES:
+                pages.append([])
+                used = 0
+            pages[-1].append(text)
+            used += height
+
+        title = re.sub(r"^Table \d+\. ", "", self.title)  # LaTeX numbers it
+        caption = rf"\caption{{{latex_text(f'{title}. {self.note}')}}}"
+        headings, _ = line(self.columns, HEADING_LENGTH, "b")
+        lines = []
+        for rows in pages:
+            lines += [r"\begin{table}", r"\centering", caption, r"\smallskip", FIT]
+            lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", headings, r"\midrule", *rows]
+            lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
+            caption = r"\addtocounter{table}{-1}\caption[]{Continued.}"
+        return "\n".join([*lines, ""])
 
 
 def plain(text: str) -> str:
@@ -162,7 +192,19 @@ def plain(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    return "".join(LATEX.get(char, char) for char in plain(text))
+    return "".join(LATEX.get(part) or _latex_char(part) for part in re.findall("--|.", plain(text)))
+
+
+def _latex_char(char: str) -> str:
+    """One that pdflatex cannot set is shown there by its code point. XeTeX and LuaTeX get it as it is."""
+    return char if char in SETTABLE else rf"\ifdefined\Umathchar {char}\else(U+{ord(char):04X})\fi{{}}"
+
+
+def _latex_lines(cell: Cell, length: int) -> list[str]:
+    if isinstance(cell, Number):
+        return [latex_text(str(cell).replace("-", "−"))]
+    lines = wrap(plain(cell or MISSING), length, break_long_words=False, break_on_hyphens=False)
+    return list(map(latex_text, lines))
 
 
 def _markdown(text: str) -> str:
