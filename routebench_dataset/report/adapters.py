@@ -64,7 +64,14 @@ def trained_cells(results: Results) -> list[Scored]:
 
 def evaluated_models(results: Results) -> list[Scored]:
     asked = results.of("rules")
-    named = [(model_name(r["model"]["name"]), r["model"] | {"name": None} | r["settings"]) for r in asked]
+    # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
+    named = [
+        (
+            model_name(r["model"]["name"]),
+            r["model"] | {"name": None} | r["settings"] | {"result": json_sha256(r)},
+        )
+        for r in asked
+    ]
     # Rule sets are told apart across models too: a difference between two would pass for the models'.
     labels = [
         label + _rule_mark(result, asked) for label, result in zip(told_apart(named), asked, strict=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from routebench_dataset.files import json_sha256
 from routebench_dataset.report.results import Result, Results, flattened, model_name, told_apart
 from routebench_dataset.report.table import Figures
 
@@ -62,7 +63,8 @@ class Entry:
 
 
 def routing_entries(results: Results) -> list[Entry]:
-    models = [*_trained(results.of("dense")), *_evaluated(results.of("episodes"))]
+    """Adds to the notes of `results` if a run is left out."""
+    models = [*_trained(results), *_evaluated(results.of("episodes"))]
     baselines: dict[tuple[str, str], list[Entry]] = {}
     for result in results.of("baselines"):
         for role, scores in result["baselines"].items():
@@ -114,8 +116,15 @@ def _entry(label: str, role: str, scores: Result, source: Result) -> Entry:
     return Entry(label, role, Figures.of(scores), f"{scores['scored_on']} {errors}", source)
 
 
-def _trained(runs: Sequence[Result]) -> Iterator[Entry]:
-    runs = sorted(runs, key=lambda run: (run["model"]["parameters"], run["seed"]))
+def _trained(results: Results) -> Iterator[Entry]:
+    # `train dense` and a recipe's main group give one run two keys, and it must not pass for two seeds.
+    distinct: dict[str, Result] = {}
+    for path, run in results.read:
+        if run["kind"] == "dense":
+            name, seed = _run_name(run), run["seed"]
+            if distinct.setdefault(json_sha256([name, flattened(run["settings"]), seed]), run) is not run:
+                results.notes.append(f"{path} repeats seed {seed} of {name}, and is left out.")
+    runs = sorted(distinct.values(), key=lambda run: (run["model"]["parameters"], run["seed"]))
     setups = told_apart([(_run_name(run), flattened(run["settings"])) for run in runs])
     for place, (run, setup) in enumerate(zip(runs, setups, strict=True)):
         for scores in run["routing"].values():

@@ -30,17 +30,24 @@ def report_files(results: Results, sections: Mapping[str, Section]) -> dict[str,
         parts=PARTS,
         images=images,
         sources=Counter((path, result["kind"]) for path, result in results.read),
-        notes=[*results.notes, *_unanswered(results)],
+        notes=report_notes(results),
         missing=MISSING,
         is_number=lambda cell: isinstance(cell, Number),
     )
     return contents
 
 
-def _unanswered(results: Results) -> list[str]:
-    """Answers that could not be read lower a score, and no table has a column for them."""
-    notes = []
+def report_notes(results: Results) -> list[str]:
+    """What was left out, and what changes a score though no table has a column for it."""
+    notes = list(results.notes)
     for path, result in results.read:
+        for part, reason in result.get("not_scored", {}).items():
+            notes.append(f"{path}: {part} was not scored, and is in none of this run's figures. {reason}")
+        if further := result.get("unparseable_extra"):
+            notes.append(
+                f"{path}: {further:,} episodes have a further answer that could not be read, "
+                "and count against the multi-query figures."
+            )
         parts = [own for own in (result, *(result.get("scores") or result).values()) if isinstance(own, dict)]
         counts = (part.get(key) for part in parts for key in ("unparseable", "unanswered"))
         if total := sum(filter(None, counts)):

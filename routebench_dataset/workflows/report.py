@@ -6,7 +6,7 @@ from typing import Any
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.report.page import report_files
+from routebench_dataset.report.page import report_files, report_notes
 from routebench_dataset.report.results import read_results
 from routebench_dataset.report.sections import build_sections
 from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
@@ -30,7 +30,7 @@ def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> dict[s
         "format_version": FORMAT_VERSION,
         "page": str(out / PAGE),
         "read": [{"file": path, "kind": result["kind"]} for path, result in results.read],
-        "notes": results.notes,
+        "notes": report_notes(results),
         "tables": [table.name for section in sections.values() for _, table in section.tables],
         "figures": [chart.name for section in sections.values() for chart in section.charts],
         "empty": [name for name, section in sections.items() if not (section.tables or section.charts)],

@@ -9,8 +9,9 @@ from routebench_dataset.report.results import model_name, read_results
 from routebench_dataset.report.sections import build_sections
 from routebench_dataset.report.table import Number
 from routebench_dataset.report.verdict import Threshold, judge
+from routebench_dataset.workflows.report import write_report
 from tests.interpret.planted import planted_study
-from tests.report.stored import dense, evaluated, lora, routing, store
+from tests.report.stored import dense, evaluated, lora, routing, selectivity, store
 
 
 @pytest.fixture
@@ -154,3 +155,36 @@ def test_a_verdict_rests_on_the_interval(interval, verdict):
 @pytest.mark.parametrize("path", ["/home/me/m", "~/m", "../m", "C:\\me\\m", "C:/m", "runs/me/m/"])
 def test_a_path_is_cut_to_its_end(path):
     assert (model_name(path), model_name("org/m")) == ("m", "org/m")
+
+
+def test_one_seed_trained_under_two_group_names_counts_once(tmp_path):
+    first = dense(routing(0.05))
+    again = first | {"cell": first["cell"] | {"group": "main"}, "key": "another"}
+    for name, run in {"a": first, "b": again, "c": dense(routing(0.1), 1)}.items():
+        store(tmp_path, f"{name}.json", run)
+    results = read_results(tmp_path)
+    (row,) = rows(build_sections(results)["table-15"])
+    assert row["Seeds"].value == 2
+    assert row["NRMSE"].value == pytest.approx((routing(0.05)["nrmse"] + routing(0.1)["nrmse"]) / 2)
+    assert results.notes == ["b.json repeats seed 0 of tiny rows, and is left out."]
+
+
+def test_a_model_that_was_asked_twice_is_charted_twice(sections):
+    def asked(learned):
+        header = {"kind": "rules", "format_version": 1, "model": {"name": "m"}}
+        made = {"settings": {"categories": 4, "rules": "0" * 16}, "shortcuts": {"nearest_case": {}}}
+        return header | made | selectivity(learned)
+
+    built = sections(asked(1), asked(3))["conditions"]
+    assert [own.points[0][1].value for own in built.charts[0].series] == [0.25, 0.75]
+    assert len({row["Model"] for row in rows(built)}) == 2
+
+
+def test_what_was_not_scored_or_not_read_is_noted(tmp_path):
+    reason = "An episode takes 1,100 positions, and the model's context is 1,024."
+    store(tmp_path, "a.json", dense(routing(0.05)) | {"not_scored": {"pairwise/test_ood/format": reason}})
+    store(tmp_path, "b.json", evaluated("m", routing(0.05) | {"unparseable_extra": 7}))
+    assert [note.split(",")[0] for note in write_report(tmp_path)["notes"]] == [
+        "a.json: pairwise/test_ood/format was not scored",
+        "b.json: 7 episodes have a further answer that could not be read",
+    ]
