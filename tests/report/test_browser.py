@@ -96,3 +96,10 @@ def test_bad_input_writes_nothing(tmp_path):
     with pytest.raises(InputError, match="Unknown config"):
         write_browser(tmp_path / "page", config="shots")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_phone_shows_each_case_with_its_outcome(visit, full):
+    page = visit(full)
+    page.locator("summary").first.click()
+    outcome = page.locator("details[open] td mark").first.bounding_box()
+    assert outcome["x"] + outcome["width"] <= 390
