@@ -94,10 +94,7 @@ def _rules_to_ask(
     whole = named or (taught.rules if taught else default_rules())
     trained = taught.categories if taught else len(whole) - untrained if categories is None else categories
     if taught:
-        if (whole.queues, whole.categories[:trained]) != (
-            taught.rules.queues,
-            taught.rules.categories[:trained],
-        ):
+        if _lesson(whole, trained) != _lesson(taught.rules, trained):
             raise InputError(
                 "This adapter was trained on other rules than those given. "
                 "Leave out the data, the categories file, the seed and the queues: it knows its own."
@@ -113,3 +110,8 @@ def _rules_to_ask(
     if not 0 <= untrained <= len(whole) - trained:
         raise InputError(f"There are {len(whole) - trained} untrained categories, not {untrained}.")
     return rules, replace(whole, categories=whole.categories[trained : trained + untrained])
+
+
+def _lesson(rules: RuleSet, count: int) -> list[object]:
+    """What training on the first categories teaches. Which twin a category names is no part of that."""
+    return [rules.queues, *(replace(category, twin_id=None) for category in rules.categories[:count])]

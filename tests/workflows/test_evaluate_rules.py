@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import evaluate
 import pytest
@@ -107,6 +108,13 @@ def test_an_adapter_is_asked_about_what_it_was_taught():
         evaluate_rules(model, categories=100)
     with pytest.raises(InputError, match="other rules"):
         evaluate_rules(model, seed=0)
+
+
+def test_a_record_that_names_other_twins_holds_the_same_rules():
+    model, rules = LocalModel(*tiny("gpt2"), name="adapter"), default_rules().first(2)
+    first, second = rules.categories
+    model.taught = Taught(replace(rules, categories=(replace(first, twin_id=second.id), second)), 1)
+    assert evaluate_rules(model, seed=0, conditions=["cloze"])["cloze"]["categories"] == 1
 
 
 def test_an_untrained_model_retrieves_at_chance_and_not_by_length():
