@@ -52,4 +52,19 @@ def report_notes(results: Results) -> list[str]:
         counts = (part.get(key) for part in parts for key in ("unparseable", "unanswered"))
         if total := sum(filter(None, counts)):
             notes.append(f"{path}: {total:,} answers could not be read, and count against the model.")
-    return notes
+        for name, readouts in result.get("patching", {}).get("conditions", {}).items():
+            if lost := max(own["unparseable"] for own in readouts.values()):
+                notes.append(f"{path}: the {name} patch left {lost:,.0f} episodes without a readable answer.")
+    return notes + _unequal_budgets(results)
+
+
+def _unequal_budgets(results: Results) -> list[str]:
+    """A label shows the steps only where it would otherwise equal another, so the tables may not."""
+    budgets: dict[int, list[str]] = {}
+    for path, run in results.read:
+        if run["kind"] == "dense":
+            budgets.setdefault(run["settings"]["steps"] * run["settings"]["batch_size"], []).append(path)
+    if len(budgets) < 2:
+        return []
+    listed = "; ".join(f"{count:,} for {', '.join(paths)}" for count, paths in sorted(budgets.items()))
+    return [f"The runs from scratch saw unequal numbers of episodes, so compare them with care: {listed}."]

@@ -1,10 +1,12 @@
 """Which figure lands in which cell."""
 
+import copy
 import json
 
 import pytest
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.report.page import report_notes
 from routebench_dataset.report.results import model_name, read_results
 from routebench_dataset.report.sections import build_sections
 from routebench_dataset.report.table import Number
@@ -188,3 +190,18 @@ def test_what_was_not_scored_or_not_read_is_noted(tmp_path):
         "a.json: pairwise/test_ood/format was not scored",
         "b.json: 7 episodes have a further answer that could not be read",
     ]
+
+
+def test_an_ablation_with_a_shorter_training_is_noted(tmp_path):
+    store(tmp_path, "a.json", dense(routing(0.05), steps=100))
+    store(tmp_path, "b.json", dense(routing(0.1), steps=10, ablation="no_mixed_batches"))
+    (note,) = report_notes(read_results(tmp_path))
+    assert note.endswith("600 for b.json; 6,000 for a.json.")
+
+
+def test_a_patch_that_spoils_answers_is_noted(tmp_path):
+    study = copy.deepcopy(planted_study(written=True, used=True))
+    study["patching"]["conditions"]["matched"]["single"]["unparseable"] = 9
+    store(tmp_path, "a.json", study)
+    (note,) = report_notes(read_results(tmp_path))
+    assert note == "a.json: the matched patch left 9 episodes without a readable answer."
