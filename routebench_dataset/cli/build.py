@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from typer import Argument, Option
 
 import routebench_dataset
-from routebench_dataset.cli.options import CategoriesFile, DryRun, Json, Layout, Queues, Seed, Wording
+from routebench_dataset.cli.options import CategoriesFile, Json, Layout, Queues, Seed, Wording
 from routebench_dataset.cli.output import Result, run, table
 
 
@@ -40,7 +40,9 @@ def build(
     categories: Annotated[int | None, Option(help="Paraphrases: only for the first few categories.")] = None,
     rounds: Annotated[int | None, Option(help="Paraphrases: the most requests for a category.")] = None,
     concurrency: Annotated[int | None, Option(help="Paraphrases: the most calls at once.")] = None,
-    dry_run: DryRun = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Paraphrases: say what would be written and spent, and do nothing.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write the datasets as Parquet folders that load_dataset reads."""

@@ -30,7 +30,7 @@ def _render(result: Result) -> Iterator[RenderableType]:
             yield selectivity_table("What shortcuts score on direct", "Answerer", part["shortcuts"])
     warned = sum(bool(check.get("warning")) for check in result["checks"])
     if warned:
-        yield f"{warned} checks pass only because a published file is kept as it is: see the warnings."
+        yield f"Checks that pass only because a published file is kept as it is: {warned}. See the warnings."
     failed = sum(not check["passed"] for check in result["checks"])
     yield (
         f"{failed} of {len(result['checks'])} checks failed."
