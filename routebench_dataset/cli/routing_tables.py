@@ -27,7 +27,7 @@ FURTHER = {
 }
 
 WARNINGS = {
-    "unparseable": "{unparseable:,} of {rows:,} answers were unparseable, and count against every score.",
+    "unparseable": "{unparseable:,} of {rows:,} answers were unparseable, and are scored as misses.",
     "unparseable_extra": "{unparseable_extra:,} rows had an unparseable further answer, so no Multi route.",
     "unpaired_rows": "{unpaired_rows:,} rows lack their partner, and count in no paired figure.",
 }
