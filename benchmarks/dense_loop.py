@@ -14,7 +14,9 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from routebench_dataset.training.dense import (
+from routebench_dataset.training.dense.scores import Validation
+from routebench_dataset.training.dense.settings import DenseSettings, dense_settings
+from routebench_dataset.training.dense.train import (
     MAX_GRAD_NORM,
     DenseTrainer,
     Feed,
@@ -22,8 +24,6 @@ from routebench_dataset.training.dense import (
     make_optimizer,
     new_model,
 )
-from routebench_dataset.training.dense_settings import DenseSettings, dense_settings
-from routebench_dataset.workflows.dense_scores import Validation
 
 # A stretch is long enough for the stream to draw several blocks.
 STRETCH, STRETCHES = 10, 6

@@ -21,9 +21,9 @@ import torch
 from transformers import TrainerCallback
 
 from routebench_dataset.models.dense.encoding import PADDING
-from routebench_dataset.models.local import fingerprint
-from routebench_dataset.training.dense import DenseTrainer, new_model
-from routebench_dataset.training.dense_settings import PAPER_RATES, dense_settings
+from routebench_dataset.models.hf.local import fingerprint
+from routebench_dataset.training.dense.settings import PAPER_RATES, dense_settings
+from routebench_dataset.training.dense.train import DenseTrainer, new_model
 
 
 class Stopwatch(TrainerCallback):

@@ -65,7 +65,7 @@ def load_back(out: Path, steps: dict[str, list[int]]) -> int:
     from safetensors.torch import load_file
 
     from routebench_dataset import load_run
-    from routebench_dataset.models.random_qwen import random_qwen
+    from routebench_dataset.models.hf.random_qwen import random_qwen
 
     base, tokenizer = random_qwen()
     for name, kept in steps.items():

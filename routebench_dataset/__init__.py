@@ -12,20 +12,20 @@ if TYPE_CHECKING:
     from routebench_dataset.errors import InputError
     from routebench_dataset.harness import lm_eval_path
     from routebench_dataset.metrics import metric_path
+    from routebench_dataset.training.dense.run import train_dense
     from routebench_dataset.workflows.baselines import baselines
-    from routebench_dataset.workflows.browse import write_browser
     from routebench_dataset.workflows.build import build
     from routebench_dataset.workflows.demo import demo
-    from routebench_dataset.workflows.dense import train_dense
     from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
     from routebench_dataset.workflows.evaluate_rules import evaluate_rules
-    from routebench_dataset.workflows.interpret import interpret_model
+    from routebench_dataset.workflows.interpret_model import interpret_model
     from routebench_dataset.workflows.load_run import load_run
     from routebench_dataset.workflows.push import push
-    from routebench_dataset.workflows.report import write_report
     from routebench_dataset.workflows.sweep import sweep
     from routebench_dataset.workflows.train_lora import train_lora
     from routebench_dataset.workflows.verify import verify
+    from routebench_dataset.workflows.write_browser import write_browser
+    from routebench_dataset.workflows.write_report import write_report
 
 __all__ = [
     "InputError",
@@ -52,10 +52,7 @@ _MODULES = {
     "InputError": "errors",
     "lm_eval_path": "harness",
     "metric_path": "metrics",
-    "train_dense": "workflows.dense",
-    "interpret_model": "workflows.interpret",
-    "write_browser": "workflows.browse",
-    "write_report": "workflows.report",
+    "train_dense": "training.dense.run",
 }
 
 

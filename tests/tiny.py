@@ -6,7 +6,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
 
-from routebench_dataset.models.random_qwen import random_qwen, small_tokenizer
+from routebench_dataset.models.hf.random_qwen import random_qwen, small_tokenizer
 from routebench_dataset.rules import default_rules, make_questions
 
 DECODER = {

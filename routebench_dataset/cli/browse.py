@@ -17,7 +17,7 @@ def browse(
     as_json: Json = False,
 ) -> None:
     """Write a page for browsing the corpora and episodes. It works from disk, and as a Hub Space."""
-    from routebench_dataset.workflows.browse import write_browser
+    from routebench_dataset.workflows.write_browser import write_browser
 
     run(lambda: write_browser(out, data, config=config), _render, as_json)
 

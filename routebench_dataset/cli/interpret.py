@@ -30,7 +30,7 @@ def interpret(
     as_json: Json = False,
 ) -> None:
     """Look for a route variable inside a model: probes, patching and steering, each with its controls."""
-    from routebench_dataset.workflows.interpret import interpret_model
+    from routebench_dataset.workflows.interpret_model import interpret_model
 
     def work() -> Result:
         return interpret_model(
@@ -49,7 +49,7 @@ def interpret(
 
 
 def _render(result: Result) -> Iterator[RenderableType]:
-    from routebench_dataset.report.inside_tables import study_tables
+    from routebench_dataset.report.interpret.tables import study_tables
 
     for own in study_tables(result):
         rows = [[str(cell or "–") for cell in row] for row in own.rows]

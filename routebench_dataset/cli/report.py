@@ -16,7 +16,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Turn a results folder into one page, with tables as CSV, Markdown and LaTeX, and figures as SVG."""
-    from routebench_dataset.workflows.report import write_report
+    from routebench_dataset.workflows.write_report import write_report
 
     run(lambda: write_report(folder, out), _render, as_json)
 

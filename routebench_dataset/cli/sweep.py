@@ -41,7 +41,7 @@ def sweep(
     from routebench_dataset.files import read_text, read_toml
 
     if show_recipe:
-        from routebench_dataset.workflows.recipes import recipe_path
+        from routebench_dataset.sweeps.recipes import recipe_path
 
         print(read_text(recipe_path(recipe or "paper")), end="")
         return

@@ -69,7 +69,7 @@ def lora(
     """Train one LoRA adapter on Cedar/Birch, reload it and score it. The same command resumes."""
     from routebench_dataset.files import read_settings
     from routebench_dataset.rules import DEFAULT_CONDITIONS
-    from routebench_dataset.training.lora_settings import LoraSettings
+    from routebench_dataset.training.lora.settings import LoraSettings
 
     values = read_settings(settings, LoraSettings).model_dump(exclude_unset=True) if settings else {}
     if (steps, epochs) != (None, None):

@@ -9,11 +9,11 @@ from datasets import Dataset
 from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
+from routebench_dataset.data.load_rules import load_rules
 from routebench_dataset.models.scored import best_choice
 from routebench_dataset.rules import make_questions
 from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Row
 from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.workflows.rule_data import load_rules
 
 FLIP_METRICS = ("selectivity", "selectivity_held_out", "selectivity_directed")
 

@@ -18,8 +18,8 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.subject import Announce, Ask, Places, Row, Subject
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.models.dense.regressor import DenseRegressor
-from routebench_dataset.models.local import BATCH_TOKENS, LocalModel, context_length
-from routebench_dataset.models.prompting import Ids
+from routebench_dataset.models.hf.local import BATCH_TOKENS, LocalModel, context_length
+from routebench_dataset.models.hf.prompting import Ids
 
 
 class DenseSubject(Subject):

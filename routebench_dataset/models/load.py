@@ -7,8 +7,8 @@ from typing import Any, TypedDict, Unpack
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.api.function import FunctionModel
 from routebench_dataset.models.base import Model, Regressor
-from routebench_dataset.models.function import FunctionModel
 
 
 class ModelOptions(TypedDict, total=False):
@@ -37,12 +37,12 @@ def load_model(model: Any, **options: Unpack[ModelOptions]) -> Model | Regressor
         only("a model that is ready to be asked")
         return model
     if base_url := options.get("base_url"):
-        from routebench_dataset.models.server import ServerModel
+        from routebench_dataset.models.api.server import ServerModel
 
         only("a model on a server", "base_url", "chat")
         return ServerModel(str(model), base_url, chat=options.get("chat", False))
     if isinstance(model, str) and model.startswith("anthropic:"):
-        from routebench_dataset.models.claude import AnthropicModel
+        from routebench_dataset.models.api.claude import AnthropicModel
 
         only("an Anthropic model", "chat")
         return AnthropicModel(model.removeprefix("anthropic:"))
@@ -69,8 +69,8 @@ def load_model(model: Any, **options: Unpack[ModelOptions]) -> Model | Regressor
 
 
 def _local(model: Any, options: ModelOptions) -> Model:
-    from routebench_dataset.models.adapters import load_adapted
-    from routebench_dataset.models.local import LocalModel
+    from routebench_dataset.models.hf.adapters import load_adapted
+    from routebench_dataset.models.hf.local import LocalModel
 
     loaded, tokenizer, name = load_adapted(
         model,

@@ -8,14 +8,18 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
 from routebench_dataset.episodes import CONFIGS
-from routebench_dataset.report import inside_charts, inside_tables, routing_charts, routing_tables, rule_views
-from routebench_dataset.report.adapters import evaluated_models, look_ups, trained_cells
 from routebench_dataset.report.chart import Chart
-from routebench_dataset.report.entries import Entry, by_split, routing_entries
+from routebench_dataset.report.episodes import charts as routing_charts
+from routebench_dataset.report.episodes import tables as routing_tables
+from routebench_dataset.report.episodes.entries import Entry, by_split, routing_entries
+from routebench_dataset.report.episodes.tables import Rows
+from routebench_dataset.report.interpret import charts as inside_charts
+from routebench_dataset.report.interpret import tables as inside_tables
+from routebench_dataset.report.interpret.verdict import verdicts
 from routebench_dataset.report.results import Result, Results, model_name, told_apart
-from routebench_dataset.report.routing_tables import Rows
+from routebench_dataset.report.rules import views as rule_views
+from routebench_dataset.report.rules.entries import evaluated_models, look_ups, trained_cells
 from routebench_dataset.report.table import Figures, Table
-from routebench_dataset.report.verdict import verdicts
 
 MAIN = ("pairwise", "four_way")
 # By section: what builds it, and the configs whose results it takes.

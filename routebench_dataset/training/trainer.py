@@ -11,7 +11,7 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.pretrained import choose_device
+from routebench_dataset.models.hf.pretrained import choose_device
 from routebench_dataset.progress import progress
 
 RESUME = ".resume"

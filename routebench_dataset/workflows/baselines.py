@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from routebench_dataset.data.load_episodes import load_episodes, suite
 from routebench_dataset.episodes import CONFIGS, Settings, settings_for
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import NAME
 from routebench_dataset.errors import MissingExtraError, check_choice, require
-from routebench_dataset.files import StrPath, validate
-from routebench_dataset.progress import progress
-from routebench_dataset.release import find_manifest
-from routebench_dataset.scoring.routing import RESAMPLES, score_suite
-from routebench_dataset.training.routers import (
+from routebench_dataset.evaluation.routers import (
     RECIPES,
     Observed,
     Router,
     fit_global_mixture,
     fit_x_only_router,
 )
-from routebench_dataset.workflows.episode_data import load_episodes, suite
+from routebench_dataset.files import StrPath, validate
+from routebench_dataset.progress import progress
+from routebench_dataset.release import find_manifest
+from routebench_dataset.scoring.routing import RESAMPLES, score_suite
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -134,7 +134,7 @@ def _fit(name: str, train: Rows, seed: int) -> Router:
     ((_, episodes),), target = train.shapes, train.targets[:, 0]
     if name not in RECIPES:
         return (fit_global_mixture if name == "global_mixture" else fit_x_only_router)(episodes, target)
-    from routebench_dataset.training.routers_learned import fit_router
+    from routebench_dataset.evaluation.routers_learned import fit_router
 
     return fit_router(RECIPES[name], episodes, target, seed)
 

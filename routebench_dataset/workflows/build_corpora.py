@@ -10,6 +10,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from routebench_dataset.data.cards import corpora_card
+from routebench_dataset.data.load_bank import holds_paid_bank, load_bank
+from routebench_dataset.data.load_rules import document_mix, read_provenance, rule_mix
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, json_sha256
 from routebench_dataset.progress import say
@@ -38,9 +41,6 @@ from routebench_dataset.rules.configs import (
 from routebench_dataset.rules.documents import DOCUMENT_SCHEMA, each_document
 from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.rules.questions import QUESTION_SCHEMA
-from routebench_dataset.workflows.bank_data import holds_paid_bank, load_bank
-from routebench_dataset.workflows.rule_cards import corpora_card
-from routebench_dataset.workflows.rule_data import document_mix, read_provenance, rule_mix
 
 MAX_DOCUMENTS = 500_000  # they are held in memory
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from routebench_dataset.data.cards import paraphrases_card
+from routebench_dataset.data.load_bank import holds_paid_bank
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import ConfigSpec, DatasetSpec, check_destination, load_split, write_release
@@ -23,8 +25,6 @@ from routebench_dataset.rules.configs import (
 from routebench_dataset.rules.statements import LOCAL_CHECKS, StatementChecker
 from routebench_dataset.rules.writer.journal import Journal
 from routebench_dataset.rules.writer.run import CONCURRENCY, MODEL, ROUNDS, Writer
-from routebench_dataset.workflows.bank_data import holds_paid_bank
-from routebench_dataset.workflows.rule_cards import paraphrases_card
 
 WRITERS = ("frames", "anthropic")
 MAX_CONCURRENCY = 32

@@ -16,12 +16,12 @@ from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.release import check_destination
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
+from routebench_dataset.sweeps.recipes import recipe_path
 from routebench_dataset.workflows.baselines import baselines
 from routebench_dataset.workflows.build import build
-from routebench_dataset.workflows.interpret import interpret_model
-from routebench_dataset.workflows.recipes import recipe_path
-from routebench_dataset.workflows.report import write_report
+from routebench_dataset.workflows.interpret_model import interpret_model
 from routebench_dataset.workflows.train_lora import train_lora
+from routebench_dataset.workflows.write_report import write_report
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny", "nuisance_tiny", "regime_swap_tiny")

@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from routebench_dataset.data import load_episodes as episode_data
 from routebench_dataset.episodes import CONFIGS, parse_answer
 from routebench_dataset.episodes.text import row_prompts
 from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.evaluation.answer_file import AnswerFile, Line
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import ContextError, Model, Regressor
 from routebench_dataset.models.load import ModelOptions, load_model
 from routebench_dataset.progress import progress
 from routebench_dataset.scoring.routing import score_suite
-from routebench_dataset.workflows import episode_data
-from routebench_dataset.workflows.answer_file import AnswerFile, Line
 
 FORMAT_VERSION = 1
 ANSWER_TOKENS = 12

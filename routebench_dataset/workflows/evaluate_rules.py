@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
+from routebench_dataset.data.load_rules import load_rules
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.load import ModelOptions, load_model
@@ -19,8 +21,6 @@ from routebench_dataset.rules import (
 )
 from routebench_dataset.rules.questions import TEMPLATE, check_wording
 from routebench_dataset.scoring.shortcuts import score_shortcuts
-from routebench_dataset.workflows.ask_rules import ask_questions, score_answers
-from routebench_dataset.workflows.rule_data import load_rules
 
 FORMAT_VERSION = 1
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath, read_json
-from routebench_dataset.workflows import runs, sweep_folder
-from routebench_dataset.workflows.archive import FREED
+from routebench_dataset.sweeps import folder as sweep_folder
+from routebench_dataset.sweeps.archive import FREED
+from routebench_dataset.training import run as runs
 
 
 def load_run(
@@ -26,10 +27,10 @@ def load_run(
     `tokenizer` to put many adapters on one copy of the weights.
     """
     require("train")
-    from routebench_dataset.models.adapters import load_adapted
     from routebench_dataset.models.dense import find_dense
+    from routebench_dataset.models.hf.adapters import load_adapted
     from routebench_dataset.models.location import Location
-    from routebench_dataset.training.lora import INITIAL
+    from routebench_dataset.training.lora.train import INITIAL
 
     place = Location.parse(source) / run
     if Path(source, run, FREED).is_file():

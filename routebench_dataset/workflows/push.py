@@ -5,12 +5,12 @@ from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
+from routebench_dataset.publishing.publishable import find_kind, verified_change
 from routebench_dataset.release.hub import Repo, check_names
 from routebench_dataset.release.retry import HubError
 from routebench_dataset.release.upload import Upload
-from routebench_dataset.workflows.archive import FREED, Archive, check_run, run_uploads
-from routebench_dataset.workflows.publishable import find_kind, verified_change
-from routebench_dataset.workflows.sweep_folder import PLAN, SweepFolder
+from routebench_dataset.sweeps.archive import FREED, Archive, check_run, run_uploads
+from routebench_dataset.sweeps.folder import PLAN, SweepFolder
 
 
 def push(

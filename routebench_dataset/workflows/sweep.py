@@ -8,12 +8,12 @@ from typing import Any
 from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath
 from routebench_dataset.report.sweep_table import summarise_cells
-from routebench_dataset.workflows import launch
-from routebench_dataset.workflows.archive import Archive
-from routebench_dataset.workflows.recipes import plan_runs, recipe_path
-from routebench_dataset.workflows.runs import Run
-from routebench_dataset.workflows.sweep_folder import PLAN, SweepFolder, plan_entries
-from routebench_dataset.workflows.worker import Job, work
+from routebench_dataset.sweeps import launch
+from routebench_dataset.sweeps.archive import Archive
+from routebench_dataset.sweeps.folder import PLAN, SweepFolder, plan_entries
+from routebench_dataset.sweeps.recipes import plan_runs, recipe_path
+from routebench_dataset.sweeps.worker import Job, work
+from routebench_dataset.training.run import Run
 
 
 def sweep(

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from routebench_dataset.data.load_rules import load_corpus
+from routebench_dataset.data.load_texts import MAX_BYTES, read_texts
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
 from routebench_dataset.models.record import Taught
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
-from routebench_dataset.training.lora_settings import LoraSettings
+from routebench_dataset.training.lora.recipe import run_name
+from routebench_dataset.training.lora.run import Base, LoraJob, Scoring, release_base
+from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.run import complete
 from routebench_dataset.workflows.evaluate_rules import choose_rules
-from routebench_dataset.workflows.lora_recipe import run_name
-from routebench_dataset.workflows.lora_run import Base, LoraJob, Scoring, release_base
-from routebench_dataset.workflows.rule_data import load_corpus
-from routebench_dataset.workflows.runs import complete
-from routebench_dataset.workflows.texts import MAX_BYTES, read_texts
 
 
 def train_lora(
@@ -78,7 +78,7 @@ def train_lora(
 
     left_out = _left_out(leave_out, documents)
     require("train")
-    from routebench_dataset.models.pretrained import choose_device, choose_dtype
+    from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype
 
     precision = str(choose_dtype(dtype, choose_device(device))).removeprefix("torch.")
     job = LoraJob(

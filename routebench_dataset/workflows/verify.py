@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from routebench_dataset.data.verify_corpora import verify_corpora, verify_paraphrases
+from routebench_dataset.data.verify_episodes import verify_episodes
 from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
@@ -10,8 +12,6 @@ from routebench_dataset.release import check_files, read_manifest
 from routebench_dataset.release.manifest import MANIFEST
 from routebench_dataset.release.write import finish_build
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
-from routebench_dataset.workflows.verify_corpora import verify_corpora, verify_paraphrases
-from routebench_dataset.workflows.verify_episodes import verify_episodes
 
 GUARANTEES = {EPISODES: verify_episodes, CORPORA: verify_corpora, PARAPHRASES: verify_paraphrases}
 

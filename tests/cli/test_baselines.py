@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 from routebench_dataset.cli.baselines import baselines
 from routebench_dataset.cli.output import show
 from routebench_dataset.cli.routing_tables import routing_tables
+from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.scoring.routing import score_routing
-from routebench_dataset.workflows.episode_data import load_episodes
 
 
 def test_the_table_and_the_json_agree():

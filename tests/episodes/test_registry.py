@@ -5,6 +5,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
+from routebench_dataset.data import verify_episodes
 from routebench_dataset.episodes import (
     Settings,
     register_contrast,
@@ -15,7 +16,6 @@ from routebench_dataset.episodes import (
 from routebench_dataset.episodes.splits import Split
 from routebench_dataset.errors import InputError
 from routebench_dataset.release import read_manifest
-from routebench_dataset.workflows import verify_episodes
 from routebench_dataset.workflows.baselines import baselines
 from routebench_dataset.workflows.build_episodes import build_episodes
 

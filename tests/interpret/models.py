@@ -10,7 +10,7 @@ from routebench_dataset.models.dense.architecture import Architecture
 from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.dense.vocabulary import VALUES, make_tokenizer
-from routebench_dataset.models.local import LocalModel
+from routebench_dataset.models.hf.local import LocalModel
 
 STOCK = {
     "llama": {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2},

@@ -7,7 +7,7 @@ from torch import nn
 from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.backends import DenseSubject, LanguageSubject, as_subject
 from routebench_dataset.interpret.subject import Site, Trial
-from routebench_dataset.models.function import FunctionModel
+from routebench_dataset.models.api.function import FunctionModel
 from tests.interpret.models import dense, rows, stock
 from tests.interpret.planted import Planted
 

@@ -4,8 +4,8 @@ import evaluate
 import pytest
 
 from routebench_dataset import InputError, metric_path
+from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.rules import default_rules, make_questions
-from routebench_dataset.workflows.episode_data import load_episodes
 
 EVAL = Path(__file__).parents[2] / "eval"
 QUESTIONS = make_questions(default_rules().first(2))

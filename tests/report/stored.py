@@ -5,17 +5,17 @@ from functools import cache
 
 import numpy as np
 
+from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.episodes.splits import Split
 from routebench_dataset.models.record import Taught
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.experts import score_experts
 from routebench_dataset.scoring.routing import score_suite
 from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.training.dense_settings import dense_settings
-from routebench_dataset.training.lora_settings import LoraSettings
-from routebench_dataset.workflows.dense import dense_run
-from routebench_dataset.workflows.lora_run import Base, LoraJob, Scoring
-from routebench_dataset.workflows.rule_data import load_corpus
+from routebench_dataset.training.dense.run import dense_run
+from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.training.lora.run import Base, LoraJob, Scoring
+from routebench_dataset.training.lora.settings import LoraSettings
 
 OTHERS = ("nuisance", "regime_swap", "natural_language", "shots", "transitions")
 

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 from huggingface_hub import SpaceCard
 
+from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.errors import InputError
 from routebench_dataset.release import check_files, load_split, read_manifest
-from routebench_dataset.workflows.browse import write_browser
 from routebench_dataset.workflows.build_corpora import build_corpora
-from routebench_dataset.workflows.episode_data import load_episodes
-from routebench_dataset.workflows.rule_data import load_corpus
+from routebench_dataset.workflows.write_browser import write_browser
 
 MARKUP = "has a 😀 </script><img src=x onerror=alert(1)> <!--"
 

@@ -12,7 +12,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.release import read_manifest
 from routebench_dataset.workflows.baselines import baselines
 from routebench_dataset.workflows.evaluate_rules import evaluate_rules
-from routebench_dataset.workflows.report import write_report
+from routebench_dataset.workflows.write_report import write_report
 from tests.interpret.planted import planted_study
 from tests.report.stored import dense, evaluated, lora, routing, store
 
@@ -81,7 +81,7 @@ def test_another_process_writes_the_same_bytes_and_needs_no_torch(tmp_path):
     store(tmp_path, "a.json", lora(2, 1) | {"scores": {"gold": lora(2, 1)["scores"]["gold"]}})
     write_report(tmp_path)
     script = (
-        "import sys; sys.modules['torch'] = None; import routebench_dataset.workflows.browse, typer; "
+        "import sys; sys.modules['torch'] = None; import routebench_dataset.workflows.write_browser, typer; "
         "from routebench_dataset.cli.report import report; typer.run(report)"
     )
     command = [sys.executable, "-c", script, tmp_path, "--out", tmp_path / "again", "--json"]

@@ -6,12 +6,12 @@ import json
 import pytest
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.report.interpret.verdict import Threshold, judge
 from routebench_dataset.report.page import report_notes
 from routebench_dataset.report.results import model_name, read_results
 from routebench_dataset.report.sections import build_sections
 from routebench_dataset.report.table import Number
-from routebench_dataset.report.verdict import Threshold, judge
-from routebench_dataset.workflows.report import write_report
+from routebench_dataset.workflows.write_report import write_report
 from tests.interpret.planted import planted_study
 from tests.report.stored import dense, evaluated, lora, routing, selectivity, store
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 from sklearn.metrics import f1_score
 
+from routebench_dataset.data.load_episodes import load_episodes, suite
 from routebench_dataset.episodes import Settings
 from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.routing import score_routing, score_suite
-from routebench_dataset.workflows.episode_data import load_episodes, suite
 
 SOLVERS = ["ridge", "lasso", "huber", "knn"]
 

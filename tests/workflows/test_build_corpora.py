@@ -4,14 +4,14 @@ import pytest
 from datasets import load_dataset
 from markdown_it import MarkdownIt
 
+from routebench_dataset.data.load_rules import load_corpus, load_rules
+from routebench_dataset.data.verify_corpora import verify_corpora
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
 from routebench_dataset.release import load_split, read_manifest
 from routebench_dataset.rules import default_rules
 from routebench_dataset.workflows.build_corpora import build_corpora
 from routebench_dataset.workflows.build_paraphrases import build_paraphrases
-from routebench_dataset.workflows.rule_data import load_corpus, load_rules
-from routebench_dataset.workflows.verify_corpora import verify_corpora
 from tests.rules.samples import TOML, write, write_published
 
 NAME = "cedar-birch"

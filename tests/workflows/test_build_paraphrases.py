@@ -3,12 +3,12 @@ import shutil
 import pytest
 
 from routebench_dataset import push
+from routebench_dataset.data.load_rules import load_corpus
+from routebench_dataset.data.verify_corpora import verify_corpora, verify_paraphrases
 from routebench_dataset.errors import InputError
 from routebench_dataset.release import load_split, read_manifest
 from routebench_dataset.workflows.build_corpora import build_corpora
 from routebench_dataset.workflows.build_paraphrases import build_paraphrases
-from routebench_dataset.workflows.rule_data import load_corpus
-from routebench_dataset.workflows.verify_corpora import verify_corpora, verify_paraphrases
 from tests.rules.samples import TOML, write
 from tests.rules.writer.loopback import serve_api
 

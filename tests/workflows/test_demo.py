@@ -8,7 +8,7 @@ import pytest
 from routebench_dataset import build, demo
 from routebench_dataset.release import read_manifest
 from routebench_dataset.workflows import demo as module
-from routebench_dataset.workflows import interpret
+from routebench_dataset.workflows import interpret_model as interpret
 
 WITHOUT_TORCH = """
 import sys

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from routebench_dataset import InputError, evaluate_episodes
+from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import parse_prompt
-from routebench_dataset.workflows.episode_data import load_episodes
 from tests.tiny import save_tiny
 
 

@@ -5,7 +5,7 @@ import evaluate
 import pytest
 
 from routebench_dataset import InputError, evaluate_rules, metric_path
-from routebench_dataset.models.local import LocalModel
+from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.record import Taught
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.rules.wording import fixed_rule

@@ -17,8 +17,8 @@ from routebench_dataset import (
     train_lora,
     write_browser,
 )
+from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.models.load import load_model
-from routebench_dataset.workflows.rule_data import load_corpus
 from tests.hub import READ_TOKEN, TOKEN
 from tests.tiny import logits
 from tests.workflows.sweeps import stamps, write_recipe

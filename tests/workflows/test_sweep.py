@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from routebench_dataset import InputError, sweep, verify
-from routebench_dataset.models import pretrained
+from routebench_dataset.models.hf import pretrained
 from tests.workflows.sweeps import stamps, write_recipe
 
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from routebench_dataset import InputError, evaluate_rules, train_lora, verify
-from routebench_dataset.workflows.texts import read_texts
+from routebench_dataset.data.load_texts import read_texts
 from tests.tiny import save_tiny
 from tests.workflows.launch import train_in_two_processes
 

@@ -14,7 +14,7 @@ from routebench_dataset.models.base import Regressor
 from routebench_dataset.models.dense.encoding import Batch, Encoder, Row, RowEncoder, TokenEncoder
 from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.vocabulary import LIMIT
-from routebench_dataset.models.local import BATCH_TOKENS, fingerprint
+from routebench_dataset.models.hf.local import BATCH_TOKENS, fingerprint
 from routebench_dataset.progress import say
 
 ROWS_AT_ONCE = 256

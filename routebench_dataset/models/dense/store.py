@@ -19,8 +19,8 @@ from routebench_dataset.models.dense.architecture import Architecture
 from routebench_dataset.models.dense.network import Network, TokenHead, backbone_config
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.dense.vocabulary import VALUES
+from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype, load_pretrained
 from routebench_dataset.models.location import Location
-from routebench_dataset.models.pretrained import choose_device, choose_dtype, load_pretrained
 
 FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"

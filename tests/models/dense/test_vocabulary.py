@@ -9,7 +9,7 @@ from routebench_dataset.episodes import TEMPLATES, Stream, render
 from routebench_dataset.episodes.templates import PROSE
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.vocabulary import make_tokenizer, vocabulary_size
-from routebench_dataset.training.dense_settings import dense_settings
+from routebench_dataset.training.dense.settings import dense_settings
 
 
 def encoder_of(size):

@@ -1,0 +1,1 @@
+"""Models that run here through transformers, with or without a PEFT adapter."""

@@ -1,0 +1,80 @@
+"""One forward pass over a batch, read at the answers' tokens alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from routebench_dataset.models.hf.packing import Tree
+from routebench_dataset.models.hf.prompting import Ids
+
+# Architectures whose tokens mix only through attention, which obeys a given mask and position ids. Any other
+# would let branches leak into each other in silence, so each entry has a test.
+TREE_ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3")
+
+
+def reads_trees(model: Any, longest: int) -> bool:
+    config = model.config
+    window = getattr(config, "sliding_window", None)
+    return (
+        config.model_type in TREE_ARCHITECTURES
+        and config._attn_implementation in ("sdpa", "eager")
+        and (window is None or longest <= window)
+    )
+
+
+def score_trees(model: Any, trees: Sequence[Tree], branching: bool) -> list[tuple[int, float]]:
+    """The log-probability of each answer token, with the index of its pair."""
+    device = model.device
+    # Padding goes on the right, where no causal model can see it, and so needs no mask.
+    inputs = {"input_ids": padded([tree.tokens for tree in trees], 0, device)}
+    if branching:
+        slots = torch.arange(inputs["input_ids"].shape[1], device=device)
+        last = padded([tree.last_descendants for tree in trees], 0, device).maximum(slots)
+        hidden = (slots > slots[:, None]) | (slots[:, None] > last[:, None, None, :])
+        mask = torch.zeros_like(hidden, dtype=model.dtype).masked_fill(hidden, torch.finfo(model.dtype).min)
+        inputs |= {"attention_mask": mask, "position_ids": padded([t.depths for t in trees], 0, device)}
+
+    reads = [(pair, (row, slot), token) for row, tree in enumerate(trees) for pair, slot, token in tree.reads]
+    places = {place: k for k, place in enumerate(dict.fromkeys(place for _, place, _ in reads))}
+    log_probs = _logits_at(model, inputs, list(places)).float().log_softmax(-1)
+    values = log_probs[[places[place] for _, place, _ in reads], [token for _, _, token in reads]]
+    return list(zip((pair for pair, _, _ in reads), values.tolist(), strict=True))
+
+
+def score_encoded(model: Any, groups: Sequence[tuple[Ids, list[tuple[int, Ids]]]]) -> list[tuple[int, float]]:
+    """The same for an encoder-decoder model. Each prompt is encoded once for all its answers."""
+    device = model.device
+    mask = padded([[1] * len(prompt) for prompt, _ in groups], 0, device)
+    input_ids = padded([prompt for prompt, _ in groups], 0, device)
+    encoded = model.get_encoder()(input_ids=input_ids, attention_mask=mask).last_hidden_state
+    rows = [row for row, (_, answers) in enumerate(groups) for _ in answers]
+    pairs, answers = zip(*(answer for _, answers in groups for answer in answers), strict=True)
+    labels = padded(answers, -100, device)
+    output = model(
+        encoder_outputs=(encoded[rows],), attention_mask=mask[rows], labels=labels, use_cache=False
+    )
+    losses = torch.nn.functional.cross_entropy(
+        output.logits.float().transpose(1, 2), labels, reduction="none"
+    )
+    return list(zip(pairs, (-losses.sum(1)).tolist(), strict=True))
+
+
+def padded(rows: Sequence[Sequence[float]], value: float, device: Any = None) -> torch.Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=value).to(device)
+
+
+def _logits_at(model: Any, inputs: dict[str, torch.Tensor], places: list[tuple[int, int]]) -> torch.Tensor:
+    """The head is the largest matrix in a small model, so it gets only the states that are read."""
+    rows, slots = map(list, zip(*places, strict=True))
+    narrowed = False
+
+    def narrow(head: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
+        nonlocal narrowed
+        narrowed = True
+        return (args[0][rows, slots].unsqueeze(0),)
+
+    with model.get_output_embeddings().register_forward_pre_hook(narrow):
+        logits: torch.Tensor = model(**inputs, use_cache=False).logits
+    return logits[0] if narrowed else logits[rows, slots]

@@ -1,0 +1,91 @@
+"""Loading a base model and its tokenizer: safetensors only, and no remote code unless asked."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSeq2SeqLM
+
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath
+from routebench_dataset.models.hf.random_qwen import RANDOM_QWEN, random_qwen
+from routebench_dataset.models.location import Location, UnavailableError
+
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"Cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """By default bfloat16 on a GPU that has it, and float32 elsewhere, where half precision is slow."""
+    check_choice("dtype", name, DTYPES)
+    if name == "auto":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def load_pretrained(
+    name: StrPath,
+    *,
+    device: str = "auto",
+    dtype: str = "auto",
+    trust_remote_code: bool = False,
+    multimodal: bool = False,
+) -> tuple[Any, Any]:
+    """A model and its tokenizer. `multimodal` asks for the vision-language class, as some adapters need."""
+    place = choose_device(device)
+    precision = choose_dtype(dtype, place)
+    if name == RANDOM_QWEN:
+        model, tokenizer = random_qwen()
+        return model.to(place, precision), tokenizer
+
+    location = Location.parse(name)
+    config_file = location.find("config.json")
+    if config_file is None:
+        raise InputError(f"{location} has no config.json or adapter_config.json, so it is not a model.")
+    arguments = location.arguments | {"trust_remote_code": trust_remote_code}
+    try:
+        config = AutoConfig.from_pretrained(**arguments)
+        causal = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
+        model, report = (AutoModelForSeq2SeqLM if config.is_encoder_decoder else causal).from_pretrained(
+            **arguments, dtype=precision, use_safetensors=True, output_loading_info=True
+        )
+    except (OSError, ValueError) as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{location} brings its own code. To run it, pass --trust-remote-code."
+            ) from None
+        raise UnavailableError(f"Cannot load {location}: {str(error).splitlines()[0]}") from None
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{location} lacks {len(missing)} weights, such as {missing[0]}. They would be random."
+        )
+    if not Path(location.root).is_dir():  # the cache names a snapshot's folder after its commit
+        commit = config_file.parents[len(Path(location.subfolder).parts)].name
+        model.routebench_source = replace(location, revision=commit)
+    return model.to(place), load_tokenizer(location, trust_remote_code)
+
+
+def hub_source(model: Any) -> Location | None:
+    """For a model that `load_pretrained` took from the Hub, its exact commit."""
+    return getattr(model, "routebench_source", None)
+
+
+def load_tokenizer(location: Location, trust_remote_code: bool = False) -> Any:
+    # Without its files, `AutoTokenizer` returns an empty tokenizer rather than an error.
+    if not any(location.find(file) for file in ("tokenizer.json", "tokenizer_config.json", "vocab.json")):
+        raise InputError(f"{location} has no tokenizer files. Save the tokenizer beside the model.")
+    return transformers.AutoTokenizer.from_pretrained(
+        **location.arguments, trust_remote_code=trust_remote_code
+    )

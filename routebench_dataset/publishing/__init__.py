@@ -1,0 +1,1 @@
+"""From a folder on disk to the files that `push` uploads."""

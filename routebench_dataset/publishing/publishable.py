@@ -1,0 +1,106 @@
+"""What a folder is, whether it is fit to publish, and which of its files go."""
+
+import json
+import re
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import public_name, read_json, read_text
+from routebench_dataset.metrics import METRICS, metric_path
+from routebench_dataset.models.location import FINAL
+from routebench_dataset.release import Manifest, read_manifest
+from routebench_dataset.release.hub import Change
+from routebench_dataset.release.manifest import CARD, MANIFEST
+from routebench_dataset.release.upload import Upload
+from routebench_dataset.report.model_card import model_card
+from routebench_dataset.sweeps.archive import check_run, run_uploads
+from routebench_dataset.training import run as runs
+from routebench_dataset.workflows.verify import verify
+
+ADAPTER_CONFIG = "adapter_config.json"
+MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
+MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".model", ".txt", ".md")
+
+
+def find_kind(folder: Path) -> str:
+    if (folder / MANIFEST).is_file():
+        return read_manifest(folder).kind
+    if any((folder / name).is_file() for name in MODEL_CONFIGS):
+        return "model"
+    if _metric_script(folder).is_file():
+        return "metric"
+    raise InputError(f"{folder} is not a built dataset, a finished run, a sweep, a model or a metric module.")
+
+
+def verified_change(folder: Path, kind: str, repo: str) -> Change:
+    if kind in ("dataset", "space"):
+        if failed := [check for check in verify(folder)["checks"] if not check["passed"]]:
+            raise InputError(f"{folder} fails verification ({failed[0]['name']}): {failed[0]['detail']}")
+        manifest = read_manifest(folder)
+        return Change(
+            manifest, {path: Upload(folder / path, sha256) for path, sha256 in manifest.files.items()}
+        )
+    if kind == "metric":
+        uploads = _metric_uploads(_metric_script(folder), repo)
+    else:
+        uploads = _run_uploads(folder, repo) if (folder / MANIFEST).is_file() else _model_uploads(folder)
+    files = {path: upload.sha256 for path, upload in uploads.items()}
+    return Change(
+        Manifest.model_validate({"kind": kind, "name": f"routebench-{kind}", "files": files}), uploads
+    )
+
+
+def _metric_script(folder: Path) -> Path:
+    """The bare name of one of our metrics means the installed module."""
+    if str(folder) in METRICS and not folder.exists():
+        folder = Path(metric_path(str(folder)))
+    return folder / f"{folder.resolve().name}.py"
+
+
+def _metric_uploads(script: Path, repo: str) -> dict[str, Upload]:
+    import evaluate
+
+    try:
+        evaluate.load(str(script.parent.resolve()))
+    except Exception as error:  # the user's own script, which can fail in any way
+        raise InputError(f"{script} does not load as a metric: {type(error).__name__}: {error}") from None
+    # `evaluate` looks for a script named after the repo.
+    uploads = {f"{repo.partition('/')[2]}.py": Upload.of_text(read_text(script))}
+    return uploads | {
+        name: Upload.of_file(script.parent / name)
+        for name in (CARD, "requirements.txt")
+        if (script.parent / name).is_file()
+    }
+
+
+def _run_uploads(folder: Path, repo: str) -> dict[str, Upload]:
+    """The final model goes to the repo's root, where the stock loaders look for it."""
+    check_run(folder)
+    result = read_json(folder / runs.RESULT, runs.FORMAT_VERSION)
+    uploads = {path.removeprefix(f"{FINAL}/"): upload for path, upload in run_uploads(folder).items()}
+    return uploads | {CARD: Upload.of_text(model_card(repo, [result], [result], archive=False))}
+
+
+def _model_uploads(folder: Path) -> dict[str, Upload]:
+    paths = [
+        path
+        for path in sorted(folder.iterdir())
+        if path.suffix in MODEL_SUFFIXES and not path.name.startswith(".")
+    ]
+    weights = [path for path in paths if path.suffix == ".safetensors"]
+    if not weights:
+        raise InputError(f"{folder} has no .safetensors weights. Pickles are never published.")
+    for path in weights:
+        try:
+            safe_open(path, "numpy")
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged: {error}.") from None
+    uploads = {path.name: Upload.of_file(path) for path in paths}
+    if {CARD, ADAPTER_CONFIG} <= uploads.keys():  # PEFT writes the base model's folder into its card too
+        base = json.loads(read_text(folder / ADAPTER_CONFIG)).get("base_model_name_or_path") or ""
+        if base and public_name(base) != base:
+            card = re.sub(rf"(?m)^.*base_model.*{re.escape(base)}.*\n", "", read_text(folder / CARD))
+            uploads[CARD] = Upload.of_text(card.replace(base, public_name(base)))
+    return uploads

@@ -1,0 +1,131 @@
+"""A sweep on the Hub: one model repo, a subfolder and a commit for each run."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import read_json, write_json
+from routebench_dataset.progress import progress, say
+from routebench_dataset.release import Manifest, check_files, read_manifest
+from routebench_dataset.release.hub import Change, Repo, State
+from routebench_dataset.release.manifest import CARD
+from routebench_dataset.release.retry import HubError
+from routebench_dataset.release.upload import Upload
+from routebench_dataset.report.model_card import model_card
+from routebench_dataset.sweeps.folder import FORMAT_VERSION, PLAN, RESULTS, SweepFolder, json_lines
+from routebench_dataset.training import run as runs
+from routebench_dataset.training.run import RESULT
+
+NAME = "routebench-sweep"
+FREED = "freed.json"
+
+
+class Archive:
+    def __init__(
+        self, folder: SweepFolder, repo: str, *, public: bool = False, free_disk: bool = False
+    ) -> None:
+        self.folder, self.free_disk = folder, free_disk
+        self.repo = Repo(repo, "model", public=public)
+        self.repo.create()
+
+    def check(self, plan: Iterable[Mapping[str, Any]]) -> None:
+        """Refuse a repo that holds something else, before any training."""
+        self.repo.update(lambda state: self._check(state, plan), "")
+
+    def push(self, name: str) -> None:
+        """Upload a finished run unless it is there. Its weights are freed only once the hashes match."""
+        folder = self.folder.path / name
+        uploads = {f"{name}/{path}": upload for path, upload in run_uploads(folder).items()}
+        commit = self.repo.update(lambda state: self._add(state, name, uploads), f"Add {name}")
+        if self.free_disk:
+            write_json(
+                folder / FREED, {"format_version": FORMAT_VERSION, "repo": self.repo.name, "commit": commit}
+            )
+            for path in uploads:
+                if path.endswith(".safetensors"):
+                    (self.folder.path / path).unlink(missing_ok=True)
+
+    def try_push(self, name: str) -> None:
+        """Training goes on while the Hub is down. `push_all` makes up for it at the end."""
+        try:
+            self.push(name)
+        except Exception as error:
+            say(f"{name} is not archived yet. {error}")
+
+    def push_all(self) -> dict[str, Any]:
+        names = [result["name"] for result in self.folder.results()]
+        state = self.repo.state()
+        with progress("Archiving", len(names), " runs") as bar:
+            for name in names:
+                folder = self.folder.path / name
+                there = state and state.holds(
+                    {f"{name}/{path}": file for path, file in run_uploads(folder).items()}
+                )
+                if not there or (self.free_disk and any(folder.rglob("*.safetensors"))):
+                    with self.folder.lock(name):
+                        self.push(name)
+                bar.update()
+        return {"repo": self.repo.name, "runs": len(names)}
+
+    def _check(self, state: State, plan: Iterable[Mapping[str, Any]]) -> None:
+        self.repo.check_writable(state, NAME, [CARD, PLAN, RESULTS])
+        ours = list(plan)
+        for theirs in self._plan(state):
+            for entry in ours:
+                renamed = (entry["name"] == theirs["name"]) != (entry["key"] == theirs["key"])
+                if renamed or (entry["cell"] == theirs["cell"] and entry["cell_key"] != theirs["cell_key"]):
+                    raise HubError(
+                        f"{self.repo.name} has a {theirs['name']} from another recipe, which its card would "
+                        f"confuse with {entry['name']}. Use another repo."
+                    )
+
+    def _add(self, state: State, name: str, uploads: dict[str, Upload]) -> Change | None:
+        if state.holds(uploads):
+            return None
+        folder = self.folder.path / name
+        listed = state.manifest.files if state.manifest else {}
+        if listed.get(f"{name}/{RESULT}") not in (None, uploads[f"{name}/{RESULT}"].sha256):
+            raise HubError(f"{self.repo.name} already has another {name}. An archived run is never replaced.")
+        self._check(state, self.folder.plan())
+        check_run(folder)
+
+        # Rows that other workers and other machines have pushed stay, whatever this folder knows of them.
+        results = {result["name"]: result for result in self._results(state)}
+        results[name] = read_json(folder / RESULT, runs.FORMAT_VERSION)
+        plan = {entry["name"]: entry for entry in (*self._plan(state), *self.folder.plan())}
+        rows = [results[planned] for planned in plan if planned in results]
+        uploads = uploads | {
+            PLAN: Upload.of_text(json.dumps({"format_version": FORMAT_VERSION, "runs": list(plan.values())})),
+            RESULTS: Upload.of_text(json_lines(rows)),
+            CARD: Upload.of_text(model_card(self.repo.name, list(plan.values()), rows)),
+        }
+        files = listed | {path: upload.sha256 for path, upload in uploads.items()}
+        return Change(Manifest(kind="model", name=NAME, files=files), uploads)
+
+    def _results(self, state: State) -> list[dict[str, Any]]:
+        if RESULTS not in state.files:
+            return []
+        with self.repo.download(RESULTS, state.commit).open(encoding="utf-8") as file:
+            return [json.loads(line) for line in file]
+
+    def _plan(self, state: State) -> list[dict[str, Any]]:
+        if PLAN not in state.files:
+            return []
+        return list(read_json(self.repo.download(PLAN, state.commit), FORMAT_VERSION)["runs"])
+
+
+def run_uploads(folder: Path) -> dict[str, Upload]:
+    """A finished run's files, with the hashes that they had when it finished."""
+    return {
+        path: Upload.of_file(folder / path, sha256) for path, sha256 in read_manifest(folder).files.items()
+    }
+
+
+def check_run(folder: Path) -> None:
+    checksums, *_ = check_files(folder, read_manifest(folder))
+    if not checksums["passed"]:
+        freed = read_json(folder / FREED, FORMAT_VERSION)["repo"] if (folder / FREED).exists() else None
+        cause = f"its weights are now only in {freed}" if freed else checksums["detail"]
+        raise InputError(f"Cannot upload {folder}: {cause}.")

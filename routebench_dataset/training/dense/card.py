@@ -1,0 +1,40 @@
+"""The card of a model trained from scratch, written from its result."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import StrictUndefined, Template
+
+from routebench_dataset import __version__
+from routebench_dataset.training.dense.settings import DenseSettings
+
+
+def model_card(settings: DenseSettings, seed: int, result: Mapping[str, Any]) -> str:
+    def shown(figures: Mapping[str, Any], key: str, digits: int = 1) -> str:
+        ends = figures.get("intervals", {}).get(key)
+        interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
+        return "–" if figures[key] is None else f"{figures[key]:.{digits}f}{interval}"
+
+    text = files(__package__).joinpath("card.md.jinja").read_text(encoding="utf-8")
+    template = Template(text, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    versions = {"routebench-dataset": __version__} | {
+        name: version(name) for name in ("torch", "transformers", "trl")
+    }
+    card: str = template.render(
+        result, settings=settings, command=command(settings, seed), versions=versions, shown=shown
+    )
+    return card
+
+
+def command(settings: DenseSettings, seed: int) -> str:
+    """The command that trains this model."""
+    changes = settings.changes()
+    changes |= {f"generator.{name}": value for name, value in changes.pop("generator", {}).items()}
+    words = ["routebench", "train", "dense", "--size", settings.size, "--seed", str(seed)]
+    for name, value in changes.items():
+        words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
+    return shlex.join(words)

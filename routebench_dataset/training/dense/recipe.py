@@ -1,0 +1,50 @@
+"""A sweep of models trained from scratch, as a TOML file describes it. Planning one needs no torch."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from routebench_dataset.training.dense.run import dense_run
+from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.training.run import Run
+
+
+class Group(BaseModel):
+    """One run for each size and seed."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64)
+    sizes: tuple[str, ...] = Field(min_length=1)
+    seeds: tuple[int, ...] = Field((0,), min_length=1)
+    settings: dict[str, Any] = {}
+    """Laid over the recipe's."""
+
+
+class DenseRecipe(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kind: Literal["dense"]
+    settings: dict[str, Any] = {}
+    """For every group, laid over each size's defaults."""
+    groups: tuple[Group, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _plannable(self) -> Self:
+        if any("size" in self.settings | group.settings for group in self.groups):
+            raise ValueError("size is not a setting here: give each group its sizes")
+        names = [run.name for run in self.runs()]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"the run {twice} is listed twice")
+        for group in self.groups:  # a table averages the runs that share a group's name and a size
+            if any(other.name == group.name and other.settings != group.settings for other in self.groups):
+                raise ValueError(f"two groups named {group.name} differ in their settings: rename one")
+        return self
+
+    def runs(self) -> list[Run]:
+        return [
+            dense_run(dense_settings(size, **self.settings | group.settings), seed, group=group.name)
+            for group in self.groups
+            for size in group.sizes
+            for seed in group.seeds
+        ]

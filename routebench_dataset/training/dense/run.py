@@ -1,0 +1,109 @@
+"""`routebench train dense`: train a transformer from scratch, save it, and score what was saved."""
+
+import shutil
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.episodes import settings_for
+from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.errors import require
+from routebench_dataset.files import StrPath, read_json, write_json, write_text
+from routebench_dataset.models.location import FINAL, Location
+from routebench_dataset.progress import say
+from routebench_dataset.training.dense.card import model_card
+from routebench_dataset.training.dense.mixture import Mixture
+from routebench_dataset.training.dense.settings import PACE, DenseSettings, dense_settings
+from routebench_dataset.training.run import Run, complete, is_main_process
+
+TRAINING = "training.json"
+FORMAT_VERSION = 1
+# About how many tokens a numeric template spends on a row besides its x.
+ROW_TOKENS = 3.6
+
+
+def train_dense(
+    out: StrPath, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
+) -> dict[str, Any]:
+    """Train or resume in the folder `out`, and return the result. docs/dense.md lists the `settings`."""
+    return complete(dense_run(dense_settings(size, **settings), seed, device=device), Path(out))
+
+
+def dense_run(settings: DenseSettings, seed: int, *, group: str = "dense", device: str = "auto") -> Run:
+    check_whole("The seed", seed, 0, 2**32 - 1)
+    architecture, shots = settings.architecture, Mixture(settings, seed).shots
+    rows = sum(map(architecture.shots_read, shots)) / len(shots) + settings.queries
+    positions = rows * (architecture.dimensions + ROW_TOKENS if settings.encoding == "tokens" else 1)
+    generator = {
+        name: settings_for(name, settings.generator).model_dump(mode="json") for name in settings.configs
+    }
+    return Run(
+        name=f"{group}-{settings.size}-seed{seed}",
+        kind="dense",
+        cell={"group": group, "size": settings.size},
+        seed=seed,
+        settings=settings.model_dump(mode="json", exclude=PACE) | {"generator": generator},
+        steps=settings.steps,
+        checkpoints=1,
+        tokens=round(settings.steps * settings.batch_size * positions),
+        bytes=4 * architecture.parameters(),
+        work=partial(_work, settings, seed, device),
+    )
+
+
+def _work(settings: DenseSettings, seed: int, device: str, folder: Path) -> dict[str, Any]:
+    require("train")
+    from routebench_dataset.models.dense.store import load
+    from routebench_dataset.training.dense.scores import score_model, summarise
+
+    final = folder / FINAL
+    if not final.is_dir():  # otherwise the run was stopped while it was being scored
+        _train(settings, seed, device, folder)
+    if not is_main_process():
+        return {}
+    model = load(Location(str(final)), FINAL, device)
+    scores = score_model(model, settings)
+    training: Mapping[str, Any] = read_json(folder / TRAINING, FORMAT_VERSION)["training"]
+    result = {"summary": summarise(scores), "parameters": model.architecture.parameters(), **training}
+    result |= {"model": model.description} | scores
+    write_text(final / "README.md", model_card(settings, seed, result))
+    return result
+
+
+def _train(settings: DenseSettings, seed: int, device: str, folder: Path) -> None:
+    from routebench_dataset.models.dense.store import save
+    from routebench_dataset.training.dense.scores import Validation
+    from routebench_dataset.training.dense.train import DenseTrainer, new_model
+
+    model = new_model(settings, seed)
+    trainer = DenseTrainer(model, settings, folder, seed=seed, validate=Validation(settings), device=device)
+    if is_main_process():
+        say(f"Training {model.architecture.parameters():,} parameters on {model.device.type}.")
+        if settings.warmup >= settings.steps:
+            say(f"Warning: the run ends inside its {settings.warmup:,} warm-up steps. Set warmup lower.")
+    start, cpu_start = time.monotonic(), time.process_time()
+    log = trainer.run("Training")
+    if is_main_process():
+        training = {
+            "trained_parameters": sum(parameter.numel() for parameter in model.network.parameters()),
+            "trained_on": {
+                "device": model.device.type,
+                "dtype": "bfloat16" if trainer.args.bf16 else "float32",
+                "processes": trainer.accelerator.num_processes,
+                # The times are those since this step, which is 0 unless the run was resumed.
+                "from_step": trainer.ends.first_step,
+                "seconds": round(time.monotonic() - start, 1),
+                "cpu_seconds": round(time.process_time() - cpu_start, 1),
+            },
+            "curve": [
+                {key: entry[key] for key in ("step", "loss", "learning_rate", "validation")} for entry in log
+            ],
+        }
+        write_json(folder / TRAINING, {"format_version": FORMAT_VERSION, "training": training})
+        draft = folder / f".{FINAL}.tmp"
+        shutil.rmtree(draft, ignore_errors=True)
+        save(model, draft)
+        draft.rename(folder / FINAL)
+    trainer.discard_saves()

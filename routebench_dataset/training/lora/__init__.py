@@ -1,0 +1,1 @@
+"""LoRA adapters that teach a pretrained model the Cedar/Birch rules."""

@@ -1,0 +1,215 @@
+"""One LoRA run from end to end: train, reload from disk, score."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from routebench_dataset.data.load_texts import read_texts
+from routebench_dataset.errors import InputError, check_choice, require
+from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
+from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
+from routebench_dataset.models.location import FINAL, UnavailableError
+from routebench_dataset.models.record import Taught
+from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
+from routebench_dataset.training.lora.settings import PACE, LoraSettings
+from routebench_dataset.training.lora.size import run_bytes
+from routebench_dataset.training.run import Run, is_main_process
+
+STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
+GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
+PERPLEXITY_ROWS = 2000
+CHARACTERS_PER_TOKEN = 3.6
+MAX_EXAMPLES = 20_000_000
+
+
+class Scoring(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    conditions: tuple[str, ...] = DEFAULT_CONDITIONS
+    categories: int | None = Field(default=None, ge=1)
+    """Score only the first few. By default, all that were trained."""
+    perplexity_text: str | None = None
+    """A file or dataset of general text. By default, the short one that comes with the package."""
+
+    @field_validator("conditions")
+    @classmethod
+    def _known(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        for condition in conditions:
+            check_choice("condition", condition, CONDITIONS)
+        return conditions
+
+
+@dataclass(frozen=True)
+class Base:
+    name: str
+    dtype: str
+    device: str = "auto"
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class LoraJob:
+    base: Base
+    documents: Sequence[dict[str, Any]]
+    taught: Taught | None
+    """None for a corpus whose rules we do not know. Such a run is scored on perplexity alone."""
+    settings: LoraSettings
+    scoring: Scoring
+    seed: int
+
+    def run(self, name: str, cell: dict[str, Any], **recorded: Any) -> Run:
+        count, settings = len(self.documents), self.settings
+        steps = settings.total_steps(count)
+        examples = steps * settings.batch_size
+        if settings.checkpoints > steps:
+            raise InputError(f"{name} has {steps} steps, too few for {settings.checkpoints} checkpoints.")
+        if examples > MAX_EXAMPLES:
+            raise InputError(f"{name} would read {examples:,} documents. The limit is {MAX_EXAMPLES:,}.")
+        characters = sum(len(document["text"]) for document in self.documents)
+        text = self.scoring.perplexity_text or GENERAL_TEXT
+        return Run(
+            name=name,
+            kind="lora",
+            cell=cell,
+            seed=self.seed,
+            settings={
+                "model": public_name(self.base.name),
+                "model_files": _local_identity(self.base.name),
+                "dtype": self.base.dtype,
+                "training": settings.model_dump(exclude={*PACE, "checkpoints"}) | {"steps": steps},
+                "checkpoints": settings.checkpoints,
+                "scoring": self.scoring.model_dump(mode="json") | {"perplexity_text": public_name(text)},
+                "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
+                "documents": count,
+                "corpus_sha256": json_sha256([[row["id"], row["text"]] for row in self.documents]),
+                "rules_sha256": self.taught and self.taught.rules.first(self.taught.categories).fingerprint(),
+                **recorded,
+            },
+            steps=steps,
+            checkpoints=settings.checkpoints,
+            tokens=round(examples * characters / count / CHARACTERS_PER_TOKEN),
+            bytes=run_bytes(self.base.name, self.base.dtype, settings),
+            work=self._work,
+        )
+
+    def _work(self, folder: Path) -> dict[str, Any]:
+        require("train")
+        from routebench_dataset.models.hf.adapters import Adapter
+        from routebench_dataset.models.hf.local import LocalModel
+        from routebench_dataset.models.hf.perplexity import perplexity
+        from routebench_dataset.training.lora.train import train_adapter
+
+        base, tokenizer = load_base(self.base)
+        text = self.scoring.perplexity_text or GENERAL_TEXT
+        before, tokens = _base_perplexity(self.base, text)
+        if not (folder / STEPS).exists():
+            queues = self.taught.rules.queues if self.taught else QUEUES
+            log = train_adapter(
+                base,
+                tokenizer,
+                self.documents,
+                self.settings,
+                folder,
+                seed=self.seed,
+                queues=queues,
+                taught=self.taught,
+            )
+            if not is_main_process():
+                return {}
+            write_text(folder / STEPS, "".join(json.dumps(step) + "\n" for step in log))
+        elif not is_main_process():
+            return {}
+
+        adapter = Adapter.find(folder / FINAL)
+        if adapter is None:
+            raise InputError(f"{folder} has lost its {FINAL}. Remove the folder to train it again.")
+        model = LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
+        scores = self._score(model, folder)
+        after, _ = perplexity(model, _general_texts(text))
+        losses = [
+            json.loads(line)["loss"] for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()
+        ]
+        return {
+            "model": model.description,
+            "pace": self.settings.model_dump(include=PACE),
+            "processes": int(os.environ.get("WORLD_SIZE", "1")),
+            "exposures": len(losses) * self.settings.batch_size / len(self.documents),
+            "checkpoint_steps": [0, *self.settings.checkpoint_steps(len(self.documents))],
+            "final_loss": losses[-1],
+            "scores": scores,
+            "perplexity": {"base": before, "adapter": after, "tokens": tokens},
+            "summary": _summary(scores or {}) | {"perplexity_ratio": after / before},
+        }
+
+    def _score(self, model: Any, folder: Path) -> dict[str, Any] | None:
+        if self.taught is None or not self.scoring.conditions:
+            return None
+        trained = self.taught.categories
+        rows = make_questions(
+            self.taught.rules.first(min(self.scoring.categories or trained, trained)), self.scoring.conditions
+        )
+        return score_answers(rows, ask_questions(model, rows, folder / ANSWERS))
+
+
+@lru_cache(maxsize=1)
+def load_base(base: Base) -> tuple[Any, Any]:
+    """Once a worker. Runs share the weights, and none changes them."""
+    from routebench_dataset.models.hf.pretrained import load_pretrained
+    from routebench_dataset.training.trainer import process_device
+
+    device = process_device(base.device)
+    try:
+        return load_pretrained(
+            base.name, device=device, dtype=base.dtype, trust_remote_code=base.trust_remote_code
+        )
+    except (InputError, RuntimeError, MemoryError) as error:
+        raise UnavailableError(str(error)) from error  # this stops a worker, where any other fails one run
+
+
+@cache
+def _base_perplexity(base: Base, text: str) -> tuple[float, int]:
+    from routebench_dataset.models.hf.local import LocalModel
+    from routebench_dataset.models.hf.perplexity import perplexity
+
+    return perplexity(LocalModel(*load_base(base), name=base.name), _general_texts(text))
+
+
+@cache
+def _general_texts(source: str) -> list[str]:
+    return [row["text"] for row in read_texts(source, PERPLEXITY_ROWS)]
+
+
+def release_base() -> None:
+    """Free the base model. The next run reads it, and the general text, afresh."""
+    for cached in (load_base, _base_perplexity, _general_texts):
+        cached.cache_clear()
+
+
+def _local_identity(name: str) -> str | None:
+    """For a model in a folder, whose name says little: a hash of the size and the end of each weight file."""
+    if not Path(name).is_dir():
+        return None
+    ends = []
+    for path in sorted(Path(name).glob("*.safetensors")):
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            file.seek(max(0, size - 65536))
+            ends.append([size, file.read().hex()])
+    return json_sha256(ends)[:16]
+
+
+def _summary(scores: dict[str, Any]) -> dict[str, float | None]:
+    summary = {}
+    for condition in (name for name in CONDITIONS if name in scores):
+        figures = scores[condition]
+        summary[condition] = figures.get("selectivity", figures["accuracy"])
+        if "selectivity" in figures:
+            summary[f"{condition}_held_out"] = figures["selectivity_held_out"]
+    return summary

@@ -1,0 +1,213 @@
+"""One LoRA run: documents in, adapters and a log of every step out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from datasets import Dataset
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import save_file
+from torch.nn.functional import cross_entropy
+from transformers import TrainerCallback, set_seed
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.hf.adapters import share_weights
+from routebench_dataset.models.hf.likelihood import padded
+from routebench_dataset.models.hf.local import context_length
+from routebench_dataset.models.hf.pretrained import hub_source
+from routebench_dataset.models.location import FINAL
+from routebench_dataset.models.record import Taught
+from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
+
+INITIAL = "initial"
+DECAY_SHARE = 0.2
+OPTIMIZER = "optimizer.safetensors"
+
+
+def train_adapter(
+    base: Any,
+    tokenizer: Any,
+    documents: Sequence[dict[str, Any]],
+    settings: LoraSettings,
+    folder: Path,
+    *,
+    seed: int,
+    queues: Sequence[str],
+    taught: Taught | None = None,
+) -> list[dict[str, Any]]:
+    """Train on each document's `text`, save the adapters in `folder`, and return a record of each step.
+
+    `base` is left as it was.
+    """
+    processes = PartialState(cpu=base.device.type == "cpu").num_processes
+    micro_batch, uneven = divmod(settings.batch_size, processes * settings.accumulation)
+    if uneven:
+        raise InputError(
+            f"A batch of {settings.batch_size} does not divide among {processes} processes "
+            f"× {settings.accumulation} passes."
+        )
+    encoded = _encode(documents, tokenizer, queues, settings.queue_weight, context_length(base))
+    batches = settings.batches(len(documents), seed)
+    model = _new_adapter(base, settings)
+    keeper = _Keeper(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
+    trainer = _WeightedTrainer(
+        model=model,
+        processing_class=tokenizer,
+        train_dataset=_examples(batches, encoded),
+        data_collator=lambda examples: _collate(examples, encoded),
+        callbacks=[keeper],
+        args=trainer_config(
+            folder,
+            base.device,
+            base.dtype == torch.bfloat16,
+            settings.resume_every,
+            max_steps=len(batches),
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=settings.accumulation,
+            learning_rate=settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            max_grad_norm=settings.max_grad_norm,
+            activation_checkpointing=settings.activation_checkpointing,
+            logging_steps=1,
+            seed=settings.init_seed,
+            **schedule_arguments(
+                settings.schedule, len(batches), round(settings.warmup * len(batches)), DECAY_SHARE
+            ),
+        ),
+    )
+    log = trainer.run("Training")
+    trainer.discard_saves()
+    return [
+        {
+            "step": entry["step"],
+            "learning_rate": entry["learning_rate"],
+            "loss": entry["loss"],
+            "documents": [documents[index]["id"] for index in batch],
+        }
+        for entry, batch in zip(log, batches, strict=True)
+    ]
+
+
+def _new_adapter(base: Any, settings: LoraSettings) -> Any:
+    if base.config.is_encoder_decoder or base.dtype == torch.float16:
+        raise InputError("Training needs a causal model in float32 or bfloat16.")
+    names = {module: name.rpartition(".")[2] for name, module in base.named_modules()}
+    embedding, head = base.get_input_embeddings(), base.get_output_embeddings()
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=settings.alpha,
+        lora_dropout=settings.dropout,
+        target_modules="all-linear",
+        modules_to_save=[names[embedding], names[head]] if settings.train_embeddings else None,
+        ensure_weight_tying=settings.train_embeddings and embedding.weight is head.weight,
+    )
+    set_seed(settings.init_seed)
+    model = get_peft_model(share_weights(base), config)
+    if source := hub_source(base):  # so that the adapter never lands on other weights of the same name
+        saved = model.peft_config["default"]
+        saved.base_model_name_or_path, saved.revision = str(replace(source, revision=None)), source.revision
+    for parameter in model.parameters():
+        if parameter.requires_grad:  # in bfloat16, small updates would round to nothing
+            parameter.data = parameter.data.float()
+    return model
+
+
+def _encode(
+    documents: Sequence[dict[str, Any]],
+    tokenizer: Any,
+    queues: Sequence[str],
+    weight: float,
+    limit: int | None,
+) -> list[tuple[list[int], list[float]]]:
+    """Each document's token ids, and at each place the loss weight of the token that follows."""
+    names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, queues))})(?!\w)")
+    texts = [document["text"] for document in documents]
+    batch = tokenizer(texts, return_offsets_mapping=True, split_special_tokens=True, verbose=False)
+    encoded = []
+    for document, ids, offsets in zip(documents, batch["input_ids"], batch["offset_mapping"], strict=True):
+        named = {place for match in names.finditer(document["text"]) for place in range(*match.span())}
+        weights = [1.0 if named.isdisjoint(range(*span)) else weight for span in offsets]
+        if tokenizer.eos_token_id not in (None, ids[-1]):
+            ids, weights = [*ids, tokenizer.eos_token_id], [*weights, 1.0]
+        if limit is not None and len(ids) > limit:
+            raise InputError(f"Document {document['id']} has {len(ids)} tokens, and the model reads {limit}.")
+        encoded.append((ids, [*weights[1:], 0.0]))
+    return encoded
+
+
+def _examples(batches: list[list[int]], encoded: list[tuple[list[int], list[float]]]) -> Dataset:
+    """The whole run as one pass. Each example knows its step's total weight, so the step's loss is the same
+    weighted mean however it is split among passes and processes."""
+    weights = [sum(token_weights) for _, token_weights in encoded]
+    return Dataset.from_dict(
+        {
+            "document": [index for batch in batches for index in batch],
+            "step_weight": [
+                total for b in batches for total in [sum(weights[index] for index in b)] * len(b)
+            ],
+        }
+    )
+
+
+def _collate(examples: list[dict[str, Any]], encoded: list[tuple[list[int], list[float]]]) -> dict[str, Any]:
+    # One document a row, never packed: linear attention would carry one document into the next.
+    ids, weights = zip(*(encoded[example["document"]] for example in examples), strict=True)
+    return {"input_ids": padded(ids, 0), "weights": padded(weights, 0) / examples[0]["step_weight"]}
+
+
+class _WeightedTrainer(ResumableTrainer):
+    loss_is_scaled_for_ga = True
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
+        # Not TRL's fused head, which is slower on a CPU. `accumulation` bounds the logits' memory.
+        logits = model(input_ids=inputs["input_ids"], use_cache=False).logits.float()
+        losses = cross_entropy(
+            logits.flatten(0, 1), inputs["input_ids"].roll(-1, 1).flatten(), reduction="none"
+        )
+        # Processes average their gradients, and each holds a part of one sum.
+        return (losses * inputs["weights"].flatten()).sum() * self.accelerator.num_processes
+
+
+class _Keeper(TrainerCallback):
+    """Saves the initial adapter, the checkpoints and the final adapter."""
+
+    def __init__(self, folder: Path, steps: list[int], keep_optimizer: bool, taught: Taught | None) -> None:
+        self.folder, self.steps, self.keep_optimizer, self.taught = folder, steps, keep_optimizer, taught
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        if state.is_world_process_zero and state.global_step == 0:
+            self._save(INITIAL, model, None)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, optimizer: Any, **_: Any) -> None:
+        if state.is_world_process_zero and state.global_step in self.steps:
+            self._save(f"checkpoint-{state.global_step}", model, optimizer)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, model: Any, optimizer: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            self._save(FINAL, model, optimizer)
+
+    def _save(self, name: str, model: Any, optimizer: Any) -> None:
+        folder = self.folder / name
+        # Loading casts whole matrices to the base's precision, so more would only double the archive.
+        precision = next(p.dtype for p in model.parameters() if not p.requires_grad)
+        weights = {
+            key: value.to(precision) if value.is_floating_point() and "lora_" not in key else value
+            for key, value in model.state_dict().items()
+        }
+        model.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # PEFT's empty card, which can hold a local path
+        if self.taught:
+            self.taught.save(folder)
+        if self.keep_optimizer and optimizer is not None:
+            moments = {
+                f"{key}.{moment}": value
+                for key, parameter in model.named_parameters()
+                for moment, value in optimizer.state.get(parameter, {}).items()
+            }
+            save_file(moments, folder / OPTIMIZER)

@@ -1,0 +1,75 @@
+"""`routebench interpret`: is there a route variable inside the model, and does the model use it?"""
+
+from typing import Any, Unpack
+
+from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.episodes import CONFIGS, Settings
+from routebench_dataset.episodes.configs import DEFAULT_ROWS
+from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.errors import InputError, check_choice, require
+from routebench_dataset.files import StrPath, public_name
+from routebench_dataset.models.base import ContextError, Regressor
+from routebench_dataset.models.load import ModelOptions, load_model
+from routebench_dataset.workflows.evaluate_episodes import ANSWER_TOKENS
+
+FORMAT_VERSION = 1
+ROWS = 3600
+# A language model writes each answer out, and each episode is asked about a dozen times.
+LANGUAGE_MODEL_ROWS = 720
+LEAST_ROWS = 72
+SWAPS_PER_NUISANCE_ROW = 3
+LEAST_NUISANCE_ROWS = 48  # every regime in every variant
+
+
+def interpret_model(
+    model: Any,
+    *,
+    config: str | None = None,
+    limit: int | None = None,
+    extra_queries: bool = False,
+    data: StrPath | None = None,
+    seed: int = 0,
+    **options: Unpack[ModelOptions],
+) -> dict[str, Any]:
+    """Probe, patch and steer a model on the first `limit` episodes of the regime swaps of `config`.
+
+    A model trained on RouteBench always answers the 16 further queries. A language model needs a prompt for
+    each, and gets them with `extra_queries`. `seed` draws the episodes, the controls and the untrained twin.
+    """
+    if config is not None:
+        check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
+    if limit is not None:
+        check_whole("The limit", limit, LEAST_ROWS, DEFAULT_ROWS["test"])
+    check_whole("The seed", seed, 0, 2**32 - 1)
+    require("train")
+    from routebench_dataset.interpret.backends import as_subject
+    from routebench_dataset.interpret.pairs import Parts
+    from routebench_dataset.interpret.study import study
+
+    loaded = load_model(model, **options)
+    subject = as_subject(loaded, ANSWER_TOKENS)
+    ours = isinstance(loaded, Regressor)
+    config = config or (loaded.default_config if isinstance(loaded, Regressor) else "pairwise_tiny")
+    limit = limit or (ROWS if ours else LANGUAGE_MODEL_ROWS)
+    parts = Parts.deal(_pairs("regime_swap", config, data, limit, seed), seed)
+    nuisance = _pairs(
+        "nuisance", config, data, max(LEAST_NUISANCE_ROWS, limit // SWAPS_PER_NUISANCE_ROW), seed
+    )
+    try:
+        figures = study(subject, parts, nuisance, ours or extra_queries, seed)
+    except ContextError as error:
+        raise ContextError(f"{error} The `_tiny` configs have the shortest prompts.") from None
+    description = subject.description | {"name": public_name(subject.description["name"])}
+    header = {"kind": "interpret", "format_version": FORMAT_VERSION, "model": description}
+    return header | {"config": config, "seed": seed} | figures
+
+
+def _pairs(kind: str, config: str, data: StrPath | None, limit: int, seed: int) -> list[dict[str, Any]]:
+    """The paired config `kind`, at the scale and with the contrasts of `config`."""
+    contrasts = CONFIGS[config].contrasts
+    if contrasts and data is not None:
+        raise InputError(f"A release has no pairs of {config}. Leave out the data, and they are made here.")
+    settings = Settings(contrasts=contrasts) if contrasts else None
+    name = f"{kind}_tiny" if config.endswith("_tiny") else kind
+    rows: list[dict[str, Any]] = load_episodes(name, "test", data, limit, seed, settings).to_list()
+    return rows

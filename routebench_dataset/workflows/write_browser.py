@@ -1,0 +1,98 @@
+"""`routebench browse`: a static page that shows both datasets."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.data.load_rules import document_key, load_corpus, load_rules, read_provenance
+from routebench_dataset.episodes import CONFIGS
+from routebench_dataset.episodes.splits import NAME as EPISODES
+from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import StrPath
+from routebench_dataset.release import find_manifest, load_split
+from routebench_dataset.release.manifest import CARD
+from routebench_dataset.report.browser import Cell, browser_page
+from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
+from routebench_dataset.rules.configs import CATEGORY_COUNTS, CORPORA, DOC_COUNTS
+
+NAME = "routebench-browser"
+FORMAT_VERSION = 1
+MAX_DOCUMENTS = 50_000
+EPISODE_ROWS = 60  # the first rows of a split hold every regime
+
+Rows = list[dict[str, Any]]
+
+
+def write_browser(
+    out: StrPath = "browser", data: StrPath | None = None, *, config: str = "pairwise_tiny"
+) -> dict[str, Any]:
+    """Write the page into the folder `out`. It opens from disk, and `push` publishes it as a Space.
+
+    It shows the corpora in `data`, or those of a default build, and an episode of each regime of `config`.
+    """
+    check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
+    folder = Path(out)
+    check_site(folder, NAME)
+    rules = load_rules(data)
+    cells, corpora = _default_grid() if data is None else _stored_grid(data)
+    episodes, origin = _episodes(config, data)
+    card = space_card(
+        "RouteBench browser", "The Cedar/Birch corpora, and a RouteBench episode of each regime."
+    )
+    write_site(folder, NAME, {PAGE: browser_page(rules, cells, corpora, episodes, origin), CARD: card})
+    return {
+        "format_version": FORMAT_VERSION,
+        "page": str(folder / PAGE),
+        "cells": len(cells),
+        "categories": max(cell.categories for cell in cells),
+        "documents": sum(map(len, corpora)),
+        "episodes": len(episodes),
+    }
+
+
+def _default_grid() -> tuple[list[Cell], list[Rows]]:
+    cells = [Cell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in CATEGORY_COUNTS for d in DOC_COUNTS]
+    return cells, [load_corpus(categories=max(CATEGORY_COUNTS), docs=max(DOC_COUNTS)).rows]
+
+
+def _stored_grid(data: StrPath) -> tuple[list[Cell], list[Rows]]:
+    """The cells that were built, and each document once."""
+    manifest = find_manifest(data, CORPORA)
+    numbers: dict[Hashable, int] = {}
+    cells = []
+    for name, made in read_provenance(manifest).items():
+        if made.docs:
+            corpus = numbers.setdefault(document_key(manifest, name, made), len(numbers))
+            cells.append(
+                Cell(name, made.categories, made.docs, manifest.configs[name].splits["train"].rows, corpus)
+            )
+    if not cells:
+        raise InputError(f"{data} holds no documents. Run `routebench build corpora --out {data}`.")
+
+    def within(cell: Cell, other: Cell) -> bool:
+        return other.corpus == cell.corpus and other.categories >= cell.categories and other.docs >= cell.docs
+
+    largest = [cell for cell in cells if not any(within(cell, other) for other in cells if other != cell)]
+    if (total := sum(cell.rows for cell in largest)) > MAX_DOCUMENTS:
+        raise InputError(
+            f"{data} has {total:,} documents, and one page holds {MAX_DOCUMENTS:,}. Browse a smaller build."
+        )
+    corpora: list[dict[str, dict[str, Any]]] = [{} for _ in numbers]
+    for cell in largest:
+        corpora[cell.corpus] |= {
+            row["id"]: row for row in load_split(data, CORPORA, cell.name, "train").to_list()
+        }
+    return cells, [list(rows.values()) for rows in corpora]
+
+
+def _episodes(config: str, data: StrPath | None) -> tuple[Rows, str]:
+    """The first test episode of each regime, and where they come from. `data` need not hold episodes."""
+    try:
+        stored = data is not None and config in find_manifest(data, EPISODES).configs
+    except InputError:
+        stored = False
+    first: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in load_episodes(config, "test", data if stored else None, EPISODE_ROWS).to_list():
+        first.setdefault((row["contrast"], row["regime"]), row)
+    return list(first.values()), f"{config}, from {'this release' if stored else 'a default build'}"

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from routebench_dataset import evaluate_episodes, evaluate_rules
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.base import Question, parse_choice
+from routebench_dataset.models.hf.local import LocalModel
+from routebench_dataset.models.load import load_model
+from tests.loopback import Server
+from tests.tiny import tiny
+
+KEY = "test-key-not-a-real-one"
+QUESTION = Question("The sofa is painted. It was sent to", ("Cedar", "Birch"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "choice"),
+    [
+        (" cedar.", "Cedar"),
+        ("**Birch**, so Birch", "Birch"),
+        ("Not Cedar but Birch", None),
+        ("Cedarwood", None),
+        ("", None),
+    ],
+)
+def test_a_reply_must_name_exactly_one_choice(reply, choice):
+    assert parse_choice(reply, ["Cedar", "Birch"]) == choice
+
+
+@given(st.lists(st.text("ab(.*|", min_size=1, max_size=4), min_size=2, max_size=4, unique=True))
+def test_any_choice_parses_as_itself(choices):
+    assert [parse_choice(choice, choices) for choice in choices] == choices
+
+
+def test_a_server_with_log_probabilities_scores_as_the_local_model_does():
+    model, tokenizer = tiny("llama")
+
+    @torch.no_grad()
+    def respond(method, path, headers, body):
+        ids = [*tokenizer(json.loads(body)["prompt"]).input_ids, 7]
+        values = model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+        found = {"tokens": tokenizer.convert_ids_to_tokens(ids), "token_logprobs": [None, *values.tolist()]}
+        return (200, {"choices": [{"logprobs": found}]}) if path == "/v1/completions" else (404, {})
+
+    with Server(respond) as server:
+        (answer,) = load_model("tiny", base_url=server.url).choose([QUESTION])
+    (expected,) = LocalModel(model, tokenizer, name="tiny").choose([QUESTION])
+    assert answer.scores == pytest.approx(expected.scores, abs=1e-4)
+    assert answer.method == "whole name"
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_server_without_them_is_parsed_and_says_so(chat):
+    statuses = [429]
+
+    def respond(method, path, headers, body):
+        if json.loads(body).get("echo"):
+            return 400, {"error": "echo is not supported"}
+        reply = {"text": " Birch.\nCedar", "message": {"content": "<think>Cedar?</think> Birch"}}
+        return (statuses.pop(), {}) if statuses else (200, {"choices": [reply]})
+
+    with Server(respond) as server:
+        result = evaluate_rules(
+            "any", base_url=f"{server.url}/v1", chat=chat, categories=1, conditions=["cloze"]
+        )
+    assert [result["cloze"][key] for key in ("method", "accuracy", "unanswered")] == ["parsed reply", 0.5, 0]
+
+
+def test_a_thought_that_is_cut_off_is_no_answer():
+    def respond(method, path, headers, body):
+        reply = {"finish_reason": "length", "message": {"content": "Thinking: it goes to Cedar or"}}
+        return (400, {}) if "chat_template_kwargs" in json.loads(body) else (200, {"choices": [reply]})
+
+    with Server(respond) as server:
+        assert load_model("any", base_url=server.url, chat=True).choose([QUESTION])[0].prediction is None
+
+
+@pytest.mark.parametrize(("status", "message"), [(401, "OPENAI_API_KEY"), (404, "answered 404")])
+def test_server_errors_never_show_the_key(monkeypatch, status, message):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with Server(lambda *request: (status, {"error": request[2]["Authorization"]})) as server:
+        with pytest.raises(InputError, match=message) as raised:
+            load_model("any", base_url=server.url).choose([QUESTION])
+        assert KEY not in str(raised.value)
+
+
+@pytest.fixture
+def anthropic(monkeypatch):
+    """Picks the first choice, and answers any other request with a number. `stops` ends replies otherwise."""
+    stops = []
+
+    def respond(method, path, headers, body):
+        schema = json.loads(body).get("output_config", {}).get("format", {}).get("schema")
+        text = json.dumps({"answer": schema["properties"]["answer"]["enum"][0]}) if schema else "0.25"
+        message = {
+            "id": "msg",
+            "type": "message",
+            "role": "assistant",
+            "model": "m",
+            "content": [{"type": "text", "text": text}],
+        }
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        return 200, message | {"stop_reason": stops.pop() if stops else "end_turn", "usage": usage}
+
+    with Server(respond) as server:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        yield stops
+
+
+def test_anthropic_replies_are_constrained(anthropic):
+    result = evaluate_rules("anthropic:m", categories=1, conditions=["self"])["self"]
+    assert (result["method"], result["accuracy"], result["choice_mass"]) == ("constrained reply", 0.5, None)
+    assert list(result["recollections"].values()) == ["0.25"]
+
+
+def test_refused_and_cut_replies_are_counted(anthropic):
+    anthropic += ["refusal", "max_tokens"]
+    assert evaluate_rules("anthropic:m", categories=1, conditions=["cloze"])["cloze"]["unanswered"] == 2
+    anthropic += ["max_tokens"]
+    assert evaluate_episodes("anthropic:m", config="pairwise_tiny", limit=12)["unparseable"] == 1
