@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from routebench_dataset.errors import InputError
     from routebench_dataset.harness import lm_eval_path
     from routebench_dataset.metrics import metric_path
-    from routebench_dataset.training.dense.run import train_dense
     from routebench_dataset.workflows.baselines import baselines
     from routebench_dataset.workflows.build import build
     from routebench_dataset.workflows.demo import demo
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from routebench_dataset.workflows.load_run import load_run
     from routebench_dataset.workflows.push import push
     from routebench_dataset.workflows.sweep import sweep
+    from routebench_dataset.workflows.train_dense import train_dense
     from routebench_dataset.workflows.train_lora import train_lora
     from routebench_dataset.workflows.verify import verify
     from routebench_dataset.workflows.write_browser import write_browser
@@ -52,7 +52,6 @@ _MODULES = {
     "InputError": "errors",
     "lm_eval_path": "harness",
     "metric_path": "metrics",
-    "train_dense": "training.dense.run",
 }
 
 

@@ -46,8 +46,8 @@ def dense(
     as_json: Json = False,
 ) -> None:
     """Train a dense or mixture-of-experts transformer from scratch on RouteBench, and score it."""
-    from routebench_dataset.training.dense.run import train_dense
     from routebench_dataset.training.run import is_main_process
+    from routebench_dataset.workflows.train_dense import train_dense
 
     options = {"encoding": encoding, "configs": config, "steps": steps, "batch_size": batch_size}
     options |= {"optimizer": optimizer, "experts": experts, "top_k": top_k}

@@ -48,7 +48,7 @@ def load_episodes(
     return dataset.select(range(_whole_groups(dataset.data["pair_id"], limit, config)))
 
 
-def suite(config: str, data: StrPath | None = None) -> list[tuple[str, str]]:
+def suite_splits(config: str, data: StrPath | None = None) -> list[tuple[str, str]]:
     """The (config, split) pairs that a config's full row of results needs, of those that `data` holds."""
     check_choice("config", config, CONFIGS)
     splits: list[tuple[str, str]] = [

@@ -1,6 +1,6 @@
 """Cedar/Birch rules and documents for a command that needs them: from a release, or made on the spot."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,16 @@ from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.progress import say
 from routebench_dataset.release import Manifest, find_manifest, load_split
-from routebench_dataset.rules import LAYOUTS, WORDINGS, RuleSet, default_rules, frame_bank, make_documents
+from routebench_dataset.rules import (
+    LAYOUTS,
+    QUEUES,
+    WORDINGS,
+    RuleSet,
+    default_rules,
+    frame_bank,
+    make_documents,
+    read_rules,
+)
 from routebench_dataset.rules.configs import CORPORA, Provenance
 from routebench_dataset.rules.documents import check_docs
 
@@ -27,6 +36,18 @@ def load_rules(data: StrPath | None = None, *, categories: int | None = None, se
     """The first `categories` (all by default) of the rules in `data`, or of the built-in ones."""
     rules = default_rules(seed) if data is None else _stored_rules(data, find_manifest(data, CORPORA), seed)
     return rules if categories is None else rules.first(categories)
+
+
+def choose_rules(
+    data: StrPath | None, categories_file: StrPath | None, seed: int | None, queues: Sequence[str] | None
+) -> RuleSet | None:
+    """The rules that these arguments name, or None if they name none."""
+    drawn = (categories_file, seed, queues) != (None, None, None)
+    if data is not None and drawn:
+        raise InputError(f"{data} has its own rules. Leave out the categories file, the seed and the queues.")
+    if data is not None:
+        return load_rules(data)
+    return read_rules(categories_file, seed or 0, queues or QUEUES) if drawn else None
 
 
 def load_corpus(

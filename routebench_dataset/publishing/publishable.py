@@ -6,6 +6,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from routebench_dataset.data.verify_folder import verify_folder
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import public_name, read_json, read_text
 from routebench_dataset.metrics import METRICS, metric_path
@@ -17,7 +18,6 @@ from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.sweeps.archive import check_run, run_uploads
 from routebench_dataset.training import run as runs
-from routebench_dataset.workflows.verify import verify
 
 ADAPTER_CONFIG = "adapter_config.json"
 MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
@@ -36,7 +36,7 @@ def find_kind(folder: Path) -> str:
 
 def verified_change(folder: Path, kind: str, repo: str) -> Change:
     if kind in ("dataset", "space"):
-        if failed := [check for check in verify(folder)["checks"] if not check["passed"]]:
+        if failed := [check for check in verify_folder(folder)["checks"] if not check["passed"]]:
             raise InputError(f"{folder} fails verification ({failed[0]['name']}): {failed[0]['detail']}")
         manifest = read_manifest(folder)
         return Change(

@@ -12,14 +12,13 @@ from routebench_dataset.report.chart import Chart
 from routebench_dataset.report.episodes import charts as routing_charts
 from routebench_dataset.report.episodes import tables as routing_tables
 from routebench_dataset.report.episodes.entries import Entry, by_split, routing_entries
-from routebench_dataset.report.episodes.tables import Rows
 from routebench_dataset.report.interpret import charts as inside_charts
 from routebench_dataset.report.interpret import tables as inside_tables
 from routebench_dataset.report.interpret.verdict import verdicts
 from routebench_dataset.report.results import Result, Results, model_name, told_apart
 from routebench_dataset.report.rules import views as rule_views
 from routebench_dataset.report.rules.entries import evaluated_models, look_ups, trained_cells
-from routebench_dataset.report.table import Figures, Table
+from routebench_dataset.report.table import Figures, Rows, Table
 
 MAIN = ("pairwise", "four_way")
 # By section: what builds it, and the configs whose results it takes.

@@ -77,6 +77,9 @@ class Number:
 
 Cell = Number | str | None
 
+Rows = tuple[Sequence[str], Sequence[Sequence[Cell]]]
+"""Headings, and the rows under them."""
+
 
 @dataclass(frozen=True)
 class Figures:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from routebench_dataset.data.load_episodes import load_episodes, suite
+from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.episodes import CONFIGS, Settings, settings_for
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.draw import check_whole
@@ -97,7 +97,9 @@ def baselines(
             raise
         names, skipped = [name for name in names if name not in RECIPES], dict.fromkeys(RECIPES, str(error))
 
-    splits = [Rows(load_episodes(*at, data, limit, seed, settings), resolved) for at in suite(config, data)]
+    splits = [
+        Rows(load_episodes(*at, data, limit, seed, settings), resolved) for at in suite_splits(config, data)
+    ]
     fitted = set(names) & {"global_mixture", "x_only_router", *RECIPES}
     train = _training_rows(config, data, limit, seed, resolved) if fitted else None
     results = {}

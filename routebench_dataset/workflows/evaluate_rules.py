@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from routebench_dataset.data.load_rules import load_rules
+from routebench_dataset.data.load_rules import choose_rules
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
 from routebench_dataset.files import StrPath
@@ -13,11 +13,9 @@ from routebench_dataset.models.load import ModelOptions, load_model
 from routebench_dataset.progress import say
 from routebench_dataset.rules import (
     DEFAULT_CONDITIONS,
-    QUEUES,
     RuleSet,
     default_rules,
     make_questions,
-    read_rules,
 )
 from routebench_dataset.rules.questions import TEMPLATE, check_wording
 from routebench_dataset.scoring.shortcuts import score_shortcuts
@@ -73,18 +71,6 @@ def evaluate_rules(
             "question_template": template,
         },
     }
-
-
-def choose_rules(
-    data: StrPath | None, categories_file: StrPath | None, seed: int | None, queues: Sequence[str] | None
-) -> RuleSet | None:
-    """The rules that these arguments name, or None if they name none."""
-    drawn = (categories_file, seed, queues) != (None, None, None)
-    if data is not None and drawn:
-        raise InputError(f"{data} has its own rules. Leave out the categories file, the seed and the queues.")
-    if data is not None:
-        return load_rules(data)
-    return read_rules(categories_file, seed or 0, queues or QUEUES) if drawn else None
 
 
 def _rules_to_ask(

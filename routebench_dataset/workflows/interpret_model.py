@@ -7,10 +7,10 @@ from routebench_dataset.episodes import CONFIGS, Settings
 from routebench_dataset.episodes.configs import DEFAULT_ROWS
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice, require
+from routebench_dataset.evaluation.ask_episodes import ANSWER_TOKENS
 from routebench_dataset.files import StrPath, public_name
 from routebench_dataset.models.base import ContextError, Regressor
 from routebench_dataset.models.load import ModelOptions, load_model
-from routebench_dataset.workflows.evaluate_episodes import ANSWER_TOKENS
 
 FORMAT_VERSION = 1
 ROWS = 3600

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from routebench_dataset.data.load_rules import load_corpus
+from routebench_dataset.data.load_rules import choose_rules, load_corpus
 from routebench_dataset.data.load_texts import MAX_BYTES, read_texts
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
@@ -14,7 +14,6 @@ from routebench_dataset.training.lora.recipe import run_name
 from routebench_dataset.training.lora.run import Base, LoraJob, Scoring, release_base
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.run import complete
-from routebench_dataset.workflows.evaluate_rules import choose_rules
 
 
 def train_lora(

@@ -3,17 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from routebench_dataset.data.verify_corpora import verify_corpora, verify_paraphrases
-from routebench_dataset.data.verify_episodes import verify_episodes
-from routebench_dataset.episodes.splits import NAME as EPISODES
+from routebench_dataset.data.verify_folder import GUARANTEES, verify_folder
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
-from routebench_dataset.release import check_files, read_manifest
 from routebench_dataset.release.manifest import MANIFEST
-from routebench_dataset.release.write import finish_build
-from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
-
-GUARANTEES = {EPISODES: verify_episodes, CORPORA: verify_corpora, PARAPHRASES: verify_paraphrases}
 
 
 def verify(folder: StrPath) -> dict[str, Any]:
@@ -22,10 +15,10 @@ def verify(folder: StrPath) -> dict[str, Any]:
     if not path.is_dir():
         raise InputError(f"There is no folder {folder}.")
     if (path / MANIFEST).exists():
-        return _verify_one(path)
+        return verify_folder(path)
     inside = [found.parent for found in sorted(path.glob(f"[!.]*/{MANIFEST}"))]
     parts = {
-        part.name: _verify_one(part)
+        part.name: verify_folder(part)
         for part in inside
         if part.name in GUARANTEES or (part / "run.json").exists()
     }
@@ -40,18 +33,3 @@ def verify(folder: StrPath) -> dict[str, Any]:
         "checks": checks,
         "parts": parts,
     }
-
-
-def _verify_one(folder: Path) -> dict[str, Any]:
-    finish_build(folder)
-    manifest = read_manifest(folder)
-    result: dict[str, Any] = {
-        "folder": str(folder),
-        "name": manifest.name,
-        "checks": check_files(folder, manifest),
-    }
-    intact = all(check["passed"] for check in result["checks"])
-    if intact and manifest.kind == "dataset" and manifest.name in GUARANTEES:
-        found = GUARANTEES[manifest.name](folder, manifest)
-        result |= found | {"checks": result["checks"] + found["checks"]}
-    return {"passed": all(check["passed"] for check in result["checks"])} | result

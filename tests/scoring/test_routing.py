@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 from sklearn.metrics import f1_score
 
-from routebench_dataset.data.load_episodes import load_episodes, suite
+from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.episodes import Settings
 from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.routing import score_routing, score_suite
@@ -23,7 +23,7 @@ def rows(config="pairwise_tiny", split="test", limit=480):
 
 
 def whole_suite():
-    return [row for at in suite("pairwise_tiny") for row in rows(*at)]
+    return [row for at in suite_splits("pairwise_tiny") for row in rows(*at)]
 
 
 def answers(references, solver=None, column="solver_predictions"):
@@ -223,7 +223,7 @@ def test_intervals_are_as_wide_as_the_spread_between_samples():
 
 
 def test_datasets_dicts_shuffled_rows_and_parts_score_alike():
-    parts = [load_episodes(*at, limit=96) for at in suite("pairwise_tiny")]
+    parts = [load_episodes(*at, limit=96) for at in suite_splits("pairwise_tiny")]
     joined = concatenate_datasets(parts).shuffle(seed=0)
     expected = score_suite([(list(part["target"]), part, None) for part in parts], resamples=20)
     assert score(joined["target"], joined, resamples=20) == expected

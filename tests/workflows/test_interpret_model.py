@@ -7,10 +7,10 @@ from typer.testing import CliRunner
 from routebench_dataset.cli.interpret import _render, interpret
 from routebench_dataset.cli.output import show
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.ask_episodes import ANSWER_TOKENS
 from routebench_dataset.models.dense.store import save
 from routebench_dataset.models.dense.vocabulary import VALUES
 from routebench_dataset.report.interpret.tables import study_tables
-from routebench_dataset.workflows.evaluate_episodes import ANSWER_TOKENS
 from routebench_dataset.workflows.interpret_model import interpret_model
 from tests.interpret.models import dense, rows, stock, tokenizer
 

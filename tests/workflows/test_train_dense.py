@@ -16,9 +16,9 @@ from routebench_dataset.files import validate
 from routebench_dataset.models import dense
 from routebench_dataset.sweeps.recipes import plan_runs, recipe_path
 from routebench_dataset.training.dense.recipe import DenseRecipe
-from routebench_dataset.training.dense.run import train_dense
 from routebench_dataset.training.dense.settings import Ablation, dense_settings
 from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
+from routebench_dataset.workflows.train_dense import train_dense
 from tests.workflows.launch import train_in_two_processes
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 3, "warmup": 1, "batch_size": 6}

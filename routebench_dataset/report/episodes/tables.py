@@ -3,10 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from routebench_dataset.report.episodes.entries import MODEL, Entry, pick
-from routebench_dataset.report.table import Cell, Figures, Number
-
-Rows = tuple[Sequence[str], Sequence[Sequence[Cell]]]
-"""Headings, and the rows under them."""
+from routebench_dataset.report.table import Cell, Figures, Number, Rows
 
 HEADINGS = {
     "nrmse": "NRMSE",

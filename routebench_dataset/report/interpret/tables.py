@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from routebench_dataset.report.episodes.tables import Rows
 from routebench_dataset.report.results import Result, model_name
-from routebench_dataset.report.table import Cell, Figures, Table
+from routebench_dataset.report.table import Cell, Figures, Rows, Table
 
 READOUTS = {"single": "one query", "multi": "multi-query"}
 TARGETS = {

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from routebench_dataset.report.episodes.entries import Entry
-from routebench_dataset.report.episodes.tables import Rows
 from routebench_dataset.report.interpret.tables import READOUTS
 from routebench_dataset.report.results import Result
-from routebench_dataset.report.table import Cell, Figures, Number
+from routebench_dataset.report.table import Cell, Figures, Number, Rows
 
 # A route that ignores the regime reaches the swapped one's at most p(1 − p) of the time.
 SENSITIVITY = 25

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from routebench_dataset.report.chart import FRACTION, Chart, Series
-from routebench_dataset.report.episodes.tables import Rows
 from routebench_dataset.report.rules.entries import Scored
-from routebench_dataset.report.table import Cell, Number
+from routebench_dataset.report.table import Cell, Number, Rows
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
 
 GAP = (-0.25, 0.25)

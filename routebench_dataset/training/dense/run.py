@@ -1,4 +1,4 @@
-"""`routebench train dense`: train a transformer from scratch, save it, and score what was saved."""
+"""One run from scratch from end to end: train, save, reload from disk, score."""
 
 import shutil
 import time
@@ -10,25 +10,18 @@ from typing import Any
 from routebench_dataset.episodes import settings_for
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import require
-from routebench_dataset.files import StrPath, read_json, write_json, write_text
+from routebench_dataset.files import read_json, write_json, write_text
 from routebench_dataset.models.location import FINAL, Location
 from routebench_dataset.progress import say
 from routebench_dataset.training.dense.card import model_card
 from routebench_dataset.training.dense.mixture import Mixture
-from routebench_dataset.training.dense.settings import PACE, DenseSettings, dense_settings
-from routebench_dataset.training.run import Run, complete, is_main_process
+from routebench_dataset.training.dense.settings import PACE, DenseSettings
+from routebench_dataset.training.run import Run, is_main_process
 
 TRAINING = "training.json"
 FORMAT_VERSION = 1
 # About how many tokens a numeric template spends on a row besides its x.
 ROW_TOKENS = 3.6
-
-
-def train_dense(
-    out: StrPath, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
-) -> dict[str, Any]:
-    """Train or resume in the folder `out`, and return the result. docs/dense.md lists the `settings`."""
-    return complete(dense_run(dense_settings(size, **settings), seed, device=device), Path(out))
 
 
 def dense_run(settings: DenseSettings, seed: int, *, group: str = "dense", device: str = "auto") -> Run:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from routebench_dataset.data.load_episodes import load_episodes, suite
+from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.regressor import DenseRegressor
@@ -51,7 +51,7 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any
     """`routing`, `true_target` and `experts` each have an entry for each config that was trained on."""
     result: dict[str, Any] = {"routing": {}, "true_target": {}, "experts": {}, "not_scored": {}}
     for config in settings.configs:
-        names = suite(config)
+        names = suite_splits(config)
         if config.startswith("pairwise"):
             names += [(config.replace("pairwise", other), "test") for other in FURTHER_CONFIGS]
         splits = {name: _readable(model, *name, settings, result["not_scored"]) for name in names}

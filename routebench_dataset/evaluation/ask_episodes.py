@@ -1,0 +1,57 @@
+"""Putting RouteBench episodes to a model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from routebench_dataset.episodes import parse_answer
+from routebench_dataset.episodes.text import row_prompts
+from routebench_dataset.evaluation.answer_file import AnswerFile, Line
+from routebench_dataset.files import StrPath
+from routebench_dataset.models.base import Model, Regressor
+from routebench_dataset.progress import progress
+
+ANSWER_TOKENS = 12
+INSTRUCTION = (
+    "The text ends where a number is missing. Reply with your best estimate of it, and nothing else."
+)
+GENERATED_PER_SAVE = 32
+PREDICTED_PER_SAVE = 1024
+
+Row = dict[str, Any]
+
+
+def ask_episodes(
+    model: Model | Regressor, rows: list[Row], further: bool, save: StrPath | None
+) -> dict[str, Line]:
+    """Each episode's answer, by id. With `further`, its further queries are answered too."""
+    file = AnswerFile(save, model.description, {row["id"]: [row["prompt"], further] for row in rows})
+    pending = [row for row in rows if row["id"] not in file.answers]
+    size = PREDICTED_PER_SAVE
+    if isinstance(model, Model):
+        size = GENERATED_PER_SAVE
+        pending.sort(key=lambda row: -len(row["prompt"]))  # a prompt that does not fit shows at once
+    with progress("Asking", len(pending), " episodes") as bar:
+        for start in range(0, len(pending), size):
+            chunk = pending[start : start + size]
+            if isinstance(model, Model):
+                file.add(_generate(model, chunk, further))
+            else:
+                file.add(map(_line, chunk, model.predict(chunk)))
+            bar.update(len(chunk))
+    return file.answers
+
+
+def _generate(model: Model, rows: list[Row], further: bool) -> list[Line]:
+    prompts = [row_prompts(row, further) for row in rows]
+    replies = iter(model.generate([prompt for own in prompts for prompt in own], ANSWER_TOKENS, INSTRUCTION))
+    lines = []
+    for row, own in zip(rows, prompts, strict=True):
+        texts = [next(replies) for _ in own]
+        lines.append(_line(row, [parse_answer(text) for text in texts]) | {"reply": texts[0]})
+    return lines
+
+
+def _line(row: Row, numbers: Sequence[float | None]) -> Line:
+    finite = [number if number is not None and math.isfinite(number) else None for number in numbers]
+    return {"id": row["id"], "prediction": finite[0], "extra_predictions": finite[1:]}
