@@ -19,7 +19,7 @@ from routebench_dataset.training.dense.settings import DenseSettings, dense_sett
 from routebench_dataset.training.dense.train import (
     MAX_GRAD_NORM,
     DenseTrainer,
-    Feed,
+    EpisodeFeed,
     Objective,
     make_optimizer,
     new_model,
@@ -35,7 +35,7 @@ class TakeTurns(TrainerCallback):
 
     def __init__(self, settings: DenseSettings) -> None:
         model = new_model(settings, seed=0)
-        feed = Feed(model, settings, seed=0, parts=1)
+        feed = EpisodeFeed(model, settings, seed=0, parts=1)
         self.batches = [feed([{"part": step}]) for step in range(STRETCH * STRETCHES)]
         self.objective = Objective(model.network, settings.balance_weight)
         self.optimizer = make_optimizer(model.network, settings)

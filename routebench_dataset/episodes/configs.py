@@ -30,7 +30,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Group:
+class RowGroup:
     contrast: Contrast
     rows: tuple[tuple[Regime, View], ...]
     settings: Settings
@@ -46,43 +46,43 @@ PROSE = (
 )
 
 
-def _each_regime(settings: Settings, *views: View) -> list[Group]:
+def _each_regime(settings: Settings, *views: View) -> list[RowGroup]:
     return [
-        Group(contrast, tuple((REGIMES[name], view) for view in views), settings)
+        RowGroup(contrast, tuple((REGIMES[name], view) for view in views), settings)
         for contrast in map(CONTRASTS.__getitem__, settings.contrasts)
         for name in contrast.regimes
     ]
 
 
-def _plain(settings: Settings) -> list[Group]:
+def _plain(settings: Settings) -> list[RowGroup]:
     return _each_regime(settings, BASE)
 
 
-def _shifted(settings: Settings) -> list[Group]:
+def _shifted(settings: Settings) -> list[RowGroup]:
     surfaces = [group for view in SHIFTS for group in _each_regime(settings, view)]
     prior = _each_regime(settings, View("prior"))
     favoured = [group for group in prior if group.rows[0][0].name in group.contrast.favoured]
     return [*surfaces, *prior, *surfaces, *favoured, *favoured]
 
 
-def _nuisance(settings: Settings) -> list[Group]:
+def _nuisance(settings: Settings) -> list[RowGroup]:
     views = (View("template", "template"), *SHIFTS)
     return [group for view in views for group in _each_regime(settings, BASE, view)]
 
 
-def _regime_swap(settings: Settings) -> list[Group]:
+def _regime_swap(settings: Settings) -> list[RowGroup]:
     return [
-        Group(contrast, ((REGIMES[first], BASE), (REGIMES[second], View("swapped"))), settings)
+        RowGroup(contrast, ((REGIMES[first], BASE), (REGIMES[second], View("swapped"))), settings)
         for contrast in map(CONTRASTS.__getitem__, settings.contrasts)
         for first, second in combinations(contrast.regimes, 2)
     ]
 
 
-def _natural_language(settings: Settings) -> list[Group]:
+def _natural_language(settings: Settings) -> list[RowGroup]:
     return _each_regime(settings, *PROSE)
 
 
-def _shots(settings: Settings) -> list[Group]:
+def _shots(settings: Settings) -> list[RowGroup]:
     groups = []
     for shots in SHOTS:
         changed = validate(Settings, settings.model_dump() | {"shots": shots}, "Settings of shots")
@@ -90,11 +90,11 @@ def _shots(settings: Settings) -> list[Group]:
     return groups
 
 
-def _transitions(settings: Settings) -> list[Group]:
+def _transitions(settings: Settings) -> list[RowGroup]:
     """A grade is labelled with the nearer end's regime. No solver is promised to win on it."""
 
-    def grade(contrast: str, regime: Regime, variant: str, **change: tuple[int, int]) -> Group:
-        return Group(CONTRASTS[contrast], ((regime, View(variant)),), settings.model_copy(update=change))
+    def grade(contrast: str, regime: Regime, variant: str, **change: tuple[int, int]) -> RowGroup:
+        return RowGroup(CONTRASTS[contrast], ((regime, View(variant)),), settings.model_copy(update=change))
 
     groups = []
     for count in sorted({max(1, round(share * settings.dimensions)) for share in NONZERO_SHARES}):
@@ -111,7 +111,7 @@ def _transitions(settings: Settings) -> list[Group]:
 @dataclass(frozen=True)
 class Config:
     summary: str
-    splits: Mapping[str, Callable[[Settings], list[Group]]]
+    splits: Mapping[str, Callable[[Settings], list[RowGroup]]]
     contrasts: tuple[str, ...] | None = None
     """Those that the config always has, whatever the settings name."""
 
@@ -136,7 +136,7 @@ CONFIGS = _PAPER_SCALE | {
 }
 
 
-def cycle(config: str, split: str, settings: Settings) -> list[Group]:
+def cycle(config: str, split: str, settings: Settings) -> list[RowGroup]:
     """The groups that a split repeats."""
     check_choice("config", config, CONFIGS)
     check_choice(f"split of {config}:", split, CONFIGS[config].splits)

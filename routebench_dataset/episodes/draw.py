@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from routebench_dataset.episodes.arrays import Episodes, Floats, Integers, Names
-from routebench_dataset.episodes.configs import Group, View
+from routebench_dataset.episodes.configs import RowGroup, View
 from routebench_dataset.episodes.inputs import Inputs
 from routebench_dataset.episodes.registry import Regime
 from routebench_dataset.episodes.settings import Settings
@@ -34,12 +34,12 @@ def check_whole(what: str, value: int, least: int, most: int | None = None) -> N
         raise InputError(f"{what} must be a whole number {bounds}, not {value!r}.")
 
 
-def cycle_length(groups: Sequence[Group]) -> int:
+def cycle_length(groups: Sequence[RowGroup]) -> int:
     return sum(len(group.rows) for group in groups)
 
 
 def draw_block(
-    groups: Sequence[Group],
+    groups: Sequence[RowGroup],
     key: tuple[int, str, str],
     block: int,
     queries: int,
@@ -57,7 +57,7 @@ def draw_block(
 
 
 def _draw_group(
-    rng: Generator, group: Group, index: Integers, queries: int, templates: Sequence[str]
+    rng: Generator, group: RowGroup, index: Integers, queries: int, templates: Sequence[str]
 ) -> list[Episodes]:
     shots = group.settings.shots
     template = _pick(rng, [templates] * BLOCK)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from routebench_dataset.episodes.arrays import Episodes, Floats
 from routebench_dataset.episodes.bank import solve
-from routebench_dataset.episodes.configs import Group, cycle
+from routebench_dataset.episodes.configs import RowGroup, cycle
 from routebench_dataset.episodes.draw import BLOCK, EXTRA_QUERIES, check_whole, cycle_length, draw_block
 from routebench_dataset.episodes.settings import SettingsLike, settings_for
 from routebench_dataset.episodes.text import render_all
@@ -89,7 +89,7 @@ class Split:
         tables = [self._table(batch, *at) for batch, at in zip(batches, places, strict=True) if len(batch)]
         return pa.concat_tables(tables).take(np.argsort(np.concatenate([batch.index for batch in batches])))
 
-    def _table(self, episodes: Episodes, group: Group, place: int) -> pa.Table:
+    def _table(self, episodes: Episodes, group: RowGroup, place: int) -> pa.Table:
         regime, view = group.rows[place]
         where = f"{self.config}/{self.split}/{self.seed}"
         paired = len(group.rows) > 1

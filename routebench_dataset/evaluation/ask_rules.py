@@ -9,7 +9,7 @@ from typing import Any
 
 from routebench_dataset.evaluation.answer_file import AnswerFile, Line
 from routebench_dataset.files import StrPath
-from routebench_dataset.models.base import Model, Question
+from routebench_dataset.models.base import ForcedChoice, Model
 from routebench_dataset.models.scored import calibrated
 from routebench_dataset.progress import progress
 from routebench_dataset.rules.questions import CONDITIONS, Row, under_rule
@@ -73,9 +73,9 @@ def score_answers(rows: Sequence[Row], answers: dict[str, Line]) -> dict[str, An
     return result
 
 
-def _question(row: Row, recollection: str | None) -> Question:
+def _question(row: Row, recollection: str | None) -> ForcedChoice:
     prompt = row["prompt"] if recollection is None else under_rule(recollection, row["prompt"])
-    return Question(prompt, tuple(row["choices"]), row["neutral_prompt"])
+    return ForcedChoice(prompt, tuple(row["choices"]), row["neutral_prompt"])
 
 
 def _chunks(rows: Sequence[Row], size: int) -> Iterator[list[Row]]:

@@ -1,7 +1,7 @@
 """Baseline routers: what each may see, and the two that need no gradients.
 
-A router weighs the solvers once an episode. It is fitted to the squared error of its answer, and `Observed`
-holds no regime or route, so it cannot see a label.
+A router weighs the solvers once an episode. It is fitted to the squared error of its answer, and
+`ObservedEpisodes` holds no regime or route, so it cannot see a label.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ MIN_GAIN = 0.03  # the share of the loss that a split must remove, so that none 
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedEpisodes:
     """Episodes of one shape, as a router sees them."""
 
     x: Floats
@@ -58,30 +58,30 @@ class Observed:
         return np.concatenate([summarise(self.x[rows], self.y[rows], self.query[rows]) for rows in chunks])
 
 
-Router = Callable[[Observed], Floats]
+Router = Callable[[ObservedEpisodes], Floats]
 """Gives each episode's weights on the solvers, [episodes, solvers]."""
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RouterRecipe:
     """`mix` blends the solvers' answers. `gumbel` and `gate` pick one: they learn from the loss of a sampled
     pick, with straight-through gradients, and from the expected loss of a pick."""
 
-    inputs: Callable[[Observed], Sequence[Floats]]
+    inputs: Callable[[ObservedEpisodes], Sequence[Floats]]
     mode: Literal["mix", "gumbel", "gate"]
 
 
-RECIPES = {
-    "conditioned_mixture": Recipe(lambda seen: seen.sets, "mix"),
-    "gumbel_router": Recipe(lambda seen: seen.sets, "gumbel"),
-    "solver_output_gate": Recipe(lambda seen: [seen.output_statistics], "gate"),
-    "episode_stat_gate": Recipe(lambda seen: [seen.episode_statistics], "gate"),
-    "solver_stat_gate": Recipe(lambda seen: [seen.output_statistics, seen.episode_statistics], "gate"),
-    "privileged_stat_router": Recipe(lambda seen: [seen.privileged_statistics], "gate"),
+ROUTER_RECIPES = {
+    "conditioned_mixture": RouterRecipe(lambda seen: seen.sets, "mix"),
+    "gumbel_router": RouterRecipe(lambda seen: seen.sets, "gumbel"),
+    "solver_output_gate": RouterRecipe(lambda seen: [seen.output_statistics], "gate"),
+    "episode_stat_gate": RouterRecipe(lambda seen: [seen.episode_statistics], "gate"),
+    "solver_stat_gate": RouterRecipe(lambda seen: [seen.output_statistics, seen.episode_statistics], "gate"),
+    "privileged_stat_router": RouterRecipe(lambda seen: [seen.privileged_statistics], "gate"),
 }
 
 
-def fit_global_mixture(train: Observed, target: Floats) -> Router:
+def fit_global_mixture(train: ObservedEpisodes, target: Floats) -> Router:
     """The one convex mix of the solvers with the least squared error."""
     errors = (train.outputs - target[:, None]) / np.sqrt(len(target))
     # Over w >= 0, |errors @ w|² + (sum(w) - 1)² is least along the ray of the best convex mix.
@@ -89,7 +89,7 @@ def fit_global_mixture(train: Observed, target: Floats) -> Router:
     return lambda episodes: np.tile(weights / weights.sum(), (len(episodes.outputs), 1))
 
 
-def fit_x_only_router(train: Observed, target: Floats) -> Router:
+def fit_x_only_router(train: ObservedEpisodes, target: Floats) -> Router:
     """A decision tree on statistics of x, with a solver at each leaf. It never reads y."""
     tree = _grow(train.input_statistics, (train.outputs - target[:, None]) ** 2, TREE_DEPTH)
     return lambda episodes: tree(episodes.input_statistics)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gumbel_softmax, one_hot
 
 from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.evaluation.routers import Observed, Recipe, Router
+from routebench_dataset.evaluation.routers import ObservedEpisodes, Router, RouterRecipe
 
 WIDTH = 32
 BATCH = 256
@@ -56,7 +56,7 @@ class Gate(nn.Module):
         return logits
 
 
-def fit_router(recipe: Recipe, train: Observed, target: Floats, seed: int) -> Router:
+def fit_router(recipe: RouterRecipe, train: ObservedEpisodes, target: Floats, seed: int) -> Router:
     inputs = _tensors(recipe.inputs(train))
     (errors,) = _tensors([train.outputs - target[:, None]])
     errors = errors / errors.square().mean(dim=0).min().sqrt()  # the best fixed solver's loss becomes 1
@@ -80,7 +80,7 @@ def fit_router(recipe: Recipe, train: Observed, target: Floats, seed: int) -> Ro
     gate.double()  # so that the order of the support leaves the weights as they are
 
     @torch.no_grad()
-    def route(episodes: Observed) -> Floats:
+    def route(episodes: ObservedEpisodes) -> Floats:
         chunks = zip(
             *(torch.split(torch.from_numpy(values), BATCH) for values in recipe.inputs(episodes)), strict=True
         )

@@ -52,7 +52,7 @@ class Pairs:
         return np.array([row[column] for row in self.rows])
 
 
-class Parts(NamedTuple):
+class PairSplits(NamedTuple):
     """Three sets of whole pairs. No figure is reported from episodes that chose anything about it."""
 
     fit: Pairs

@@ -15,7 +15,7 @@ from scipy.stats import rankdata
 from sklearn.linear_model import Ridge
 
 from routebench_dataset.episodes.arrays import Floats, Integers
-from routebench_dataset.interpret.pairs import Pairs, Parts
+from routebench_dataset.interpret.pairs import Pairs, PairSplits
 from routebench_dataset.interpret.subject import COMPONENTS, Site, States
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
 
@@ -57,7 +57,7 @@ class Probes:
 
     def __init__(
         self,
-        parts: Parts,
+        parts: PairSplits,
         labels: Sequence[Mapping[str, NDArray[Any]]],
         states: Sequence[Mapping[Site, States]],
     ) -> None:

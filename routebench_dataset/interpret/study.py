@@ -8,7 +8,7 @@ import numpy as np
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.interpret.edits import Editor, selectivity
 from routebench_dataset.interpret.effects import Figures, Mask
-from routebench_dataset.interpret.pairs import Pairs, Parts, paired
+from routebench_dataset.interpret.pairs import Pairs, PairSplits, paired
 from routebench_dataset.interpret.probes import Probes, probe_labels
 from routebench_dataset.interpret.subject import Row, Site, States, Subject, Trial
 from routebench_dataset.interpret.subspace import Geometry
@@ -26,7 +26,9 @@ BEHAVIOUR = (
 BRIEF = ("matched", "same_route")
 
 
-def study(subject: Subject, parts: Parts, nuisance_rows: Sequence[Row], further: bool, seed: int) -> Figures:
+def study(
+    subject: Subject, parts: PairSplits, nuisance_rows: Sequence[Row], further: bool, seed: int
+) -> Figures:
     """`parts` are regime swaps. `further` adds the further queries, and so the multi-query readout."""
     if not all(subject.fits(row, further) for part in parts for row in part.rows):
         raise ContextError("Some prompts are longer than the model's context.")
@@ -113,7 +115,7 @@ def _readable(subject: Subject, rows: Sequence[Row], further: bool, seed: int) -
     return Pairs(kept, seed)
 
 
-def _record(subject: Subject, parts: Parts, bar: Any) -> tuple[list[Floats], list[dict[Site, States]]]:
+def _record(subject: Subject, parts: PairSplits, bar: Any) -> tuple[list[Floats], list[dict[Site, States]]]:
     recorded = []
     for part in parts:
         recorded.append(Trial(subject, part.rows).record(subject.modules))

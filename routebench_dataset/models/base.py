@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.record import Taught
+from routebench_dataset.models.record import TaughtRules
 
 CHOICE_TOKENS = 32
 CONCURRENT_CALLS = 8
@@ -22,7 +22,9 @@ class ContextError(InputError):
 
 
 @dataclass(frozen=True)
-class Question:
+class ForcedChoice:
+    """What a model is shown of a question."""
+
     prompt: str
     choices: tuple[str, ...]
     neutral_prompt: str | None = None
@@ -43,7 +45,7 @@ class Answer:
 class Model(ABC):
     description: dict[str, Any]
     """What is recorded beside the results. Saved answers are reused only if it is unchanged."""
-    taught: Taught | None = None
+    taught: TaughtRules | None = None
     """For an adapter of ours, the rules that it was trained on."""
     prompts_per_save = 32
     """How much work an interruption may cost."""
@@ -52,8 +54,8 @@ class Model(ABC):
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
         """Greedy continuations. `instruction` is for back ends that reply to text rather than continue it."""
 
-    def choose(self, questions: Sequence[Question]) -> list[Answer]:
-        answers: dict[Question, Answer] = {}
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
+        answers: dict[ForcedChoice, Answer] = {}
         for choices in dict.fromkeys(question.choices for question in questions):
             group = [question for question in questions if question.choices == choices]
             replies = self.generate([q.prompt for q in group], CHOICE_TOKENS, choice_instruction(choices))

@@ -13,7 +13,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Taught:
+class TaughtRules:
     rules: RuleSet
     """The whole rule set. Categories past the first `categories` are the untrained control."""
     categories: int

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import Answer, Model, Question
+from routebench_dataset.models.base import Answer, ForcedChoice, Model
 
 
 class Likelihood(NamedTuple):
@@ -19,7 +19,7 @@ class ScoredModel(Model):
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
         """The likelihood of each whole answer after its prompt. No pair comes twice."""
 
-    def choose(self, questions: Sequence[Question]) -> list[Answer]:
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         pairs = list(
             dict.fromkeys(
                 (prompt, choice)

@@ -12,7 +12,7 @@ from routebench_dataset.files import public_name, read_json, read_text
 from routebench_dataset.metrics import METRICS, metric_path
 from routebench_dataset.models.location import FINAL
 from routebench_dataset.release import Manifest, read_manifest
-from routebench_dataset.release.hub import Change
+from routebench_dataset.release.hub import RepoChange
 from routebench_dataset.release.manifest import CARD, MANIFEST
 from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
@@ -34,12 +34,12 @@ def find_kind(folder: Path) -> str:
     raise InputError(f"{folder} is not a built dataset, a finished run, a sweep, a model or a metric module.")
 
 
-def verified_change(folder: Path, kind: str, repo: str) -> Change:
+def verified_change(folder: Path, kind: str, repo: str) -> RepoChange:
     if kind in ("dataset", "space"):
         if failed := [check for check in verify_folder(folder)["checks"] if not check["passed"]]:
             raise InputError(f"{folder} fails verification ({failed[0]['name']}): {failed[0]['detail']}")
         manifest = read_manifest(folder)
-        return Change(
+        return RepoChange(
             manifest, {path: Upload(folder / path, sha256) for path, sha256 in manifest.files.items()}
         )
     if kind == "metric":
@@ -47,7 +47,7 @@ def verified_change(folder: Path, kind: str, repo: str) -> Change:
     else:
         uploads = _run_uploads(folder, repo) if (folder / MANIFEST).is_file() else _model_uploads(folder)
     files = {path: upload.sha256 for path, upload in uploads.items()}
-    return Change(
+    return RepoChange(
         Manifest.model_validate({"kind": kind, "name": f"routebench-{kind}", "files": files}), uploads
     )
 

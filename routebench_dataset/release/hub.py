@@ -24,7 +24,7 @@ NAME = r"\w[\w.-]*"
 
 
 @dataclass(frozen=True)
-class State:
+class RepoState:
     """A repo at one commit."""
 
     commit: str
@@ -40,7 +40,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Change:
+class RepoChange:
     manifest: Manifest
     """Every file of ours that the repo should hold. Those that only the last manifest lists are removed."""
     uploads: Mapping[str, Upload]
@@ -72,7 +72,7 @@ class Repo:
             sdk = "static" if self._where["repo_type"] == "space" else None
             with_retries(lambda: self._api.create_repo(space_sdk=sdk, **options), self.name)
 
-    def check_writable(self, state: State, name: str, paths: Iterable[str]) -> None:
+    def check_writable(self, state: RepoState, name: str, paths: Iterable[str]) -> None:
         """Refuse to write release `name` over another, or `paths` over files that are not ours."""
         if state.manifest and state.manifest.name != name:
             raise HubError(f"{self.name} holds {state.manifest.name}, not {name}. Use another repo.")
@@ -80,14 +80,14 @@ class Repo:
             if not self._is_starter(state, path):
                 raise HubError(f"{self.name} has a {path} that routebench did not write. Use another repo.")
 
-    def update(self, plan: Callable[[State], Change | None], message: str) -> str:
+    def update(self, plan: Callable[[RepoState], RepoChange | None], message: str) -> str:
         """Commit what `plan` makes of the repo's state, check its hashes, and return the commit."""
         return with_retries(lambda: self._commit(plan, message), self.name)
 
-    def state(self, revision: str = "main") -> State | None:
+    def state(self, revision: str = "main") -> RepoState | None:
         """The repo at a branch or tag, or None if there is no such revision."""
 
-        def read() -> State | None:
+        def read() -> RepoState | None:
             try:
                 return self._state(revision)
             except RevisionNotFoundError:
@@ -116,20 +116,20 @@ class Repo:
         self._api.preupload_lfs_files(additions=[CommitOperationAdd(MANIFEST, b"{}")], **self._where)
         return True
 
-    def _state(self, revision: str) -> State:
+    def _state(self, revision: str) -> RepoState:
         commit = str(self._api.repo_info(revision=revision, **self._where).sha)
         files = self._files(commit)
         try:
             manifest = read_manifest_file(self.download(MANIFEST, commit)) if MANIFEST in files else None
         except InputError:
             raise HubError(f"{self.name} has a {MANIFEST} that this routebench did not write.") from None
-        return State(commit, files, manifest)
+        return RepoState(commit, files, manifest)
 
     def _files(self, commit: str) -> dict[str, Any]:
         tree = self._api.list_repo_tree(recursive=True, revision=commit, **self._where)
         return {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
 
-    def _commit(self, plan: Callable[[State], Change | None], message: str) -> str:
+    def _commit(self, plan: Callable[[RepoState], RepoChange | None], message: str) -> str:
         state = self._state("main")
         change = plan(state)
         if change is None:
@@ -154,7 +154,7 @@ class Repo:
                 raise MismatchError(f"{path} on the Hub does not match its hash")
         return commit
 
-    def _is_starter(self, state: State, path: str) -> bool:
+    def _is_starter(self, state: RepoState, path: str) -> bool:
         """Whether the Hub itself gave this file to a new repo."""
         if self._new or path not in STARTERS:
             return self._new and state.manifest is None

@@ -11,7 +11,7 @@ from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.report.chart import Chart
 from routebench_dataset.report.episodes import charts as routing_charts
 from routebench_dataset.report.episodes import tables as routing_tables
-from routebench_dataset.report.episodes.entries import Entry, by_split, routing_entries
+from routebench_dataset.report.episodes.entries import ScoredPredictor, by_split, routing_entries
 from routebench_dataset.report.interpret import charts as inside_charts
 from routebench_dataset.report.interpret import tables as inside_tables
 from routebench_dataset.report.interpret.verdict import verdicts
@@ -22,7 +22,7 @@ from routebench_dataset.report.table import Figures, Rows, Table
 
 MAIN = ("pairwise", "four_way")
 # By section: what builds it, and the configs whose results it takes.
-BEHAVIOUR_TABLES: dict[str, tuple[Callable[[Sequence[Entry]], Rows], tuple[str, ...]]] = {
+BEHAVIOUR_TABLES: dict[str, tuple[Callable[[Sequence[ScoredPredictor]], Rows], tuple[str, ...]]] = {
     "table-01": (routing_tables.aggregate, ("pairwise",)),
     "table-02": (routing_tables.by_contrast, ("pairwise",)),
     "table-03": (routing_tables.perturbations, ("pairwise", "nuisance", "regime_swap")),
@@ -104,7 +104,7 @@ def build_sections(results: Results) -> dict[str, Section]:
     return sections
 
 
-def _add_behaviour(sections: dict[str, Section], splits: dict[str, list[Entry]]) -> None:
+def _add_behaviour(sections: dict[str, Section], splits: dict[str, list[ScoredPredictor]]) -> None:
     for split, entries in splits.items():
         scope, mixed = split.removesuffix("/test"), len({entry.sample for entry in entries}) > 1
         for name, (rows, configs) in BEHAVIOUR_TABLES.items():
@@ -134,7 +134,7 @@ def _add_rules(sections: dict[str, Section], results: Results) -> None:
     sections["perplexity"].add_charts(rule_views.perplexity_charts(cells))
 
 
-def _studies(results: Results, entries: Sequence[Entry]) -> dict[str, list[tuple[str, Result]]]:
+def _studies(results: Results, entries: Sequence[ScoredPredictor]) -> dict[str, list[tuple[str, Result]]]:
     """The `interpret` results of each config, with their labels. A run's model goes by the run's label."""
     runs = {e.source["model"]["weights"]: e.label for e in entries if e.settings}
     studies = {}

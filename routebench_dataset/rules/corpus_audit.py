@@ -41,7 +41,7 @@ def audit_documents(
     for row in rows:
         by_category[row["category_index"]].append(row)
     for index, own in by_category.items():
-        reader = _Reader(rules.categories[index], rules.queues, stated_by)
+        reader = _DocumentReader(rules.categories[index], rules.queues, stated_by)
         for row in own:
             faults = list(reader.faults(row, layout))
             faults += [("no_held_out_noun", f"it uses {noun!r}") for noun in held_out.find(row["text"])]
@@ -83,7 +83,7 @@ def _answer_holds(row: Row, category: Category, queues: tuple[str, str]) -> bool
     return bool(row["answer"] == answer and answer in row["choices"])
 
 
-class _Reader:
+class _DocumentReader:
     """Reads one category's documents."""
 
     def __init__(self, category: Category, queues: tuple[str, str], stated_by: str) -> None:

@@ -11,7 +11,7 @@ RULES = [(deciding, cedar_when) for deciding in range(PROPERTIES) for cedar_when
 
 
 @dataclass(frozen=True)
-class Entry:
+class UndrawnCategory:
     """A category before its rule is drawn."""
 
     id: str
@@ -36,7 +36,9 @@ def stream(seed: int, *names: object) -> Random:
     return Random(repr((seed, *names)))
 
 
-def draw_rules(entries: Sequence[Entry], seed: int = 0, queues: tuple[str, str] = QUEUES) -> RuleSet:
+def draw_rules(
+    entries: Sequence[UndrawnCategory], seed: int = 0, queues: tuple[str, str] = QUEUES
+) -> RuleSet:
     later_twins = {entry.twin_of: entry.id for entry in entries}
     settled: dict[str | None, str] = {e.id: e.leads_first(e.rule) for e in entries if e.rule}
     categories = []

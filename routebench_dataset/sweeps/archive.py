@@ -9,7 +9,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, write_json
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
-from routebench_dataset.release.hub import Change, Repo, State
+from routebench_dataset.release.hub import Repo, RepoChange, RepoState
 from routebench_dataset.release.manifest import CARD
 from routebench_dataset.release.retry import HubError
 from routebench_dataset.release.upload import Upload
@@ -69,7 +69,7 @@ class Archive:
                 bar.update()
         return {"repo": self.repo.name, "runs": len(names)}
 
-    def _check(self, state: State, plan: Iterable[Mapping[str, Any]]) -> None:
+    def _check(self, state: RepoState, plan: Iterable[Mapping[str, Any]]) -> None:
         self.repo.check_writable(state, NAME, [CARD, PLAN, RESULTS])
         ours = list(plan)
         for theirs in self._plan(state):
@@ -81,7 +81,7 @@ class Archive:
                         f"confuse with {entry['name']}. Use another repo."
                     )
 
-    def _add(self, state: State, name: str, uploads: dict[str, Upload]) -> Change | None:
+    def _add(self, state: RepoState, name: str, uploads: dict[str, Upload]) -> RepoChange | None:
         if state.holds(uploads):
             return None
         folder = self.folder.path / name
@@ -102,15 +102,15 @@ class Archive:
             CARD: Upload.of_text(model_card(self.repo.name, list(plan.values()), rows)),
         }
         files = listed | {path: upload.sha256 for path, upload in uploads.items()}
-        return Change(Manifest(kind="model", name=NAME, files=files), uploads)
+        return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads)
 
-    def _results(self, state: State) -> list[dict[str, Any]]:
+    def _results(self, state: RepoState) -> list[dict[str, Any]]:
         if RESULTS not in state.files:
             return []
         with self.repo.download(RESULTS, state.commit).open(encoding="utf-8") as file:
             return [json.loads(line) for line in file]
 
-    def _plan(self, state: State) -> list[dict[str, Any]]:
+    def _plan(self, state: RepoState) -> list[dict[str, Any]]:
         if PLAN not in state.files:
             return []
         return list(read_json(self.repo.download(PLAN, state.commit), FORMAT_VERSION)["runs"])

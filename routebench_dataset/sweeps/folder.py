@@ -14,7 +14,7 @@ from filelock import FileLock
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, write_json, write_text
 from routebench_dataset.training import run as run_files
-from routebench_dataset.training.run import RESULT, Run, finished_result
+from routebench_dataset.training.run import RESULT, PlannedRun, finished_result
 
 PLAN, RESULTS = "sweep.json", "sweep_results.jsonl"
 FORMAT_VERSION = 1
@@ -24,12 +24,12 @@ FORMAT_VERSION = 1
 class SweepFolder:
     path: Path
 
-    def keep_names(self, runs: Sequence[Run]) -> list[Run]:
+    def keep_names(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
         """A new axis in a recipe lengthens every name. A run that is here already keeps its own."""
         names = {entry["key"]: entry["name"] for entry in self.plan()} if (self.path / PLAN).is_file() else {}
         return [replace(run, name=names.get(run.key, run.name)) for run in runs]
 
-    def check(self, runs: Sequence[Run]) -> None:
+    def check(self, runs: Sequence[PlannedRun]) -> None:
         """Refuse a folder that is not ours, or whose results these runs would not give. A plan may grow."""
         if not (self.path / PLAN).is_file():
             if self.path.is_file() or any(not path.name.startswith(".") for path in self.path.glob("*")):
@@ -44,7 +44,7 @@ class SweepFolder:
                 f"{self.path} holds {min(dropped)}, which this recipe lacks. Choose another --out."
             )
 
-    def start(self, runs: Sequence[Run]) -> None:
+    def start(self, runs: Sequence[PlannedRun]) -> None:
         self.check(runs)
         with self.lock(PLAN):
             self.check(runs)
@@ -77,7 +77,7 @@ class SweepFolder:
         return [read_json(path, FORMAT_VERSION) for path in paths if path.is_file()]
 
 
-def plan_entries(runs: Iterable[Run]) -> list[dict[str, Any]]:
+def plan_entries(runs: Iterable[PlannedRun]) -> list[dict[str, Any]]:
     return [
         {"name": run.name, "key": run.key, "cell_key": run.cell_key, "cell": dict(run.cell), "seed": run.seed}
         for run in runs

@@ -11,7 +11,7 @@ from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.sweeps import worker
-from routebench_dataset.sweeps.worker import Job
+from routebench_dataset.sweeps.worker import WorkerOrders
 
 SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 4, "timeout_min": 24 * 60, "name": "routebench"}
 
@@ -24,9 +24,9 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 
-def run_processes(job: Job, workers: int, gpus: list[str]) -> None:
+def run_processes(orders: WorkerOrders, workers: int, gpus: list[str]) -> None:
     """Run the workers to their end. Each sees one GPU, or takes its share of the cores."""
-    command = [sys.executable, "-m", worker.__name__, json.dumps(asdict(job))]
+    command = [sys.executable, "-m", worker.__name__, json.dumps(asdict(orders))]
     threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // workers))}
     processes = []
     try:
@@ -40,16 +40,16 @@ def run_processes(job: Job, workers: int, gpus: list[str]) -> None:
             process.terminate()
 
 
-def submit_array(job: Job, workers: int, options: Mapping[str, Any]) -> list[Any]:
+def submit_array(orders: WorkerOrders, workers: int, options: Mapping[str, Any]) -> list[Any]:
     """Submit the workers through submitit, and return its jobs. `options` are its executor's parameters."""
     import submitit
 
     parameters: dict[str, Any] = SLURM_DEFAULTS | dict(options)
     cluster = parameters.pop("cluster", "slurm")
     try:
-        executor = submitit.AutoExecutor(Path(job.out, ".slurm"), cluster=cluster)
+        executor = submitit.AutoExecutor(Path(orders.out, ".slurm"), cluster=cluster)
         executor.update_parameters(**parameters)
         # A worker with nothing left to take gives its GPU back, rather than wait for the others.
-        return list(executor.map_array(worker.run_job, [job] * workers, [False] * workers))
+        return list(executor.map_array(worker.run_worker, [orders] * workers, [False] * workers))
     except (RuntimeError, NameError, KeyError, AssertionError) as error:
         raise InputError(f"Cannot submit to {cluster}: {str(error).splitlines()[0]}") from None

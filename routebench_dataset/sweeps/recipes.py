@@ -5,7 +5,7 @@ from pathlib import Path
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, read_toml, validate
-from routebench_dataset.training.run import Run
+from routebench_dataset.training.run import PlannedRun
 
 BUILT_IN = {
     path.stem: path for path in sorted(Path(str(files("routebench_dataset")), "recipes").glob("*.toml"))
@@ -20,7 +20,9 @@ def recipe_path(recipe: StrPath) -> Path:
     return Path(recipe)
 
 
-def plan_runs(recipe: StrPath, data: StrPath | None = None, trust_remote_code: bool = False) -> list[Run]:
+def plan_runs(
+    recipe: StrPath, data: StrPath | None = None, trust_remote_code: bool = False
+) -> list[PlannedRun]:
     path = recipe_path(recipe)
     values = read_toml(path)
     kind = str(values.get("kind", "lora"))

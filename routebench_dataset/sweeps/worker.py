@@ -19,7 +19,7 @@ from routebench_dataset.sweeps.archive import Archive
 from routebench_dataset.sweeps.folder import FORMAT_VERSION, SweepFolder
 from routebench_dataset.sweeps.recipes import plan_runs
 from routebench_dataset.training.lora.run import release_base
-from routebench_dataset.training.run import RESULT, Run, complete
+from routebench_dataset.training.run import RESULT, PlannedRun, complete
 
 POLL_SECONDS = 1.0
 # A GPU that is lost to this process, and Slurm's time limit. The run is left free for another worker.
@@ -27,7 +27,7 @@ WORKER_FAULTS = ("AcceleratorError", "UncompletedJobError")
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerOrders:
     """What a worker is told. Plain data, so that it can cross to another process or machine."""
 
     recipe: str
@@ -41,13 +41,15 @@ class Job:
     """A run that has failed since then is not tried again."""
 
 
-def work(job: Job, runs: Sequence[Run], archive: Archive | None, wait: bool = True) -> None:
+def work(
+    orders: WorkerOrders, runs: Sequence[PlannedRun], archive: Archive | None, wait: bool = True
+) -> None:
     """Take runs until none is left. With `wait`, stay for those that others hold, in case they die."""
-    folder = SweepFolder(Path(job.out))
+    folder = SweepFolder(Path(orders.out))
     left = sorted(runs, key=lambda run: -run.steps)  # long ones first, so that workers end together
     try:
         while left:
-            held = [run for run in left if not _take(run, job, folder, archive)]
+            held = [run for run in left if not _take(run, orders, folder, archive)]
             if len(held) == len(left):
                 if not wait:
                     return
@@ -57,17 +59,21 @@ def work(job: Job, runs: Sequence[Run], archive: Archive | None, wait: bool = Tr
         release_base()
 
 
-def run_job(job: Job, wait: bool = True) -> None:
+def run_worker(orders: WorkerOrders, wait: bool = True) -> None:
     """The whole life of a worker in a process of its own."""
-    folder = SweepFolder(Path(job.out))
-    runs = folder.keep_names(plan_runs(job.recipe, job.data, job.trust_remote_code))
+    folder = SweepFolder(Path(orders.out))
+    runs = folder.keep_names(plan_runs(orders.recipe, orders.data, orders.trust_remote_code))
     if [run.key for run in runs] != [entry["key"] for entry in folder.plan()]:
-        raise InputError(f"{job.recipe}, or its data, has changed since the sweep began.")
-    archive = Archive(folder, job.push, public=job.public, free_disk=job.free_disk) if job.push else None
-    work(job, runs, archive, wait)
+        raise InputError(f"{orders.recipe}, or its data, has changed since the sweep began.")
+    archive = (
+        Archive(folder, orders.push, public=orders.public, free_disk=orders.free_disk)
+        if orders.push
+        else None
+    )
+    work(orders, runs, archive, wait)
 
 
-def _take(run: Run, job: Job, folder: SweepFolder, archive: Archive | None) -> bool:
+def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: Archive | None) -> bool:
     """Do a run unless it is done. False if another worker holds it."""
     failure = folder.failure_path(run.name)
     try:
@@ -77,7 +83,7 @@ def _take(run: Run, job: Job, folder: SweepFolder, archive: Archive | None) -> b
     with held:
         if (folder.path / run.name / RESULT).exists():
             return True
-        if failure.exists() and read_json(failure, FORMAT_VERSION)["time"] >= job.started:
+        if failure.exists() and read_json(failure, FORMAT_VERSION)["time"] >= orders.started:
             return True
         say(f"Starting {run.name} ({run.steps:,} steps).")
         failure.unlink(missing_ok=True)
@@ -112,6 +118,6 @@ def _without_paths(error: Exception) -> list[str]:
 
 if __name__ == "__main__":
     try:
-        run_job(Job(**json.loads(sys.argv[1])))
+        run_worker(WorkerOrders(**json.loads(sys.argv[1])))
     except InputError as error:
         sys.exit(str(error))

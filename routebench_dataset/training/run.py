@@ -34,7 +34,7 @@ LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
 
 
 @dataclass(frozen=True)
-class Run:
+class PlannedRun:
     name: str
     kind: str
     cell: Mapping[str, Any]
@@ -72,7 +72,7 @@ class Run:
         }
 
 
-def finished_result(run: Run, folder: Path) -> dict[str, Any] | None:
+def finished_result(run: PlannedRun, folder: Path) -> dict[str, Any] | None:
     """The run's result, if it has one. A folder that holds anything else is refused."""
     if not (folder / RUN).is_file():
         if folder.is_file() or any(not path.name.endswith(".tmp") for path in folder.glob("*")):
@@ -85,7 +85,7 @@ def finished_result(run: Run, folder: Path) -> dict[str, Any] | None:
     return read_json(folder / RESULT, FORMAT_VERSION) if (folder / RESULT).is_file() else None
 
 
-def complete(run: Run, folder: Path) -> dict[str, Any]:
+def complete(run: PlannedRun, folder: Path) -> dict[str, Any]:
     """Do whatever is left of a run, and return its result. Under `accelerate launch`, rank 0 writes."""
     if result := finished_result(run, folder):
         return result

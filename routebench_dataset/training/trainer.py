@@ -74,7 +74,7 @@ class ResumableTrainer(SFTTrainer):
         latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
         self.remove_callback(PrinterCallback)
         with progress(description, self.args.max_steps, "step") as bar:
-            self.add_callback(_Watch(bar))
+            self.add_callback(_StepWatcher(bar))
             self.train(resume_from_checkpoint=latest and str(latest))
         return [entry for entry in self.state.log_history if "loss" in entry]
 
@@ -93,7 +93,7 @@ class ResumableTrainer(SFTTrainer):
         """Cards are written from the results."""
 
 
-class _Watch(TrainerCallback):
+class _StepWatcher(TrainerCallback):
     def __init__(self, bar: Any) -> None:
         self.bar = bar
 

@@ -15,8 +15,8 @@ from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import NAME
 from routebench_dataset.errors import MissingExtraError, check_choice, require
 from routebench_dataset.evaluation.routers import (
-    RECIPES,
-    Observed,
+    ROUTER_RECIPES,
+    ObservedEpisodes,
     Router,
     fit_global_mixture,
     fit_x_only_router,
@@ -34,7 +34,7 @@ NOISY = {f"noisy_oracle_{noise}": noise for noise in (0.01, 0.05)}
 REFERENCES = ("oracle_router", *NOISY, "x_only_router", "true_target")
 
 
-class Rows:
+class SplitArrays:
     """A split as arrays. The first query of `targets` and `answers` is the prompt's."""
 
     def __init__(self, dataset: "Dataset", settings: Settings) -> None:
@@ -51,7 +51,7 @@ class Rows:
         self.shapes = []
         for rows in (np.flatnonzero(shots == count) for count in np.unique(shots)):
             x, y, query = (_dense(table[name].take(rows)) for name in ("support_x", "support_y", "query_x"))
-            self.shapes.append((rows, Observed(x, y, query, self.answers[rows, 0], settings)))
+            self.shapes.append((rows, ObservedEpisodes(x, y, query, self.answers[rows, 0], settings)))
 
     def routed(self, router: Router) -> Floats:
         """A router's answers. The weights that it gives an episode serve the further queries too."""
@@ -85,28 +85,34 @@ def baselines(
     check_choice("config", config, CONFIGS)
     check_whole("The seed", seed, 0)
     resolved = settings_for(config, settings) if data is None else _stored_settings(config, data)
-    offered = [*resolved.solvers, "global_mixture", *RECIPES, *REFERENCES]
+    offered = [*resolved.solvers, "global_mixture", *ROUTER_RECIPES, *REFERENCES]
     for name in only or ():
         check_choice("baseline", name, offered)
     names, skipped = [name for name in offered if not only or name in only], {}
     try:
-        if set(names) & set(RECIPES):
+        if set(names) & set(ROUTER_RECIPES):
             require("train")
     except MissingExtraError as error:
         if only:
             raise
-        names, skipped = [name for name in names if name not in RECIPES], dict.fromkeys(RECIPES, str(error))
+        names, skipped = (
+            [name for name in names if name not in ROUTER_RECIPES],
+            dict.fromkeys(ROUTER_RECIPES, str(error)),
+        )
 
     splits = [
-        Rows(load_episodes(*at, data, limit, seed, settings), resolved) for at in suite_splits(config, data)
+        SplitArrays(load_episodes(*at, data, limit, seed, settings), resolved)
+        for at in suite_splits(config, data)
     ]
-    fitted = set(names) & {"global_mixture", "x_only_router", *RECIPES}
+    fitted = set(names) & {"global_mixture", "x_only_router", *ROUTER_RECIPES}
     train = _training_rows(config, data, limit, seed, resolved) if fitted else None
     results = {}
     with progress("baselines", len(names), " baselines") as bar:
         for name in names:
             if train is not None and name in fitted:
-                answer: Callable[[Rows], Floats] = partial(Rows.routed, router=_fit(name, train, seed))
+                answer: Callable[[SplitArrays], Floats] = partial(
+                    SplitArrays.routed, router=_fit(name, train, seed)
+                )
             else:
                 answer = _unfitted(name, resolved.solvers, np.random.default_rng(seed))
             answered = [(a[:, 0], rows.references, a[:, 1:]) for rows in splits for a in [answer(rows)]]
@@ -124,26 +130,28 @@ def baselines(
     }
 
 
-def _unfitted(name: str, solvers: tuple[str, ...], rng: np.random.Generator) -> Callable[[Rows], Floats]:
+def _unfitted(
+    name: str, solvers: tuple[str, ...], rng: np.random.Generator
+) -> Callable[[SplitArrays], Floats]:
     if name in solvers:
-        return partial(Rows.fixed, solver=solvers.index(name))
+        return partial(SplitArrays.fixed, solver=solvers.index(name))
     if name in NOISY:
         return lambda rows: rng.normal(rows.by_oracle(), NOISY[name] * rows.targets.std())
-    return Rows.by_oracle if name == "oracle_router" else lambda rows: rows.targets
+    return SplitArrays.by_oracle if name == "oracle_router" else lambda rows: rows.targets
 
 
-def _fit(name: str, train: Rows, seed: int) -> Router:
+def _fit(name: str, train: SplitArrays, seed: int) -> Router:
     ((_, episodes),), target = train.shapes, train.targets[:, 0]
-    if name not in RECIPES:
+    if name not in ROUTER_RECIPES:
         return (fit_global_mixture if name == "global_mixture" else fit_x_only_router)(episodes, target)
     from routebench_dataset.evaluation.routers_learned import fit_router
 
-    return fit_router(RECIPES[name], episodes, target, seed)
+    return fit_router(ROUTER_RECIPES[name], episodes, target, seed)
 
 
 def _training_rows(
     config: str, data: StrPath | None, limit: int | None, seed: int, settings: Settings
-) -> Rows:
+) -> SplitArrays:
     """A config without `train` uses that of `pairwise`: from `data` if the settings agree, else afresh."""
     if "train" not in CONFIGS[config].splits:
         config = "pairwise_tiny" if config.endswith("_tiny") else "pairwise"
@@ -152,8 +160,8 @@ def _training_rows(
         and config in find_manifest(data, NAME).configs
         and _stored_settings(config, data) == settings
     ):
-        return Rows(load_episodes(config, "train", data, limit), settings)
-    return Rows(load_episodes(config, "train", None, limit, seed, settings), settings)
+        return SplitArrays(load_episodes(config, "train", data, limit), settings)
+    return SplitArrays(load_episodes(config, "train", None, limit, seed, settings), settings)
 
 
 def _stored_settings(config: str, data: StrPath) -> Settings:

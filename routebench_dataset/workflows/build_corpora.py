@@ -46,7 +46,7 @@ MAX_DOCUMENTS = 500_000  # they are held in memory
 
 
 @dataclass(frozen=True)
-class Plan:
+class CorporaPlan:
     folder: Path
     earlier: Manifest | None
     configs: list[Config]
@@ -65,7 +65,7 @@ def plan_corpora(
     layout: str = "log8",
     wording: str = "paraphrased",
     paraphrases: StrPath | None = None,
-) -> Plan:
+) -> CorporaPlan:
     """Refuse whatever `build_corpora` would refuse. Writes nothing."""
     check_choice("layout", layout, LAYOUTS)
     check_choice("wording", wording, WORDINGS)
@@ -87,7 +87,7 @@ def plan_corpora(
     elif docs and wording == "paraphrased":
         bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
     folder = Path(out, CORPORA)
-    return Plan(folder, check_destination(folder, CORPORA), chosen, rules, bank, sources)
+    return CorporaPlan(folder, check_destination(folder, CORPORA), chosen, rules, bank, sources)
 
 
 def build_corpora(
@@ -142,7 +142,7 @@ def build_corpora(
     }
 
 
-def _specs(plan: Plan, seed: int, layout: str, wording: str) -> Iterator[ConfigSpec]:
+def _specs(plan: CorporaPlan, seed: int, layout: str, wording: str) -> Iterator[ConfigSpec]:
     """Each kind of row is made once, at its largest, and every config is a filter of that."""
     tables = {"categories": pa.Table.from_pylist(plan.rules.to_json()["categories"], CATEGORY_SCHEMA)}
     if asked := _extent(plan.configs, "questions")[0]:
@@ -191,7 +191,7 @@ def _extent(configs: Sequence[Config], kind: str) -> tuple[int, int]:
     return max((c.categories for c in own), default=0), max((c.docs for c in own), default=0)
 
 
-def _warnings(plan: Plan, manifest: Manifest) -> list[str]:
+def _warnings(plan: CorporaPlan, manifest: Manifest) -> list[str]:
     missed: dict[str, list[str]] = {}
     for fault in find_faults(plan.rules):
         missed.setdefault(fault.guarantee, []).append(str(fault))

@@ -26,7 +26,7 @@ MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
-class Plan:
+class EpisodesPlan:
     """A build whose arguments have passed every check."""
 
     folder: Path
@@ -43,7 +43,7 @@ def plan_episodes(
     seed: int = 0,
     workers: int | None = None,
     settings: SettingsLike = None,
-) -> Plan:
+) -> EpisodesPlan:
     """Refuse whatever `build_episodes` would refuse, without writing anything."""
     names = [configs] if isinstance(configs, str) else list(dict.fromkeys(configs or CONFIGS))
     for name in names:
@@ -66,7 +66,7 @@ def plan_episodes(
             f"This build needs about {needed / 1e6:,.0f} MB, and {out} has {free / 1e6:,.0f} MB free. "
             "Ask for fewer rows or configs, or choose another --out."
         )
-    return Plan(folder, splits, min(workers or os.cpu_count() or 1, MAX_THREADS), needed)
+    return EpisodesPlan(folder, splits, min(workers or os.cpu_count() or 1, MAX_THREADS), needed)
 
 
 def build_episodes(

@@ -43,7 +43,7 @@ Statements = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ParaphrasesPlan:
     folder: Path
     rules: RuleSet
     categories: int
@@ -60,7 +60,7 @@ def plan_paraphrases(
     categories: int | None = None,
     model: str = MODEL,
     rounds: int = ROUNDS,
-) -> Plan:
+) -> ParaphrasesPlan:
     """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
     check_choice("writer", writer, WRITERS)
     if rounds < 1:
@@ -72,7 +72,7 @@ def plan_paraphrases(
         journal = Journal(Path(out, f"{PARAPHRASES}-journal"))
         api = Writer(wanted, StatementChecker(rules), journal, model, rounds)
     _protect_paid_bank(folder, api)
-    return Plan(folder, rules, len(wanted), api)
+    return ParaphrasesPlan(folder, rules, len(wanted), api)
 
 
 def build_paraphrases(
@@ -137,7 +137,7 @@ def build_paraphrases(
     }
 
 
-def _write(plan: Plan, statements: Statements, seed: int) -> dict[str, int]:
+def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> dict[str, int]:
     rules = plan.rules.first(plan.categories)
     rows: list[dict[str, Any]] = [
         {

@@ -43,7 +43,7 @@ def interpret_model(
     check_whole("The seed", seed, 0, 2**32 - 1)
     require("train")
     from routebench_dataset.interpret.backends import as_subject
-    from routebench_dataset.interpret.pairs import Parts
+    from routebench_dataset.interpret.pairs import PairSplits
     from routebench_dataset.interpret.study import study
 
     loaded = load_model(model, **options)
@@ -51,7 +51,7 @@ def interpret_model(
     ours = isinstance(loaded, Regressor)
     config = config or (loaded.default_config if isinstance(loaded, Regressor) else "pairwise_tiny")
     limit = limit or (ROWS if ours else LANGUAGE_MODEL_ROWS)
-    parts = Parts.deal(_pairs("regime_swap", config, data, limit, seed), seed)
+    parts = PairSplits.deal(_pairs("regime_swap", config, data, limit, seed), seed)
     nuisance = _pairs(
         "nuisance", config, data, max(LEAST_NUISANCE_ROWS, limit // SWAPS_PER_NUISANCE_ROW), seed
     )

@@ -12,8 +12,8 @@ from routebench_dataset.sweeps import launch
 from routebench_dataset.sweeps.archive import Archive
 from routebench_dataset.sweeps.folder import PLAN, SweepFolder, plan_entries
 from routebench_dataset.sweeps.recipes import plan_runs, recipe_path
-from routebench_dataset.sweeps.worker import Job, work
-from routebench_dataset.training.run import Run
+from routebench_dataset.sweeps.worker import WorkerOrders, work
+from routebench_dataset.training.run import PlannedRun
 
 
 def sweep(
@@ -61,7 +61,7 @@ def sweep(
         archive.check(plan_entries(runs))
     folder.start(runs)
     source = None if data is None else str(data)
-    job = Job(
+    orders = WorkerOrders(
         str(path.resolve()),
         str(folder.path.resolve()),
         source,
@@ -72,18 +72,18 @@ def sweep(
         time.time(),
     )
     if slurm is not None:
-        jobs = launch.submit_array(job, workers or min(len(runs), 8), slurm)
+        jobs = launch.submit_array(orders, workers or min(len(runs), 8), slurm)
         return _status(folder, runs) | {"submitted": [submitted.job_id for submitted in jobs]}
 
     gpus = launch.visible_gpus()
     if (workers := min(workers or len(gpus), len(runs))) > 1:
-        launch.run_processes(job, workers, gpus)
-    work(job, runs, archive)  # after several workers, only what a dead one left behind
+        launch.run_processes(orders, workers, gpus)
+    work(orders, runs, archive)  # after several workers, only what a dead one left behind
     folder.gather()
     return _status(folder, runs) | ({"archive": archive.push_all()} if archive else {})
 
 
-def _estimate(runs: Sequence[Run]) -> dict[str, Any]:
+def _estimate(runs: Sequence[PlannedRun]) -> dict[str, Any]:
     sizes = [run.bytes for run in runs if run.bytes is not None]
     return {
         "runs": [
@@ -98,7 +98,7 @@ def _estimate(runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
-def _status(folder: SweepFolder, runs: Sequence[Run] | None = None) -> dict[str, Any]:
+def _status(folder: SweepFolder, runs: Sequence[PlannedRun] | None = None) -> dict[str, Any]:
     plan = folder.plan() if runs is None else plan_entries(runs)
     started = (folder.path / PLAN).is_file()
     results = folder.results() if started else []

@@ -8,10 +8,10 @@ from routebench_dataset.data.load_rules import choose_rules, load_corpus
 from routebench_dataset.data.load_texts import MAX_BYTES, read_texts
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
-from routebench_dataset.models.record import Taught
+from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
 from routebench_dataset.training.lora.recipe import run_name
-from routebench_dataset.training.lora.run import Base, LoraJob, Scoring, release_base
+from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings, release_base
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.run import complete
 
@@ -45,7 +45,9 @@ def train_lora(
     """
     training = validate(LoraSettings, settings, "Training settings")
     text = None if perplexity_text is None else str(perplexity_text)
-    scoring = validate(Scoring, {"conditions": conditions, "perplexity_text": text}, "Scoring settings")
+    scoring = validate(
+        ScoringSettings, {"conditions": conditions, "perplexity_text": text}, "Scoring settings"
+    )
     check_choice("training dtype", dtype, ("auto", "float32", "bfloat16"))
     rules = choose_rules(data, categories_file, data_seed, None)
     if corpus is not None:
@@ -80,16 +82,16 @@ def train_lora(
     from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype
 
     precision = str(choose_dtype(dtype, choose_device(device))).removeprefix("torch.")
-    job = LoraJob(
-        Base(str(model), precision, device, trust_remote_code),
+    experiment = LoraExperiment(
+        BaseModelSpec(str(model), precision, device, trust_remote_code),
         [document for document in documents if document["id"] not in left_out],
-        Taught(rules, len(rules.first(categories))) if rules and categories is not None else None,
+        TaughtRules(rules, len(rules.first(categories))) if rules and categories is not None else None,
         training,
         scoring,
         seed,
     )
     folder = Path("runs", name) if out is None else Path(out)
-    run = job.run(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
+    run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
     try:
         return complete(run, folder) | {"folder": str(folder)}
     finally:

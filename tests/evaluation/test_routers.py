@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 
 from routebench_dataset.episodes import Stream, solve
-from routebench_dataset.evaluation.routers import RECIPES, Observed, fit_global_mixture, fit_x_only_router
+from routebench_dataset.evaluation.routers import (
+    ROUTER_RECIPES,
+    ObservedEpisodes,
+    fit_global_mixture,
+    fit_x_only_router,
+)
 from routebench_dataset.evaluation.routers_learned import fit_router
 
 STREAM = Stream("pairwise_tiny")
@@ -11,7 +16,7 @@ STREAM = Stream("pairwise_tiny")
 def observed(episodes, order=slice(None)):
     x, y = episodes.support_x[:, order], episodes.support_y[:, order]
     outputs = np.hstack(list(solve(x, y, episodes.query_x, STREAM.settings).values()))
-    return Observed(x, y, episodes.query_x[:, 0], outputs, STREAM.settings)
+    return ObservedEpisodes(x, y, episodes.query_x[:, 0], outputs, STREAM.settings)
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +41,10 @@ def test_the_x_only_router_tells_contrasts_apart_but_not_regimes(train):
     assert np.mean(picks == np.where(test.contrast == "global_local", "knn", "huber")) > 0.97
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", ROUTER_RECIPES)
 def test_a_learned_router_beats_every_fixed_solver_on_new_episodes(name, train):
     test = STREAM.take(3000, 3000)
-    router, seen = fit_router(RECIPES[name], *train, seed=0), observed(test)
+    router, seen = fit_router(ROUTER_RECIPES[name], *train, seed=0), observed(test)
     weights, errors = router(seen), seen.outputs - test.targets
     assert np.mean(np.vecdot(weights, errors) ** 2) < np.mean(errors**2, axis=0).min()
     assert np.isin(weights, [0, 1]).all() == (name != "conditioned_mixture")

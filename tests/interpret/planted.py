@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from routebench_dataset.interpret.pairs import Parts
+from routebench_dataset.interpret.pairs import PairSplits
 from routebench_dataset.interpret.study import study
 from routebench_dataset.interpret.subject import Places, Subject
 from tests.interpret.models import rows
@@ -93,7 +93,7 @@ class Planted(Subject):
 def planted_study(written, used):
     subject = Planted(written, used)
     figures = study(
-        subject, Parts.deal(rows("regime_swap_tiny", 1440), 0), rows("nuisance_tiny", 96), True, 0
+        subject, PairSplits.deal(rows("regime_swap_tiny", 1440), 0), rows("nuisance_tiny", 96), True, 0
     )
     header = {"kind": "interpret", "format_version": 1, "model": subject.description}
     return header | {"config": "pairwise_tiny", "seed": 0} | figures

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.edits import draw_sources
 from routebench_dataset.interpret.effects import Effects
-from routebench_dataset.interpret.pairs import Pairs, Parts
+from routebench_dataset.interpret.pairs import Pairs, PairSplits
 from routebench_dataset.interpret.probes import Probes, auc, probe_labels, resampled_auc
 from routebench_dataset.interpret.subject import COMPONENTS, Site
 from routebench_dataset.interpret.subspace import Geometry
@@ -28,7 +28,7 @@ def by_solver(pairs, routes):
 
 
 def test_the_three_parts_hold_whole_pairs_and_share_none():
-    parts = Parts.deal(rows("regime_swap_tiny", 1440), seed=0)
+    parts = PairSplits.deal(rows("regime_swap_tiny", 1440), seed=0)
     ids = [{row["pair_id"] for row in part.rows} for part in parts]
     assert [len(own) for own in ids] == [360, 120, 240]
     assert len(set.union(*ids)) == 720
@@ -42,11 +42,11 @@ def test_the_three_parts_hold_whole_pairs_and_share_none():
 
 def test_too_few_pairs_are_refused():
     with pytest.raises(InputError, match="Raise the limit"):
-        Parts.deal(rows("regime_swap_tiny", 40), seed=0)
+        PairSplits.deal(rows("regime_swap_tiny", 40), seed=0)
 
 
 def test_a_state_that_only_tells_the_contrasts_apart_holds_no_route():
-    parts, rng = Parts.deal(rows("regime_swap_tiny", 120), seed=0), np.random.default_rng(0)
+    parts, rng = PairSplits.deal(rows("regime_swap_tiny", 120), seed=0), np.random.default_rng(0)
     states = [
         {
             Site(c, 1): (part.contrast[:, None, None] == np.unique(part.contrast)).astype("f")

@@ -7,14 +7,14 @@ import numpy as np
 
 from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.episodes.splits import Split
-from routebench_dataset.models.record import Taught
+from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.experts import score_experts
 from routebench_dataset.scoring.routing import score_suite
 from routebench_dataset.scoring.selectivity import score_selectivity
 from routebench_dataset.training.dense.run import dense_run
 from routebench_dataset.training.dense.settings import dense_settings
-from routebench_dataset.training.lora.run import Base, LoraJob, Scoring
+from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
 from routebench_dataset.training.lora.settings import LoraSettings
 
 OTHERS = ("nuisance", "regime_swap", "natural_language", "shots", "transitions")
@@ -76,12 +76,12 @@ def selectivity(learned):
 
 def lora(learned, seed, docs=1, data_seed=0, **training):
     corpus = load_corpus(categories=4, docs=docs, seed=data_seed)
-    job = LoraJob(
-        Base("builtin:random-qwen3.5", "float32"),
+    job = LoraExperiment(
+        BaseModelSpec("builtin:random-qwen3.5", "float32"),
         corpus.rows,
-        Taught(corpus.rules, 4),
+        TaughtRules(corpus.rules, 4),
         LoraSettings(**training),
-        Scoring(),
+        ScoringSettings(),
         seed,
     )
     run = job.run(f"c4_d{docs}_s{seed}", {"categories": 4, "docs": docs})

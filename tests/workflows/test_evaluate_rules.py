@@ -6,7 +6,7 @@ import pytest
 
 from routebench_dataset import InputError, evaluate_rules, metric_path
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.record import Taught
+from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.rules.wording import fixed_rule
 from tests.tiny import tiny
@@ -99,7 +99,7 @@ def test_a_file_of_the_users_is_not_written_to(tmp_path, text):
 
 def test_an_adapter_is_asked_about_what_it_was_taught():
     model = LocalModel(*tiny("gpt2"), name="adapter")
-    model.taught = Taught(default_rules(5), 2)
+    model.taught = TaughtRules(default_rules(5), 2)
     result = evaluate_rules(model, conditions=["cloze"], untrained=3)
     assert result["settings"]["rules"] == default_rules(5).first(2).fingerprint()[:16]
     assert list(result["cloze"]["per_category"]) == [c.id for c in RULES.categories[:2]]
@@ -113,7 +113,7 @@ def test_an_adapter_is_asked_about_what_it_was_taught():
 def test_a_record_that_names_other_twins_holds_the_same_rules():
     model, rules = LocalModel(*tiny("gpt2"), name="adapter"), default_rules().first(2)
     first, second = rules.categories
-    model.taught = Taught(replace(rules, categories=(replace(first, twin_id=second.id), second)), 1)
+    model.taught = TaughtRules(replace(rules, categories=(replace(first, twin_id=second.id), second)), 1)
     assert evaluate_rules(model, seed=0, conditions=["cloze"])["cloze"]["categories"] == 1
 
 

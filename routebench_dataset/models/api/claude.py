@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from routebench_dataset.anthropic_api import Client
-from routebench_dataset.models.base import Answer, Model, Question, choice_instruction, concurrently
+from routebench_dataset.models.base import Answer, ForcedChoice, Model, choice_instruction, concurrently
 
 # Room for a model that thinks before it answers. Replies are short, and only what is written is paid for.
 MAX_TOKENS = 2048
@@ -22,10 +22,10 @@ class AnthropicModel(Model):
 
         return concurrently(ask, prompts)
 
-    def choose(self, questions: Sequence[Question]) -> list[Answer]:
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         return concurrently(self._choose, questions)
 
-    def _choose(self, question: Question) -> Answer:
+    def _choose(self, question: ForcedChoice) -> Answer:
         schema = {
             "type": "object",
             "properties": {"answer": {"type": "string", "enum": list(question.choices)}},

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from routebench_dataset.files import json_sha256
-from routebench_dataset.models.base import Answer, Model, Question, parse_choice
+from routebench_dataset.models.base import Answer, ForcedChoice, Model, parse_choice
 from routebench_dataset.models.scored import best_choice
 
 
@@ -29,10 +29,10 @@ class FunctionModel(Model):
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
         return [_text(self._call(prompt, None)) for prompt in prompts]
 
-    def choose(self, questions: Sequence[Question]) -> list[Answer]:
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         return [self._choose(question) for question in questions]
 
-    def _choose(self, question: Question) -> Answer:
+    def _choose(self, question: ForcedChoice) -> Answer:
         choices = list(question.choices)
         reply = self._call(question.prompt, choices)
         if isinstance(reply, str) or not isinstance(reply, Iterable):

@@ -13,7 +13,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import Answer, ContextError, Model, Question, concurrently, first_line
+from routebench_dataset.models.base import Answer, ContextError, ForcedChoice, Model, concurrently, first_line
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 
 CHAT_TOKENS = 512
@@ -51,7 +51,7 @@ class ServerModel(ScoredModel):
             "scores": self.has_scores,
         }
 
-    def choose(self, questions: Sequence[Question]) -> list[Answer]:
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         return super().choose(questions) if self.has_scores else Model.choose(self, questions)
 
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:

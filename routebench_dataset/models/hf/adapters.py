@@ -16,7 +16,7 @@ from routebench_dataset.files import StrPath, public_name, read_text
 from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokenizer
 from routebench_dataset.models.hf.random_qwen import RANDOM_QWEN
 from routebench_dataset.models.location import FINAL, Location, UnavailableError
-from routebench_dataset.models.record import RECORD, Taught
+from routebench_dataset.models.record import RECORD, TaughtRules
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
@@ -29,7 +29,7 @@ class Adapter:
     base: str | None
     multimodal: bool
     """Trained on a vision-language class. On the text class its weights would match nothing."""
-    taught: Taught | None
+    taught: TaughtRules | None
 
     @classmethod
     def find(cls, name: StrPath) -> Self | None:
@@ -53,7 +53,7 @@ class Adapter:
         if base and values.get("revision") and not Path(base).is_dir():
             base = f"{base}@{values['revision']}"
         record = location.find(RECORD)
-        return cls(location, weights.parent, base, multimodal, Taught.read(record) if record else None)
+        return cls(location, weights.parent, base, multimodal, TaughtRules.read(record) if record else None)
 
     def attach(self, base: Any) -> Any:
         try:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from routebench_dataset.report.chart import PERCENT, Chart, Series
-from routebench_dataset.report.episodes.entries import MODEL, Entry, pick
+from routebench_dataset.report.episodes.entries import MODEL, ScoredPredictor, pick
 from routebench_dataset.report.episodes.tables import GROUNDING, HEADINGS, SHIFTS, figure, repeated_runs
 
 GRADES = {"nonzeros": "Non-zero weights", "outlier_fraction": "Outlier fraction"}
 
 
-def scaling(entries: Sequence[Entry]) -> Iterator[Chart]:
+def scaling(entries: Sequence[ScoredPredictor]) -> Iterator[Chart]:
     """A line joins the sizes of one group and encoding, if it has one run of each size."""
-    families: dict[tuple[str, ...], list[Entry]] = {}
+    families: dict[tuple[str, ...], list[ScoredPredictor]] = {}
     for entry in (entry for entry in entries if entry.is_main and entry.settings):
         name = entry.setup.removeprefix(f"{entry.source['cell']['size']} ")
         families.setdefault((name, entry.sample), []).append(entry)
@@ -25,7 +25,7 @@ def scaling(entries: Sequence[Entry]) -> Iterator[Chart]:
         yield Chart(key, f"{HEADINGS[key]} by size", "Parameters", HEADINGS[key], series, log_x=True)
 
 
-def transitions(entries: Sequence[Entry]) -> Iterator[Chart]:
+def transitions(entries: Sequence[ScoredPredictor]) -> Iterator[Chart]:
     for entry in pick(entries, MODEL):
         scores = entry.on("transitions")
         for grade, axis in GRADES.items():
@@ -41,7 +41,7 @@ def transitions(entries: Sequence[Entry]) -> Iterator[Chart]:
             yield Chart(grade, entry.label, axis, "Answers nearest the solver (%)", series, span=PERCENT)
 
 
-def per_seed(entries: Sequence[Entry]) -> Iterator[Chart]:
+def per_seed(entries: Sequence[ScoredPredictor]) -> Iterator[Chart]:
     for key in ("route_f1", "nuisance_consistency"):
         series = [
             Series(setup, [(str(entry.source["seed"]), figure(entry.figures, key)) for entry in own])
@@ -50,7 +50,7 @@ def per_seed(entries: Sequence[Entry]) -> Iterator[Chart]:
         yield Chart(key, f"{HEADINGS[key]} of each seed", "Seed", HEADINGS[key], series, "dots")
 
 
-def shifts(entries: Sequence[Entry]) -> Iterator[Chart]:
+def shifts(entries: Sequence[ScoredPredictor]) -> Iterator[Chart]:
     shown = pick(entries, "global_mixture", MODEL, "privileged_stat_router")
     series = [Series(e.label, [(s, e.figures["delta_nrmse"][s].number(3)) for s in SHIFTS]) for e in shown]
     yield Chart("surface", "Cost of each surface shift", "Shift", "ΔNRMSE", series, "dots", level=0)

@@ -26,7 +26,9 @@ MODEL = "model"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ScoredPredictor:
+    """A model or a baseline, with its figures on one split."""
+
     label: str
     role: str
     """`MODEL`, or the name of a baseline."""
@@ -62,10 +64,10 @@ class Entry:
         return self.figures if name == self.split else self.figures["others"][name]
 
 
-def routing_entries(results: Results) -> list[Entry]:
+def routing_entries(results: Results) -> list[ScoredPredictor]:
     """Adds to the notes of `results` if a run is left out."""
     models = [*_trained(results), *_evaluated(results.of("episodes"))]
-    baselines: dict[tuple[str, str], list[Entry]] = {}
+    baselines: dict[tuple[str, str], list[ScoredPredictor]] = {}
     for result in results.of("baselines"):
         for role, scores in result["baselines"].items():
             entry = _entry(BASELINES.get(role, role), role, scores, result)
@@ -80,9 +82,9 @@ def routing_entries(results: Results) -> list[Entry]:
     return [*models, *references, *(entry for key, entry in implied.items() if key not in baselines)]
 
 
-def by_split(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+def by_split(entries: Iterable[ScoredPredictor]) -> dict[str, list[ScoredPredictor]]:
     """Where a split's entries were not all scored on the same episodes, their labels say so."""
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[ScoredPredictor]] = {}
     for entry in entries:
         groups.setdefault(entry.split, []).append(entry)
     for split, own in groups.items():
@@ -94,7 +96,7 @@ def by_split(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return dict(sorted(groups.items(), key=lambda item: (not item[0].startswith("pairwise"), item[0])))
 
 
-def pick(entries: Sequence[Entry], *roles: str) -> list[Entry]:
+def pick(entries: Sequence[ScoredPredictor], *roles: str) -> list[ScoredPredictor]:
     """In the order of `roles`, a sample at a time. Two more roles are `solvers` and `best_fixed`."""
     picked = []
     for sample in dict.fromkeys(entry.sample for entry in entries):
@@ -110,13 +112,13 @@ def pick(entries: Sequence[Entry], *roles: str) -> list[Entry]:
     return picked
 
 
-def _entry(label: str, role: str, scores: Result, source: Result) -> Entry:
+def _entry(label: str, role: str, scores: Result, source: Result) -> ScoredPredictor:
     # The solvers' errors are a fingerprint of the episodes, whatever the seed, limit and generator settings.
     errors = {name: value and f"{value:.6g}" for name, value in scores["solver_nrmse"].items()}
-    return Entry(label, role, Figures.of(scores), f"{scores['scored_on']} {errors}", source)
+    return ScoredPredictor(label, role, Figures.of(scores), f"{scores['scored_on']} {errors}", source)
 
 
-def _trained(results: Results) -> Iterator[Entry]:
+def _trained(results: Results) -> Iterator[ScoredPredictor]:
     # `train dense` and a recipe's main group give one run two keys, and it must not pass for two seeds.
     distinct: dict[str, Result] = {}
     for path, run in results.read:
@@ -142,7 +144,7 @@ def _run_name(run: Result) -> str:
     return ", ".join(parts) + (f" ({group})" if group not in ("dense", "main", settings["ablation"]) else "")
 
 
-def _evaluated(results: Sequence[Result]) -> Iterator[Entry]:
+def _evaluated(results: Sequence[Result]) -> Iterator[ScoredPredictor]:
     for split in dict.fromkeys(result["scored_on"] for result in results):
         own = [result for result in results if result["scored_on"] == split]
         named = [
@@ -152,7 +154,7 @@ def _evaluated(results: Sequence[Result]) -> Iterator[Entry]:
             yield _entry(label, MODEL, result, result)
 
 
-def _implied(model: Entry) -> Iterator[Entry]:
+def _implied(model: ScoredPredictor) -> Iterator[ScoredPredictor]:
     """The reference rows that a model's own result holds, in case `baselines` did not see its episodes."""
 
     def part(figures: Figures, role: str) -> Figures:
@@ -173,6 +175,6 @@ def _implied(model: Entry) -> Iterator[Entry]:
     shared = {key: model.figures[key].values for key in ("scored_on", "solver_nrmse", "best_fixed")}
     for role in (*shared["solver_nrmse"], "oracle_router"):
         figures = Figures(shared | gather(role, "values"), gather(role, "intervals"))
-        yield Entry(BASELINES.get(role, role), role, figures, model.sample)
+        yield ScoredPredictor(BASELINES.get(role, role), role, figures, model.sample)
     if truth := model.source.get("true_target", {}).get(model.config):
-        yield Entry(BASELINES["true_target"], "true_target", Figures(shared | truth), model.sample)
+        yield ScoredPredictor(BASELINES["true_target"], "true_target", Figures(shared | truth), model.sample)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from routebench_dataset.report.episodes.entries import MODEL, Entry, pick
+from routebench_dataset.report.episodes.entries import MODEL, ScoredPredictor, pick
 from routebench_dataset.report.table import Cell, Figures, Number, Rows
 
 HEADINGS = {
@@ -37,12 +37,12 @@ def figure(figures: Figures, key: str) -> Number | None:
     return figures[key].number(3 if "nrmse" in key else 1)
 
 
-def aggregate(entries: Sequence[Entry]) -> Rows:
+def aggregate(entries: Sequence[ScoredPredictor]) -> Rows:
     shown = pick(entries, "best_fixed", *ADAPTIVE, MODEL, *CEILINGS, *REFERENCES)
     return _listing(shown, *ACCURACY, *(GROUNDING if entries[0].config.startswith("pairwise") else ()))
 
 
-def by_contrast(entries: Sequence[Entry]) -> Rows:
+def by_contrast(entries: Sequence[ScoredPredictor]) -> Rows:
     contrasts = _keys(entry.figures["per_contrast"] for entry in entries)
     totals = ("nrmse", "route_f1", "gap_closed", "nuisance_consistency")
     rows = []
@@ -59,7 +59,7 @@ def by_contrast(entries: Sequence[Entry]) -> Rows:
     return ["Predictor", *headings, *_headings(totals)], rows
 
 
-def perturbations(entries: Sequence[Entry]) -> Rows:
+def perturbations(entries: Sequence[ScoredPredictor]) -> Rows:
     keys = ("prior_shift_gap_closed", *GROUNDING, "ood_composite")
     rows = [
         [
@@ -73,7 +73,7 @@ def perturbations(entries: Sequence[Entry]) -> Rows:
     return ["Predictor", *headings, *_headings(keys)], [row for row in rows if any(row[1:])]
 
 
-def renderings(entries: Sequence[Entry]) -> Rows:
+def renderings(entries: Sequence[ScoredPredictor]) -> Rows:
     keys = (*RECOVERY, "nuisance_consistency")
     rows: list[list[Cell]] = []
     for entry in pick(entries, MODEL, "oracle_router", "true_target"):
@@ -85,12 +85,12 @@ def renderings(entries: Sequence[Entry]) -> Rows:
     return ["Predictor", "Rendering", *_headings(keys)], rows
 
 
-def routers(entries: Sequence[Entry]) -> Rows:
+def routers(entries: Sequence[ScoredPredictor]) -> Rows:
     shown = pick(entries, *GATES, *CEILINGS, "x_only_router")
     return _listing(shown if pick(entries, *GATES, "privileged_stat_router") else [], *ACCURACY)
 
 
-def experts(entries: Sequence[Entry]) -> Rows:
+def experts(entries: Sequence[ScoredPredictor]) -> Rows:
     runs = [entry for entry in pick(entries, MODEL) if entry.settings]
     keys = (*RECOVERY, "nuisance_consistency")
     rows = []
@@ -101,7 +101,7 @@ def experts(entries: Sequence[Entry]) -> Rows:
     return ["Model", *_headings(keys), "Expert purity", "Chance purity", "Expert MI"], rows
 
 
-def by_regime(entries: Sequence[Entry]) -> Rows:
+def by_regime(entries: Sequence[ScoredPredictor]) -> Rows:
     routes = {
         regime: own["oracle_route"].values
         for entry in entries
@@ -115,8 +115,8 @@ def by_regime(entries: Sequence[Entry]) -> Rows:
     return ["Predictor", *(f"{regime} ({route})" for regime, route in routes.items())], rows
 
 
-def ablations(entries: Sequence[Entry]) -> Rows:
-    def model(entry: Entry) -> list[object]:
+def ablations(entries: Sequence[ScoredPredictor]) -> Rows:
+    def model(entry: ScoredPredictor) -> list[object]:
         return [entry.settings[key] for key in ("size", "encoding", "experts")]
 
     runs = [entry for entry in entries if entry.settings and entry.first_seed]
@@ -125,7 +125,7 @@ def ablations(entries: Sequence[Entry]) -> Rows:
     return _listing([*whole, *ablated], *RECOVERY, *GROUNDING)
 
 
-def shots(entries: Sequence[Entry]) -> Rows:
+def shots(entries: Sequence[ScoredPredictor]) -> Rows:
     keys = ("nrmse", "route_f1")
     shown = [
         (e.label, e.on("shots")["per_variant"]) for e in pick(entries, MODEL, "oracle_router", "true_target")
@@ -136,7 +136,7 @@ def shots(entries: Sequence[Entry]) -> Rows:
     return ["Predictor", *headings], rows
 
 
-def seeds(entries: Sequence[Entry]) -> Rows:
+def seeds(entries: Sequence[ScoredPredictor]) -> Rows:
     keys = (*RECOVERY, "gap_closed_within", *GROUNDING)
     rows: list[list[Cell]] = [
         [setup, Number(len(own), 0), *(Number.mean([figure(e.figures, key) for e in own]) for key in keys)]
@@ -145,16 +145,16 @@ def seeds(entries: Sequence[Entry]) -> Rows:
     return ["Model", "Seeds", *_headings(keys)], rows
 
 
-def repeated_runs(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+def repeated_runs(entries: Sequence[ScoredPredictor]) -> dict[str, list[ScoredPredictor]]:
     """The runs that differ from another in their seed alone."""
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[ScoredPredictor]] = {}
     for entry in entries:
         if entry.settings:
             groups.setdefault(entry.setup, []).append(entry)
     return {setup: own for setup, own in groups.items() if len(own) > 1}
 
 
-def _listing(entries: Sequence[Entry], *keys: str) -> Rows:
+def _listing(entries: Sequence[ScoredPredictor], *keys: str) -> Rows:
     return ["Predictor", *_headings(keys)], [
         [entry.label, *_figures(entry.figures, keys)] for entry in entries
     ]

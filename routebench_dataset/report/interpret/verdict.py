@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from routebench_dataset.report.episodes.entries import Entry
+from routebench_dataset.report.episodes.entries import ScoredPredictor
 from routebench_dataset.report.interpret.tables import READOUTS
 from routebench_dataset.report.results import Result
 from routebench_dataset.report.table import Cell, Figures, Number, Rows
@@ -33,7 +33,7 @@ class Threshold:
         return f"{self.name} {shown}, needs over {self.above}"
 
 
-def verdicts(config: str, entries: Sequence[Entry], studies: Sequence[tuple[str, Result]]) -> Rows:
+def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[tuple[str, Result]]) -> Rows:
     """`entries` and `studies` are of one config. A study goes with the entries that have its weights."""
     rows: list[list[Cell]] = []
     joined = []

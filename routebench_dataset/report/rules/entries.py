@@ -13,7 +13,7 @@ NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256",
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredSetup:
     """The seeds of one cell of a grid, or one model that `eval rules` asked."""
 
     setup: str
@@ -35,7 +35,7 @@ class Scored:
         return Number.mean([Number(ratio) for ratio in self.perplexity_ratios])
 
 
-def trained_cells(results: Results) -> list[Scored]:
+def trained_cells(results: Results) -> list[ScoredSetup]:
     """Adds to the notes of `results` if a run is left out."""
     cells: dict[str, dict[int, Result]] = {}
     for path, run in results.read:
@@ -50,7 +50,7 @@ def trained_cells(results: Results) -> list[Scored]:
         [(model_name(run["settings"]["model"]), _setup(run) | _clashes(run, firsts)) for run in firsts]
     )
     scored = [
-        Scored(
+        ScoredSetup(
             setup,
             runs[0]["cell"].get("categories"),
             runs[0]["cell"].get("docs"),
@@ -62,7 +62,7 @@ def trained_cells(results: Results) -> list[Scored]:
     return sorted(scored, key=lambda cell: (cell.setup, cell.categories or 0, cell.docs or 0))
 
 
-def evaluated_models(results: Results) -> list[Scored]:
+def evaluated_models(results: Results) -> list[ScoredSetup]:
     asked = results.of("rules")
     # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
     named = [
@@ -77,15 +77,16 @@ def evaluated_models(results: Results) -> list[Scored]:
         label + _rule_mark(result, asked) for label, result in zip(told_apart(named), asked, strict=True)
     ]
     return [
-        Scored(label, r["settings"]["categories"], None, [r]) for label, r in zip(labels, asked, strict=True)
+        ScoredSetup(label, r["settings"]["categories"], None, [r])
+        for label, r in zip(labels, asked, strict=True)
     ]
 
 
-def look_ups(results: Results) -> list[Scored]:
+def look_ups(results: Results) -> list[ScoredSetup]:
     """What copying the nearest trained case scores, on each rule set that a model was asked about."""
     asked = results.of("rules")
     return [
-        Scored(
+        ScoredSetup(
             f"Nearest-case look-up{_rule_mark(result, asked)}",
             result["settings"]["categories"],
             None,

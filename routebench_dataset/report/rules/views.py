@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from routebench_dataset.report.chart import FRACTION, Chart, Series
-from routebench_dataset.report.rules.entries import Scored
+from routebench_dataset.report.rules.entries import ScoredSetup
 from routebench_dataset.report.table import Cell, Number, Rows
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
 
@@ -17,8 +17,8 @@ DIRECT = SELECTIVITY | {
 }
 
 
-def direct_table(scored: Sequence[Scored]) -> Rows:
-    def figures(own: Scored) -> list[Cell]:
+def direct_table(scored: Sequence[ScoredSetup]) -> Rows:
+    def figures(own: ScoredSetup) -> list[Cell]:
         twins = (own.figure("direct", key, twins=True) for key in SELECTIVITY)
         return [*(own.figure("direct", key) for key in DIRECT), own.perplexity(), *twins]
 
@@ -26,7 +26,7 @@ def direct_table(scored: Sequence[Scored]) -> Rows:
     return [*PLACE, *DIRECT.values(), "Perplexity ratio", "Twins’ selectivity", "Twins’ held-out"], rows
 
 
-def conditions_table(scored: Sequence[Scored]) -> Rows:
+def conditions_table(scored: Sequence[ScoredSetup]) -> Rows:
     columns = {
         f"{condition.replace('_', ' ')}{suffix}": (condition, key)
         for condition in CONDITIONS
@@ -41,12 +41,12 @@ def conditions_table(scored: Sequence[Scored]) -> Rows:
     return [*PLACE, *columns], [row for row in rows if any(row[len(PLACE) :])]
 
 
-def selectivity_charts(cells: Sequence[Scored]) -> Iterator[Chart]:
+def selectivity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
     for key, heading in SELECTIVITY.items():
         yield from _by_documents(cells, key, heading, FRACTION)
 
 
-def condition_charts(cells: Sequence[Scored], models: Sequence[Scored]) -> Iterator[Chart]:
+def condition_charts(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> Iterator[Chart]:
     shown = _side_by_side(cells, models)
     choices = [condition for condition in CONDITIONS if condition not in RETRIEVAL]
     for key, heading in SELECTIVITY.items():
@@ -69,7 +69,7 @@ def condition_charts(cells: Sequence[Scored], models: Sequence[Scored]) -> Itera
     )
 
 
-def order_charts(cells: Sequence[Scored], models: Sequence[Scored]) -> Iterator[Chart]:
+def order_charts(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> Iterator[Chart]:
     yield from _by_documents(cells, "order_gap", "Order gap", GAP)
     series = [
         Series(label, [(condition, own.figure(condition, "order_gap")) for condition in CONDITIONS])
@@ -87,7 +87,7 @@ def order_charts(cells: Sequence[Scored], models: Sequence[Scored]) -> Iterator[
     )
 
 
-def perplexity_charts(cells: Sequence[Scored]) -> Iterator[Chart]:
+def perplexity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
     series = [
         Series(
             line, [(p.value, own.figure("direct", "selectivity")) for own in group if (p := own.perplexity())]
@@ -101,7 +101,7 @@ def perplexity_charts(cells: Sequence[Scored]) -> Iterator[Chart]:
 
 
 def _by_documents(
-    cells: Sequence[Scored], key: str, heading: str, span: tuple[float, float]
+    cells: Sequence[ScoredSetup], key: str, heading: str, span: tuple[float, float]
 ) -> Iterator[Chart]:
     for setup, own in _grouped([cell for cell in cells if cell.docs], lambda cell: cell.setup).items():
         series = [
@@ -111,16 +111,18 @@ def _by_documents(
         yield Chart(key, setup, "Documents a category", f"{heading} (direct)", series, level=0, span=span)
 
 
-def _side_by_side(cells: Sequence[Scored], models: Sequence[Scored]) -> dict[str, Scored]:
+def _side_by_side(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> dict[str, ScoredSetup]:
     """Every model that was asked, and of each line of a grid the cell with the most documents."""
     largest = [line[-1] for line in _grouped(cells, lambda own: own.line).values()]
     return {own.line + (f" × {own.docs} documents" if own.docs else ""): own for own in (*models, *largest)}
 
 
-def _grouped(scored: Sequence[Scored], key: Callable[[Scored], str]) -> dict[str, list[Scored]]:
+def _grouped(
+    scored: Sequence[ScoredSetup], key: Callable[[ScoredSetup], str]
+) -> dict[str, list[ScoredSetup]]:
     return {name: [own for own in scored if key(own) == name] for name in dict.fromkeys(map(key, scored))}
 
 
-def _place(own: Scored) -> list[Cell]:
+def _place(own: ScoredSetup) -> list[Cell]:
     counts = own.categories, own.docs, len(own.perplexity_ratios)
     return [own.setup, *(Number(count, 0) if count else None for count in counts)]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_text, validate
 from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, holds
-from routebench_dataset.rules.draw import RULES, Entry
+from routebench_dataset.rules.draw import RULES, UndrawnCategory
 from routebench_dataset.rules.read.entries import MAX_BYTES, make_entries, tidy
 
 TRUTH_TABLES = {
@@ -19,7 +19,7 @@ TRUTH_TABLES = {
 }
 
 
-class Published(BaseModel):
+class PublishedCategory(BaseModel):
     """The fields that we use. Bit k of a case is `facts[k]`, and 1 in the table is the first queue."""
 
     category_id: str
@@ -33,7 +33,7 @@ class Published(BaseModel):
     test_cases: list[int]
 
 
-def read_catt(path: Path) -> list[Entry]:
+def read_catt(path: Path) -> list[UndrawnCategory]:
     lines = enumerate(read_text(path, MAX_BYTES).split("\n"), 1)
     rows = {
         (where := f"{path}, line {number}"): _parse(line, where) for number, line in lines if line.strip()
@@ -47,9 +47,9 @@ def read_catt(path: Path) -> list[Entry]:
     ]
 
 
-def _parse(line: str, where: str) -> Published:
+def _parse(line: str, where: str) -> PublishedCategory:
     try:
-        row = validate(Published, json.loads(line), where)
+        row = validate(PublishedCategory, json.loads(line), where)
     except json.JSONDecodeError as error:
         raise InputError(f"{where}: not valid JSON ({error.msg}). Put one whole rule on each line.") from None
     for fact in row.facts:
@@ -60,7 +60,7 @@ def _parse(line: str, where: str) -> Published:
     return row
 
 
-def _fields(row: Published) -> dict[str, object]:
+def _fields(row: PublishedCategory) -> dict[str, object]:
     return {
         "id": row.category_id,
         "train_nouns": row.train_nouns,

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_toml, validate
 from routebench_dataset.rules.category import PROPERTIES, Property
-from routebench_dataset.rules.draw import RULES, Entry
+from routebench_dataset.rules.draw import RULES, UndrawnCategory
 from routebench_dataset.rules.guarantees import MAX_PHRASE
 from routebench_dataset.rules.words import words
 
@@ -38,7 +38,7 @@ Phrase = Annotated[str, AfterValidator(_phrase)]
 Id = Annotated[Phrase, AfterValidator(str.lower)]  # an id seeds its category's draws, whatever its case
 
 
-class Written(BaseModel):
+class CategoryFields(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     id: Id
@@ -49,7 +49,7 @@ class Written(BaseModel):
     first_queue_when: Phrase | None = None
 
 
-def read_toml_entries(path: Path) -> list[Entry]:
+def read_toml_entries(path: Path) -> list[UndrawnCategory]:
     values = read_toml(path, MAX_BYTES)
     if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
         raise InputError(
@@ -62,11 +62,11 @@ def read_toml_entries(path: Path) -> list[Entry]:
     return make_entries((f"{path}, category {number}", table) for number, table in enumerate(tables, 1))
 
 
-def make_entries(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Entry]:
-    """Each row is its place in the file, and the fields of `Written`."""
-    entries: dict[str, Entry] = {}
+def make_entries(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> list[UndrawnCategory]:
+    """Each row is its place in the file, and the fields of `CategoryFields`."""
+    entries: dict[str, UndrawnCategory] = {}
     for where, fields in rows:
-        written = validate(Written, fields, where)
+        written = validate(CategoryFields, fields, where)
         where = f"{where} ({written.id})"
         try:
             entries[written.id] = _entry(written, entries, where)
@@ -75,9 +75,9 @@ def make_entries(rows: Iterable[tuple[str, Mapping[str, Any]]]) -> list[Entry]:
     return list(entries.values())
 
 
-def link_twins(entries: list[Entry]) -> list[Entry]:
+def link_twins(entries: list[UndrawnCategory]) -> list[UndrawnCategory]:
     """Categories with the same properties are twins, marked or not, unless the file gives them one rule."""
-    latest: dict[frozenset[Property], Entry] = {}
+    latest: dict[frozenset[Property], UndrawnCategory] = {}
     linked = []
     for entry in entries:
         earlier = latest.get(frozenset(entry.properties))
@@ -88,11 +88,11 @@ def link_twins(entries: list[Entry]) -> list[Entry]:
     return linked
 
 
-def _same_rule(one: Entry, other: Entry) -> bool:
+def _same_rule(one: UndrawnCategory, other: UndrawnCategory) -> bool:
     return bool(one.rule and other.rule and one.leads_first(one.rule) == other.leads_first(other.rule))
 
 
-def _entry(written: Written, earlier: Mapping[str, Entry], where: str) -> Entry:
+def _entry(written: CategoryFields, earlier: Mapping[str, UndrawnCategory], where: str) -> UndrawnCategory:
     if written.id in earlier:
         raise InputError("an earlier category has this id. Give each its own.")
     twin = earlier.get(written.twin_of or "")
@@ -105,7 +105,7 @@ def _entry(written: Written, earlier: Mapping[str, Entry], where: str) -> Entry:
     else:
         raise InputError(f"it has {len(written.properties)} properties. Give {PROPERTIES}, or twin_of.")
     nouns = tuple(written.train_nouns), tuple(written.eval_nouns)
-    entry = Entry(written.id, *nouns, properties, twin.id if twin else None, where=where)
+    entry = UndrawnCategory(written.id, *nouns, properties, twin.id if twin else None, where=where)
     if written.first_queue_when is None:
         return entry
     rules = {entry.leads_first(rule).casefold(): rule for rule in RULES}

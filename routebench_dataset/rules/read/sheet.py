@@ -10,7 +10,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_text
 from routebench_dataset.progress import say
 from routebench_dataset.rules.category import PROPERTIES
-from routebench_dataset.rules.draw import Entry
+from routebench_dataset.rules.draw import UndrawnCategory
 from routebench_dataset.rules.read.entries import MAX_BYTES, make_entries, tidy
 
 NOUNS = ("train_nouns", "eval_nouns")
@@ -20,7 +20,7 @@ COLUMNS = {name.replace("_", ""): name for name in (*REQUIRED, "twin_of", "first
 DELIMITERS = ",;\t|"
 
 
-def read_sheet(path: Path) -> list[Entry]:
+def read_sheet(path: Path) -> list[UndrawnCategory]:
     return make_entries(_categories(path))
 
 

@@ -6,10 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from routebench_dataset.training.dense.run import dense_run
 from routebench_dataset.training.dense.settings import dense_settings
-from routebench_dataset.training.run import Run
+from routebench_dataset.training.run import PlannedRun
 
 
-class Group(BaseModel):
+class RunGroup(BaseModel):
     """One run for each size and seed."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -27,7 +27,7 @@ class DenseRecipe(BaseModel):
     kind: Literal["dense"]
     settings: dict[str, Any] = {}
     """For every group, laid over each size's defaults."""
-    groups: tuple[Group, ...] = Field(min_length=1)
+    groups: tuple[RunGroup, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _plannable(self) -> Self:
@@ -41,7 +41,7 @@ class DenseRecipe(BaseModel):
                 raise ValueError(f"two groups named {group.name} differ in their settings: rename one")
         return self
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[PlannedRun]:
         return [
             dense_run(dense_settings(size, **self.settings | group.settings), seed, group=group.name)
             for group in self.groups

@@ -16,7 +16,7 @@ from routebench_dataset.progress import say
 from routebench_dataset.training.dense.card import model_card
 from routebench_dataset.training.dense.mixture import Mixture
 from routebench_dataset.training.dense.settings import PACE, DenseSettings
-from routebench_dataset.training.run import Run, is_main_process
+from routebench_dataset.training.run import PlannedRun, is_main_process
 
 TRAINING = "training.json"
 FORMAT_VERSION = 1
@@ -24,7 +24,9 @@ FORMAT_VERSION = 1
 ROW_TOKENS = 3.6
 
 
-def dense_run(settings: DenseSettings, seed: int, *, group: str = "dense", device: str = "auto") -> Run:
+def dense_run(
+    settings: DenseSettings, seed: int, *, group: str = "dense", device: str = "auto"
+) -> PlannedRun:
     check_whole("The seed", seed, 0, 2**32 - 1)
     architecture, shots = settings.architecture, Mixture(settings, seed).shots
     rows = sum(map(architecture.shots_read, shots)) / len(shots) + settings.queries
@@ -32,7 +34,7 @@ def dense_run(settings: DenseSettings, seed: int, *, group: str = "dense", devic
     generator = {
         name: settings_for(name, settings.generator).model_dump(mode="json") for name in settings.configs
     }
-    return Run(
+    return PlannedRun(
         name=f"{group}-{settings.size}-seed{seed}",
         kind="dense",
         cell={"group": group, "size": settings.size},

@@ -89,7 +89,7 @@ class Objective(nn.Module):
         """`SFTTrainer` calls this."""
 
 
-class Feed:
+class EpisodeFeed:
     """Cuts each step's episodes into `parts`, one for each pass of each process."""
 
     def __init__(self, model: DenseRegressor, settings: DenseSettings, seed: int, parts: int) -> None:
@@ -143,14 +143,14 @@ class DenseTrainer(ResumableTrainer):
         validate: Validate,
         device: str = "auto",
     ) -> None:
-        self.regressor, self.validate, self.ends = model, validate, _Ends()
+        self.regressor, self.validate, self.ends = model, validate, _FirstAndLastStep()
         place = torch.device(process_device(device))
         processes = PartialState(cpu=place.type == "cpu").num_processes
         if settings.batch_size < processes:
             raise InputError(f"A batch of {settings.batch_size} is too small for {processes} processes.")
         passes = math.ceil(settings.batch_size / processes / settings.micro_batch)
         passes = min(passes, settings.batch_size // processes)  # none may be empty
-        feed = Feed(model, settings, seed, processes * passes)
+        feed = EpisodeFeed(model, settings, seed, processes * passes)
         feed.check()
         arguments = trainer_config(
             folder,
@@ -191,7 +191,7 @@ class DenseTrainer(ResumableTrainer):
         return inputs | {name: inputs[name].to(self.args.device) for name in ("batch", "labels")}
 
 
-class _Ends(TrainerCallback):
+class _FirstAndLastStep(TrainerCallback):
     """Notes the step that training starts from, and has the last step logged."""
 
     first_step = 0

@@ -9,10 +9,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from routebench_dataset.data.load_rules import load_corpus, load_rules
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
-from routebench_dataset.models.record import Taught
-from routebench_dataset.training.lora.run import Base, LoraJob, Scoring
+from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
 from routebench_dataset.training.lora.settings import LoraSettings
-from routebench_dataset.training.run import Run
+from routebench_dataset.training.run import PlannedRun
 
 MAX_RUNS = 10_000
 
@@ -48,9 +48,9 @@ class LoraRecipe(BaseModel):
     checkpoint_seeds: list[Seed] | None = None
     """The seeds that keep `training.checkpoints`. By default, all."""
     training: LoraSettings = LoraSettings()
-    scoring: Scoring = Scoring()
+    scoring: ScoringSettings = ScoringSettings()
 
-    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[Run]:
+    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
         if self.learning_rates and "learning_rate" in self.training.model_fields_set:
             raise InputError("The recipe gives both learning_rates and training.learning_rate. Keep one.")
         if strays := set(self.checkpoint_seeds or ()) - set(self.seeds):
@@ -60,7 +60,7 @@ class LoraRecipe(BaseModel):
         wordings: list[Any] = self.wordings or [None]
         if prod(map(len, (layouts, wordings, self.categories, self.docs, rates, self.seeds))) > MAX_RUNS:
             raise InputError(f"The recipe has more than the limit of {MAX_RUNS:,} runs.")
-        base = Base(self.model, self.dtype, trust_remote_code=trust_remote_code)
+        base = BaseModelSpec(self.model, self.dtype, trust_remote_code=trust_remote_code)
         rules = load_rules(data, seed=self.data_seed)
         runs = []
         for layout, wording, categories, docs in product(layouts, wordings, self.categories, self.docs):
@@ -71,7 +71,9 @@ class LoraRecipe(BaseModel):
                 keeps = self.checkpoint_seeds is None or seed in self.checkpoint_seeds
                 update = {"learning_rate": rate, "checkpoints": self.training.checkpoints if keeps else 0}
                 settings = self.training.model_copy(update=update)
-                job = LoraJob(base, corpus.rows, Taught(rules, categories), settings, self.scoring, seed)
+                experiment = LoraExperiment(
+                    base, corpus.rows, TaughtRules(rules, categories), settings, self.scoring, seed
+                )
                 axes = ((corpus.layout, layouts), (corpus.wording, wordings), (f"lr{rate}", rates))
                 name = run_name(categories, docs, seed, *(label for label, values in axes if len(values) > 1))
                 cell = {
@@ -80,7 +82,7 @@ class LoraRecipe(BaseModel):
                     "layout": corpus.layout,
                     "wording": corpus.wording,
                 }
-                runs.append(job.run(name, cell | {"learning_rate": rate}))
+                runs.append(experiment.plan(name, cell | {"learning_rate": rate}))
         return runs
 
 

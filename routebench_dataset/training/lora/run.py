@@ -16,11 +16,11 @@ from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
 from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
 from routebench_dataset.models.location import FINAL, UnavailableError
-from routebench_dataset.models.record import Taught
+from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.training.lora.settings import PACE, LoraSettings
 from routebench_dataset.training.lora.size import run_bytes
-from routebench_dataset.training.run import Run, is_main_process
+from routebench_dataset.training.run import PlannedRun, is_main_process
 
 STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
 GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
@@ -29,7 +29,7 @@ CHARACTERS_PER_TOKEN = 3.6
 MAX_EXAMPLES = 20_000_000
 
 
-class Scoring(BaseModel):
+class ScoringSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     conditions: tuple[str, ...] = DEFAULT_CONDITIONS
@@ -47,7 +47,7 @@ class Scoring(BaseModel):
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseModelSpec:
     name: str
     dtype: str
     device: str = "auto"
@@ -55,16 +55,16 @@ class Base:
 
 
 @dataclass(frozen=True)
-class LoraJob:
-    base: Base
+class LoraExperiment:
+    base: BaseModelSpec
     documents: Sequence[dict[str, Any]]
-    taught: Taught | None
+    taught: TaughtRules | None
     """None for a corpus whose rules we do not know. Such a run is scored on perplexity alone."""
     settings: LoraSettings
-    scoring: Scoring
+    scoring: ScoringSettings
     seed: int
 
-    def run(self, name: str, cell: dict[str, Any], **recorded: Any) -> Run:
+    def plan(self, name: str, cell: dict[str, Any], **recorded: Any) -> PlannedRun:
         count, settings = len(self.documents), self.settings
         steps = settings.total_steps(count)
         examples = steps * settings.batch_size
@@ -74,7 +74,7 @@ class LoraJob:
             raise InputError(f"{name} would read {examples:,} documents. The limit is {MAX_EXAMPLES:,}.")
         characters = sum(len(document["text"]) for document in self.documents)
         text = self.scoring.perplexity_text or GENERAL_TEXT
-        return Run(
+        return PlannedRun(
             name=name,
             kind="lora",
             cell=cell,
@@ -159,7 +159,7 @@ class LoraJob:
 
 
 @lru_cache(maxsize=1)
-def load_base(base: Base) -> tuple[Any, Any]:
+def load_base(base: BaseModelSpec) -> tuple[Any, Any]:
     """Once a worker. Runs share the weights, and none changes them."""
     from routebench_dataset.models.hf.pretrained import load_pretrained
     from routebench_dataset.training.trainer import process_device
@@ -174,7 +174,7 @@ def load_base(base: Base) -> tuple[Any, Any]:
 
 
 @cache
-def _base_perplexity(base: Base, text: str) -> tuple[float, int]:
+def _base_perplexity(base: BaseModelSpec, text: str) -> tuple[float, int]:
     from routebench_dataset.models.hf.local import LocalModel
     from routebench_dataset.models.hf.perplexity import perplexity
 

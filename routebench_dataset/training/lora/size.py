@@ -7,7 +7,7 @@ from typing import NamedTuple
 from routebench_dataset.training.lora.settings import LoraSettings
 
 
-class Shape(NamedTuple):
+class AdapterShape(NamedTuple):
     per_rank: int
     """The sum of the inputs and outputs of the linear layers: LoRA's parameters at rank 1."""
     embedding: int
@@ -15,7 +15,7 @@ class Shape(NamedTuple):
 
 # So that the paper's sweep can be sized without the model: 0.52 GB at rank 64, and a 248,320 × 2,560
 # embedding.
-KNOWN = {"Qwen/Qwen3.5-4B": Shape(per_rank=2_030_000, embedding=248_320 * 2560)}
+KNOWN = {"Qwen/Qwen3.5-4B": AdapterShape(per_rank=2_030_000, embedding=248_320 * 2560)}
 
 
 def run_bytes(model: str, dtype: str, settings: LoraSettings) -> int | None:
@@ -31,7 +31,7 @@ def run_bytes(model: str, dtype: str, settings: LoraSettings) -> int | None:
 
 
 @cache
-def _local_shape(model: str) -> Shape | None:
+def _local_shape(model: str) -> AdapterShape | None:
     if not (find_spec("torch") and find_spec("transformers")):
         return None
     import torch
@@ -51,4 +51,4 @@ def _local_shape(model: str) -> Shape | None:
             return None
     head = empty.get_output_embeddings()
     layers = [m for m in empty.modules() if isinstance(m, torch.nn.Linear | Conv1D) and m is not head]
-    return Shape(sum(sum(layer.weight.shape) for layer in layers), head.weight.numel())
+    return AdapterShape(sum(sum(layer.weight.shape) for layer in layers), head.weight.numel())

@@ -20,7 +20,7 @@ from routebench_dataset.models.hf.likelihood import padded
 from routebench_dataset.models.hf.local import context_length
 from routebench_dataset.models.hf.pretrained import hub_source
 from routebench_dataset.models.location import FINAL
-from routebench_dataset.models.record import Taught
+from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
 
@@ -38,7 +38,7 @@ def train_adapter(
     *,
     seed: int,
     queues: Sequence[str],
-    taught: Taught | None = None,
+    taught: TaughtRules | None = None,
 ) -> list[dict[str, Any]]:
     """Train on each document's `text`, save the adapters in `folder`, and return a record of each step.
 
@@ -54,7 +54,7 @@ def train_adapter(
     encoded = _encode(documents, tokenizer, queues, settings.queue_weight, context_length(base))
     batches = settings.batches(len(documents), seed)
     model = _new_adapter(base, settings)
-    keeper = _Keeper(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
+    keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
     trainer = _WeightedTrainer(
         model=model,
         processing_class=tokenizer,
@@ -174,10 +174,12 @@ class _WeightedTrainer(ResumableTrainer):
         return (losses * inputs["weights"].flatten()).sum() * self.accelerator.num_processes
 
 
-class _Keeper(TrainerCallback):
+class _AdapterSaver(TrainerCallback):
     """Saves the initial adapter, the checkpoints and the final adapter."""
 
-    def __init__(self, folder: Path, steps: list[int], keep_optimizer: bool, taught: Taught | None) -> None:
+    def __init__(
+        self, folder: Path, steps: list[int], keep_optimizer: bool, taught: TaughtRules | None
+    ) -> None:
         self.folder, self.steps, self.keep_optimizer, self.taught = folder, steps, keep_optimizer, taught
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:

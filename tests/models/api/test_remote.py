@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from routebench_dataset import evaluate_episodes, evaluate_rules
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import Question, parse_choice
+from routebench_dataset.models.base import ForcedChoice, parse_choice
 from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.load import load_model
 from tests.loopback import Server
 from tests.tiny import tiny
 
 KEY = "test-key-not-a-real-one"
-QUESTION = Question("The sofa is painted. It was sent to", ("Cedar", "Birch"))
+QUESTION = ForcedChoice("The sofa is painted. It was sent to", ("Cedar", "Birch"))
 
 
 @pytest.mark.parametrize(

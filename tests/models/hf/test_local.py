@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import ContextError, Question
+from routebench_dataset.models.base import ContextError, ForcedChoice
 from routebench_dataset.models.hf.likelihood import TREE_ARCHITECTURES, reads_trees
 from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.hf.packing import pack
@@ -19,7 +19,7 @@ from tests.tiny import byte_tokenizer, plain_score, sentencepiece_tokenizer, tin
 MAIN = ["llama", "gpt2", "t5", "qwen3.5"]
 ROWS = make_questions(default_rules().first(2), ["direct", "gold", "cloze", "retrieval_rule"])
 ROWS = ROWS[::11] + ROWS[-1:]
-QUESTIONS = [Question(row["prompt"], tuple(row["choices"]), row["neutral_prompt"]) for row in ROWS]
+QUESTIONS = [ForcedChoice(row["prompt"], tuple(row["choices"]), row["neutral_prompt"]) for row in ROWS]
 CHAT = (
     "{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
     "{% else %}{{ 'GAP' + m.content }}</s>{% endif %}{% endfor %}{{ 'OPEN' if add_generation_prompt }}"
@@ -96,7 +96,9 @@ def test_the_head_runs_only_where_an_answer_is_read():
 
 def test_the_result_says_whether_a_name_splits():
     prompt = QUESTIONS[0].prompt
-    answers = local("llama").choose([Question(prompt, ("Cedar", "It")), Question(prompt, ("Cedar", "Birch"))])
+    answers = local("llama").choose(
+        [ForcedChoice(prompt, ("Cedar", "It")), ForcedChoice(prompt, ("Cedar", "Birch"))]
+    )
     assert [answer.method for answer in answers] == ["first token", "whole name"]
 
 

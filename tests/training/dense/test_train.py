@@ -6,7 +6,7 @@ import torch
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING
 from routebench_dataset.training.dense.settings import dense_settings
-from routebench_dataset.training.dense.train import DenseTrainer, Feed, Objective, new_model
+from routebench_dataset.training.dense.train import DenseTrainer, EpisodeFeed, Objective, new_model
 from routebench_dataset.training.trainer import DivergedError
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 7, "warmup": 1, "batch_size": 7}
@@ -53,7 +53,7 @@ def test_the_widest_model_starts_near_a_uniform_guess(encoding, classes):
     settings = dense_settings("612m", encoding=encoding, layers=1, feed_forward=16, batch_size=2, shots=[8])
     model = new_model(settings, seed=0)
     with torch.no_grad():
-        loss = Objective(model.network, 0)(**Feed(model, settings, 0, 1)([{"part": 0}]))
+        loss = Objective(model.network, 0)(**EpisodeFeed(model, settings, 0, 1)([{"part": 0}]))
     assert loss < 2 * math.log(classes)
 
 
@@ -70,7 +70,7 @@ def test_every_parameter_gets_a_gradient_in_bfloat16_too(changes):
     """Distributed training hangs on one that does not. A top-1 router must learn from the answers."""
     settings = dense_settings("tiny", **SMALL | changes)
     model = new_model(settings, seed=0)
-    inputs = Feed(model, settings, seed=0, parts=1)([{"part": 0}])
+    inputs = EpisodeFeed(model, settings, seed=0, parts=1)([{"part": 0}])
     objective = Objective(model.network, balance_weight=0)
     with torch.autocast("cpu", torch.bfloat16):
         loss = objective(**inputs)
