@@ -14,6 +14,7 @@ from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from routebench_dataset.formats import FINAL_MODEL
 from tests.hub import Hub, environment
 
 REPO = "org/smoke"
@@ -71,7 +72,7 @@ def load_back(out: Path, steps: dict[str, list[int]]) -> int:
     for name, kept in steps.items():
         for step in (*kept, None):
             model, _ = load_run(REPO, name, step, base=base, tokenizer=tokenizer)
-            folder = out / name / ("final_model" if step is None else f"checkpoint-{step}")
+            folder = out / name / (FINAL_MODEL if step is None else f"checkpoint-{step}")
             loaded = get_peft_model_state_dict(model, save_embedding_layers=False)
             torch.testing.assert_close(
                 loaded, load_file(folder / "adapter_model.safetensors"), atol=0, rtol=0

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.formats import Format
 
 StrPath = str | os.PathLike[str]
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -50,15 +51,13 @@ def read_toml(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> dict[str, A
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
-def read_json(path: Path, format_version: int) -> dict[str, Any]:
+def read_json(path: Path, stored_as: Format) -> dict[str, Any]:
     """A file of ours, written by this release or an earlier one."""
     try:
         values: dict[str, Any] = json.loads(read_text(path, MAX_JSON_BYTES))
-        later = values["format_version"] > format_version
+        stored_as.check(values["format_version"], path)
     except (json.JSONDecodeError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or routebench did not write it.") from None
-    if later:
-        raise InputError(f"{path} was written by a later routebench. Upgrade routebench-dataset.")
     return values
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, json_sha256
+from routebench_dataset.formats import Format
 from routebench_dataset.progress import say
 
-FORMAT_VERSION = 1
 OPENING = b'{"format_version": '
 
 Line = dict[str, Any]
@@ -34,7 +34,8 @@ class AnswerFile:
 
     def add(self, lines: Iterable[Line]) -> None:
         new = {
-            line["id"]: {"format_version": FORMAT_VERSION} | line | self._stamp(line["id"]) for line in lines
+            line["id"]: {"format_version": Format.ANSWERS.version} | line | self._stamp(line["id"])
+            for line in lines
         }
         if self.path is not None:
             with self.path.open("a", encoding="utf-8", newline="\n") as file:
@@ -58,7 +59,7 @@ class AnswerFile:
                     version, question_id, model = line["format_version"], line["id"], line["model"]
                 except (ValueError, KeyError, TypeError):
                     raise InputError(f"{path}, line {number}: not an answer that we saved. {mend}") from None
-                if version != FORMAT_VERSION:
+                if version != Format.ANSWERS.version:
                     raise InputError(f"{path} was written by a later routebench. Upgrade routebench-dataset.")
                 if model != self._model:
                     raise InputError(f"{path} holds the answers of another model, or other settings. {mend}")

@@ -11,8 +11,6 @@ from huggingface_hub.errors import RemoteEntryNotFoundError
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
 
-FINAL = "final_model"
-"""The subfolder of a run that holds its last weights."""
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(/[\w.-]+)?)(/(?P<subfolder>[^@]+?))?/?(@(?P<revision>.+))?")
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Self
 
 from routebench_dataset.files import read_json, write_text
+from routebench_dataset.formats import Format
 from routebench_dataset.rules import RuleSet
 
 RECORD = "routebench.json"
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class TaughtRules:
 
     def save(self, folder: Path) -> None:
         values = {
-            "format_version": FORMAT_VERSION,
+            "format_version": Format.TAUGHT_RULES.version,
             "categories": self.categories,
             "rules": self.rules.to_json(),
         }
@@ -28,5 +28,5 @@ class TaughtRules:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        values = read_json(path, FORMAT_VERSION)
+        values = read_json(path, Format.TAUGHT_RULES)
         return cls(RuleSet.from_json(values["rules"]), values["categories"])

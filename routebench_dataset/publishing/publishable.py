@@ -9,15 +9,14 @@ from safetensors import SafetensorError, safe_open
 from routebench_dataset.data.verify_folder import verify_folder
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import public_name, read_json, read_text
+from routebench_dataset.formats import FINAL_MODEL, RESULT_FILE, Format
 from routebench_dataset.metrics import METRICS, metric_path
-from routebench_dataset.models.location import FINAL
 from routebench_dataset.release import Manifest, read_manifest
 from routebench_dataset.release.hub import RepoChange
 from routebench_dataset.release.manifest import CARD, MANIFEST
 from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.sweeps.archive import check_run, run_uploads
-from routebench_dataset.training import run as runs
 
 ADAPTER_CONFIG = "adapter_config.json"
 MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
@@ -78,8 +77,8 @@ def _metric_uploads(script: Path, repo: str) -> dict[str, Upload]:
 def _run_uploads(folder: Path, repo: str) -> dict[str, Upload]:
     """The final model goes to the repo's root, where the stock loaders look for it."""
     check_run(folder)
-    result = read_json(folder / runs.RESULT, runs.FORMAT_VERSION)
-    uploads = {path.removeprefix(f"{FINAL}/"): upload for path, upload in run_uploads(folder).items()}
+    result = read_json(folder / RESULT_FILE, Format.RUN)
+    uploads = {path.removeprefix(f"{FINAL_MODEL}/"): upload for path, upload in run_uploads(folder).items()}
     return uploads | {CARD: Upload.of_text(model_card(repo, [result], [result], archive=False))}
 
 

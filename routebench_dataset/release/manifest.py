@@ -8,11 +8,11 @@ from pydantic import BaseModel, field_validator
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, json_text, read_json, validate, write_text
+from routebench_dataset.formats import Format
 
 MANIFEST = "manifest.json"
 CARD = "README.md"
 FORMAT = "routebench-release"
-FORMAT_VERSION = 1
 
 
 class SplitRecord(BaseModel):
@@ -31,7 +31,7 @@ class ConfigRecord(BaseModel):
 
 class Manifest(BaseModel):
     format: str = FORMAT
-    format_version: int = FORMAT_VERSION
+    format_version: int = Format.MANIFEST.version
     package_version: str = __version__
     kind: Literal["dataset", "model", "metric", "space"] = "dataset"
     name: str
@@ -63,7 +63,7 @@ def read_manifest(folder: StrPath) -> Manifest:
 
 
 def read_manifest_file(path: Path) -> Manifest:
-    values = read_json(path, FORMAT_VERSION)
+    values = read_json(path, Format.MANIFEST)
     if values.get("format") != FORMAT:
         raise InputError(f"{path} is not a manifest that routebench wrote.")
     return validate(Manifest, values, str(path))

@@ -9,10 +9,8 @@ from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import MAX_JSON_BYTES, json_sha256, read_text
+from routebench_dataset.formats import RESULT_FILE, RUN_FILE, SWEEP_RESULTS_FILE, Format
 
-FORMAT_VERSION = 1
-ARCHIVE = "sweep_results.jsonl"
-RUN, RESULT = "run.json", "result.json"
 # What each kind must hold, beside its kind and format version.
 KINDS = {
     "lora": ("key", "cell", "seed", "settings", "scores", "summary"),
@@ -43,10 +41,10 @@ def read_results(folder: Path) -> Results:
     results = Results()
     seen: dict[str, tuple[str, Result]] = {}
     # A run's own file is the truth, so archives come last.
-    for path in sorted(_files(folder), key=lambda path: (path.name == ARCHIVE, path.parts)):
+    for path in sorted(_files(folder), key=lambda path: (path.name == SWEEP_RESULTS_FILE, path.parts)):
         name = path.relative_to(folder).as_posix()
-        if path.name == RUN:
-            if not path.with_name(RESULT).is_file():
+        if path.name == RUN_FILE:
+            if not path.with_name(RESULT_FILE).is_file():
                 results.notes.append(f"{name} belongs to a run that has not finished.")
             continue
         for result in _results_in(path, name, results.notes):
@@ -121,15 +119,17 @@ def _files(folder: Path) -> Iterator[Path]:
             continue
         visited.add(real)
         children[:] = sorted(name for name in children if not name.startswith("."))
-        wanted = (name for name in names if name == ARCHIVE or name.endswith(".json"))
+        wanted = (name for name in names if name == SWEEP_RESULTS_FILE or name.endswith(".json"))
         yield from (Path(parent, name) for name in wanted if not name.startswith("."))
 
 
 def _results_in(path: Path, name: str, notes: list[str]) -> Iterator[Result]:
-    ours = path.name == ARCHIVE or (path.name == RESULT and path.with_name(RUN).is_file())
+    ours = path.name == SWEEP_RESULTS_FILE or (
+        path.name == RESULT_FILE and path.with_name(RUN_FILE).is_file()
+    )
     try:
         text = read_text(path, MAX_JSON_BYTES)
-        texts = filter(str.strip, text.split("\n")) if path.name == ARCHIVE else [text]
+        texts = filter(str.strip, text.split("\n")) if path.name == SWEEP_RESULTS_FILE else [text]
         values = [json.loads(own, parse_constant=lambda _: None) for own in texts]
     except (ValueError, RecursionError):
         if ours:
@@ -138,7 +138,8 @@ def _results_in(path: Path, name: str, notes: list[str]) -> Iterator[Result]:
         return
     for value in values:
         if isinstance(value, dict) and str(value.get("kind")) in KINDS and "format_version" in value:
-            if value["format_version"] != FORMAT_VERSION:
+            stored_as = Format.RUN if value["kind"] in ("lora", "dense") else Format[value["kind"].upper()]
+            if value["format_version"] != stored_as.version:
                 raise InputError(f"{path} was written by a later routebench. Upgrade routebench-dataset.")
             if missing := [key for key in KINDS[value["kind"]] if key not in value]:
                 raise InputError(f"{path} is damaged: it has no {missing[0]}. Move it out of the folder.")

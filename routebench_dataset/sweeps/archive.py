@@ -7,6 +7,7 @@ from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, write_json
+from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
 from routebench_dataset.release.hub import Repo, RepoChange, RepoState
@@ -14,9 +15,7 @@ from routebench_dataset.release.manifest import CARD
 from routebench_dataset.release.retry import HubError
 from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
-from routebench_dataset.sweeps.folder import FORMAT_VERSION, PLAN, RESULTS, SweepFolder, json_lines
-from routebench_dataset.training import run as runs
-from routebench_dataset.training.run import RESULT
+from routebench_dataset.sweeps.folder import PLAN, SweepFolder, json_lines
 
 NAME = "routebench-sweep"
 FREED = "freed.json"
@@ -41,7 +40,8 @@ class Archive:
         commit = self.repo.update(lambda state: self._add(state, name, uploads), f"Add {name}")
         if self.free_disk:
             write_json(
-                folder / FREED, {"format_version": FORMAT_VERSION, "repo": self.repo.name, "commit": commit}
+                folder / FREED,
+                {"format_version": Format.SWEEP.version, "repo": self.repo.name, "commit": commit},
             )
             for path in uploads:
                 if path.endswith(".safetensors"):
@@ -70,7 +70,7 @@ class Archive:
         return {"repo": self.repo.name, "runs": len(names)}
 
     def _check(self, state: RepoState, plan: Iterable[Mapping[str, Any]]) -> None:
-        self.repo.check_writable(state, NAME, [CARD, PLAN, RESULTS])
+        self.repo.check_writable(state, NAME, [CARD, PLAN, SWEEP_RESULTS_FILE])
         ours = list(plan)
         for theirs in self._plan(state):
             for entry in ours:
@@ -86,34 +86,36 @@ class Archive:
             return None
         folder = self.folder.path / name
         listed = state.manifest.files if state.manifest else {}
-        if listed.get(f"{name}/{RESULT}") not in (None, uploads[f"{name}/{RESULT}"].sha256):
+        if listed.get(f"{name}/{RESULT_FILE}") not in (None, uploads[f"{name}/{RESULT_FILE}"].sha256):
             raise HubError(f"{self.repo.name} already has another {name}. An archived run is never replaced.")
         self._check(state, self.folder.plan())
         check_run(folder)
 
         # Rows that other workers and other machines have pushed stay, whatever this folder knows of them.
         results = {result["name"]: result for result in self._results(state)}
-        results[name] = read_json(folder / RESULT, runs.FORMAT_VERSION)
+        results[name] = read_json(folder / RESULT_FILE, Format.RUN)
         plan = {entry["name"]: entry for entry in (*self._plan(state), *self.folder.plan())}
         rows = [results[planned] for planned in plan if planned in results]
         uploads = uploads | {
-            PLAN: Upload.of_text(json.dumps({"format_version": FORMAT_VERSION, "runs": list(plan.values())})),
-            RESULTS: Upload.of_text(json_lines(rows)),
+            PLAN: Upload.of_text(
+                json.dumps({"format_version": Format.SWEEP.version, "runs": list(plan.values())})
+            ),
+            SWEEP_RESULTS_FILE: Upload.of_text(json_lines(rows)),
             CARD: Upload.of_text(model_card(self.repo.name, list(plan.values()), rows)),
         }
         files = listed | {path: upload.sha256 for path, upload in uploads.items()}
         return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads)
 
     def _results(self, state: RepoState) -> list[dict[str, Any]]:
-        if RESULTS not in state.files:
+        if SWEEP_RESULTS_FILE not in state.files:
             return []
-        with self.repo.download(RESULTS, state.commit).open(encoding="utf-8") as file:
+        with self.repo.download(SWEEP_RESULTS_FILE, state.commit).open(encoding="utf-8") as file:
             return [json.loads(line) for line in file]
 
     def _plan(self, state: RepoState) -> list[dict[str, Any]]:
         if PLAN not in state.files:
             return []
-        return list(read_json(self.repo.download(PLAN, state.commit), FORMAT_VERSION)["runs"])
+        return list(read_json(self.repo.download(PLAN, state.commit), Format.SWEEP)["runs"])
 
 
 def run_uploads(folder: Path) -> dict[str, Upload]:
@@ -126,6 +128,6 @@ def run_uploads(folder: Path) -> dict[str, Upload]:
 def check_run(folder: Path) -> None:
     checksums, *_ = check_files(folder, read_manifest(folder))
     if not checksums["passed"]:
-        freed = read_json(folder / FREED, FORMAT_VERSION)["repo"] if (folder / FREED).exists() else None
+        freed = read_json(folder / FREED, Format.SWEEP)["repo"] if (folder / FREED).exists() else None
         cause = f"its weights are now only in {freed}" if freed else checksums["detail"]
         raise InputError(f"Cannot upload {folder}: {cause}.")

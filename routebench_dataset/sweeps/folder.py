@@ -13,11 +13,10 @@ from filelock import FileLock
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, write_json, write_text
-from routebench_dataset.training import run as run_files
-from routebench_dataset.training.run import RESULT, PlannedRun, finished_result
+from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
+from routebench_dataset.training.run import PlannedRun, finished_result
 
-PLAN, RESULTS = "sweep.json", "sweep_results.jsonl"
-FORMAT_VERSION = 1
+PLAN = "sweep.json"
 
 
 @dataclass(frozen=True)
@@ -48,21 +47,21 @@ class SweepFolder:
         self.check(runs)
         with self.lock(PLAN):
             self.check(runs)
-            write_json(self.path / PLAN, {"format_version": FORMAT_VERSION, "runs": plan_entries(runs)})
+            write_json(self.path / PLAN, {"format_version": Format.SWEEP.version, "runs": plan_entries(runs)})
 
     def plan(self) -> list[dict[str, Any]]:
         if not (self.path / PLAN).is_file():
             raise InputError(f"{self.path} holds no sweep. Run one, or name its folder with --out.")
-        return list(read_json(self.path / PLAN, FORMAT_VERSION)["runs"])
+        return list(read_json(self.path / PLAN, Format.SWEEP)["runs"])
 
     def results(self) -> list[dict[str, Any]]:
         """Those of the finished runs, in the order of the plan."""
-        paths = (self.path / entry["name"] / RESULT for entry in self.plan())
-        return [read_json(path, run_files.FORMAT_VERSION) for path in paths if path.is_file()]
+        paths = (self.path / entry["name"] / RESULT_FILE for entry in self.plan())
+        return [read_json(path, Format.RUN) for path in paths if path.is_file()]
 
     def gather(self) -> None:
-        with self.lock(RESULTS):
-            write_text(self.path / RESULTS, json_lines(self.results()))
+        with self.lock(SWEEP_RESULTS_FILE):
+            write_text(self.path / SWEEP_RESULTS_FILE, json_lines(self.results()))
 
     def lock(self, name: str) -> Any:
         """The system lets go of it when its holder dies, however that happens."""
@@ -74,7 +73,7 @@ class SweepFolder:
 
     def failures(self) -> list[dict[str, Any]]:
         paths = (self.failure_path(entry["name"]) for entry in self.plan())
-        return [read_json(path, FORMAT_VERSION) for path in paths if path.is_file()]
+        return [read_json(path, Format.SWEEP) for path in paths if path.is_file()]
 
 
 def plan_entries(runs: Iterable[PlannedRun]) -> list[dict[str, Any]]:

@@ -13,13 +13,14 @@ from filelock import Timeout
 
 from routebench_dataset.errors import InputError, MissingExtraError
 from routebench_dataset.files import read_json, write_json
+from routebench_dataset.formats import RESULT_FILE, Format
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.sweeps.archive import Archive
-from routebench_dataset.sweeps.folder import FORMAT_VERSION, SweepFolder
+from routebench_dataset.sweeps.folder import SweepFolder
 from routebench_dataset.sweeps.recipes import plan_runs
 from routebench_dataset.training.lora.run import release_base
-from routebench_dataset.training.run import RESULT, PlannedRun, complete
+from routebench_dataset.training.run import PlannedRun, complete
 
 POLL_SECONDS = 1.0
 # A GPU that is lost to this process, and Slurm's time limit. The run is left free for another worker.
@@ -81,9 +82,9 @@ def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: A
     except Timeout:
         return False
     with held:
-        if (folder.path / run.name / RESULT).exists():
+        if (folder.path / run.name / RESULT_FILE).exists():
             return True
-        if failure.exists() and read_json(failure, FORMAT_VERSION)["time"] >= orders.started:
+        if failure.exists() and read_json(failure, Format.SWEEP)["time"] >= orders.started:
             return True
         say(f"Starting {run.name} ({run.steps:,} steps).")
         failure.unlink(missing_ok=True)
@@ -95,7 +96,12 @@ def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: A
             if type(error).__name__ in WORKER_FAULTS:
                 raise
             cause = f"{type(error).__name__}: {error}"
-            record = {"format_version": FORMAT_VERSION, "name": run.name, "time": time.time(), "error": cause}
+            record = {
+                "format_version": Format.SWEEP.version,
+                "name": run.name,
+                "time": time.time(),
+                "error": cause,
+            }
             failure.parent.mkdir(exist_ok=True)
             write_json(failure, record | {"traceback": _without_paths(error)})
             say(f"{run.name} failed, and the others go on. {cause}")

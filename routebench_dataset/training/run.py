@@ -26,10 +26,9 @@ from routebench_dataset.files import (
     write_json,
     write_text,
 )
+from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
 from routebench_dataset.release.manifest import MANIFEST, Manifest
 
-RUN, RESULT = "run.json", "result.json"
-FORMAT_VERSION = 1
 LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
 
 
@@ -62,7 +61,7 @@ class PlannedRun:
 
     def header(self) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": Format.RUN.version,
             "name": self.name,
             "kind": self.kind,
             "key": self.key,
@@ -74,15 +73,15 @@ class PlannedRun:
 
 def finished_result(run: PlannedRun, folder: Path) -> dict[str, Any] | None:
     """The run's result, if it has one. A folder that holds anything else is refused."""
-    if not (folder / RUN).is_file():
+    if not (folder / RUN_FILE).is_file():
         if folder.is_file() or any(not path.name.endswith(".tmp") for path in folder.glob("*")):
             raise InputError(f"{folder} is not empty, and is not a run of ours. Choose another --out.")
         return None
-    stored = read_json(folder / RUN, FORMAT_VERSION)
+    stored = read_json(folder / RUN_FILE, Format.RUN)
     if stored.get("key") != run.key:
         changed = ", ".join(_differences(stored, json.loads(json.dumps(run.header()))))
         raise InputError(f"{folder} was made with other settings ({changed}). Choose another --out.")
-    return read_json(folder / RESULT, FORMAT_VERSION) if (folder / RESULT).is_file() else None
+    return read_json(folder / RESULT_FILE, Format.RUN) if (folder / RESULT_FILE).is_file() else None
 
 
 def complete(run: PlannedRun, folder: Path) -> dict[str, Any]:
@@ -93,13 +92,15 @@ def complete(run: PlannedRun, folder: Path) -> dict[str, Any]:
     header = run.header() | {"versions": versions | {name: version(name) for name in LIBRARIES}}
     if is_main_process():
         folder.mkdir(parents=True, exist_ok=True)
-        write_json(folder / RUN, header)
+        write_json(folder / RUN_FILE, header)
     start = time.monotonic()
     try:
         result = header | {"steps": run.steps} | run.work(folder)
     except InputError:
-        if is_main_process() and [path.name for path in folder.iterdir()] == [RUN]:  # nothing was trained
-            (folder / RUN).unlink()
+        if is_main_process() and [path.name for path in folder.iterdir()] == [
+            RUN_FILE
+        ]:  # nothing was trained
+            (folder / RUN_FILE).unlink()
             folder.rmdir()
         raise
     result["seconds"] = round(time.monotonic() - start, 1)
@@ -116,9 +117,9 @@ def _seal(folder: Path, name: str, result: str) -> None:
         if path.is_file() and inner != MANIFEST and "/." not in f"/{inner}":
             flush_to_disk(path)
             files[inner] = file_sha256(path)
-    files[RESULT] = hashlib.sha256(result.encode()).hexdigest()
+    files[RESULT_FILE] = hashlib.sha256(result.encode()).hexdigest()
     Manifest(kind="model", name=name, files=files).save(folder / MANIFEST)
-    write_text(folder / RESULT, result)
+    write_text(folder / RESULT_FILE, result)
 
 
 def is_main_process() -> bool:

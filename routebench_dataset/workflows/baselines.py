@@ -22,6 +22,7 @@ from routebench_dataset.evaluation.routers import (
     fit_x_only_router,
 )
 from routebench_dataset.files import StrPath, validate
+from routebench_dataset.formats import Format
 from routebench_dataset.progress import progress
 from routebench_dataset.release import find_manifest
 from routebench_dataset.scoring.routing import RESAMPLES, score_suite
@@ -29,7 +30,6 @@ from routebench_dataset.scoring.routing import RESAMPLES, score_suite
 if TYPE_CHECKING:
     from datasets import Dataset
 
-FORMAT_VERSION = 1
 NOISY = {f"noisy_oracle_{noise}": noise for noise in (0.01, 0.05)}
 REFERENCES = ("oracle_router", *NOISY, "x_only_router", "true_target")
 
@@ -121,7 +121,7 @@ def baselines(
     train_rows = 0 if train is None else len(train.targets)
     return {
         "kind": "baselines",
-        "format_version": FORMAT_VERSION,
+        "format_version": Format.BASELINES.version,
         "config": config,
         "seed": seed,
         "train_rows": train_rows,

@@ -7,11 +7,10 @@ from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.evaluation.ask_episodes import ask_episodes
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
 from routebench_dataset.models.base import ContextError, Regressor
 from routebench_dataset.models.load import ModelOptions, load_model
 from routebench_dataset.scoring.routing import score_suite
-
-FORMAT_VERSION = 1
 
 
 def evaluate_episodes(
@@ -55,4 +54,8 @@ def evaluate_episodes(
         extras = [line["extra_predictions"] for line in lines] if further else None
         answered.append(([line["prediction"] for line in lines], rows, extras))
     scores = score_suite(answered, unparseable="count")
-    return scores | {"kind": "episodes", "format_version": FORMAT_VERSION, "model": asked.description}
+    return scores | {
+        "kind": "episodes",
+        "format_version": Format.EPISODES.version,
+        "model": asked.description,
+    }

@@ -8,6 +8,7 @@ from routebench_dataset.data.load_rules import choose_rules
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.load import ModelOptions, load_model
 from routebench_dataset.progress import say
@@ -19,8 +20,6 @@ from routebench_dataset.rules import (
 )
 from routebench_dataset.rules.questions import TEMPLATE, check_wording
 from routebench_dataset.scoring.shortcuts import score_shortcuts
-
-FORMAT_VERSION = 1
 
 
 def evaluate_rules(
@@ -60,7 +59,7 @@ def evaluate_rules(
     answers = ask_questions(asked, rows + control_rows, save)
     return score_answers(rows, answers) | {
         "kind": "rules",
-        "format_version": FORMAT_VERSION,
+        "format_version": Format.RULES.version,
         "untrained": score_answers(control_rows, answers) if control_rows else None,
         "shortcuts": score_shortcuts(rules),
         "model": asked.description,

@@ -9,10 +9,10 @@ from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.evaluation.ask_episodes import ANSWER_TOKENS
 from routebench_dataset.files import StrPath, public_name
+from routebench_dataset.formats import Format
 from routebench_dataset.models.base import ContextError, Regressor
 from routebench_dataset.models.load import ModelOptions, load_model
 
-FORMAT_VERSION = 1
 ROWS = 3600
 # A language model writes each answer out, and each episode is asked about a dozen times.
 LANGUAGE_MODEL_ROWS = 720
@@ -60,7 +60,7 @@ def interpret_model(
     except ContextError as error:
         raise ContextError(f"{error} The `_tiny` configs have the shortest prompts.") from None
     description = subject.description | {"name": public_name(subject.description["name"])}
-    header = {"kind": "interpret", "format_version": FORMAT_VERSION, "model": description}
+    header = {"kind": "interpret", "format_version": Format.INTERPRET.version, "model": description}
     return header | {"config": config, "seed": seed} | figures
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath, read_json
-from routebench_dataset.sweeps import folder as sweep_folder
+from routebench_dataset.formats import RESULT_FILE, Format
 from routebench_dataset.sweeps.archive import FREED
-from routebench_dataset.training import run as runs
 
 
 def load_run(
@@ -34,12 +33,12 @@ def load_run(
 
     place = Location.parse(source) / run
     if Path(source, run, FREED).is_file():
-        freed = read_json(Path(source, run, FREED), sweep_folder.FORMAT_VERSION)
+        freed = read_json(Path(source, run, FREED), Format.SWEEP)
         place = Location(freed["repo"], Path(source, run).resolve().name, freed["commit"])
-    found = place.find(runs.RESULT)
+    found = place.find(RESULT_FILE)
     if found is None:
         raise InputError(f"{place} is not a finished run. The names of a sweep's runs are in its sweep.json.")
-    result = read_json(found, runs.FORMAT_VERSION)
+    result = read_json(found, Format.RUN)
     kept = result.get("checkpoint_steps", [])
     if checkpoint is not None and checkpoint not in kept:
         raise InputError(f"{place} kept no checkpoint at step {checkpoint}. It has: {kept or 'none'}.")

@@ -6,6 +6,7 @@ from typing import Any
 from routebench_dataset.data.verify_folder import GUARANTEES, verify_folder
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import RUN_FILE
 from routebench_dataset.release.manifest import MANIFEST
 
 
@@ -20,7 +21,7 @@ def verify(folder: StrPath) -> dict[str, Any]:
     parts = {
         part.name: verify_folder(part)
         for part in inside
-        if part.name in GUARANTEES or (part / "run.json").exists()
+        if part.name in GUARANTEES or (part / RUN_FILE).exists()
     }
     if not parts:
         raise InputError(f"{folder} has no {MANIFEST}, and holds no dataset or run that routebench wrote.")

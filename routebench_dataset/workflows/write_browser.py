@@ -10,6 +10,7 @@ from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
 from routebench_dataset.release import find_manifest, load_split
 from routebench_dataset.release.manifest import CARD
 from routebench_dataset.report.browser import Cell, browser_page
@@ -17,7 +18,6 @@ from routebench_dataset.report.site import PAGE, check_site, space_card, write_s
 from routebench_dataset.rules.configs import CATEGORY_COUNTS, CORPORA, DOC_COUNTS
 
 NAME = "routebench-browser"
-FORMAT_VERSION = 1
 MAX_DOCUMENTS = 50_000
 EPISODE_ROWS = 60  # the first rows of a split hold every regime
 
@@ -42,7 +42,7 @@ def write_browser(
     )
     write_site(folder, NAME, {PAGE: browser_page(rules, cells, corpora, episodes, origin), CARD: card})
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": Format.BROWSER.version,
         "page": str(folder / PAGE),
         "cells": len(cells),
         "categories": max(cell.categories for cell in cells),

@@ -5,6 +5,7 @@ from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
 from routebench_dataset.release.manifest import CARD
 from routebench_dataset.report.page import report_files, report_notes
 from routebench_dataset.report.results import read_results
@@ -12,7 +13,6 @@ from routebench_dataset.report.sections import build_sections
 from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
 
 NAME = "routebench-report"
-FORMAT_VERSION = 1
 
 
 def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> dict[s
     card = space_card("RouteBench report", "Measured results on RouteBench and Cedar/Birch.")
     write_site(out, NAME, report_files(results, sections) | {CARD: card})
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": Format.REPORT.version,
         "page": str(out / PAGE),
         "read": [{"file": path, "kind": result["kind"]} for path, result in results.read],
         "notes": report_notes(results),

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from routebench_dataset.errors import require
 from routebench_dataset.files import StrPath, public_name
-from routebench_dataset.models.location import FINAL, Location, UnavailableError
+from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.location import Location, UnavailableError
 
 if TYPE_CHECKING:
     from routebench_dataset.models.dense.regressor import DenseRegressor
@@ -18,7 +19,7 @@ def find_dense(name: StrPath, *, device: str = "auto", dtype: str = "auto") -> "
     """`builtin:tiny`, or our checkpoint or run in a folder or on the Hub. None for any other model."""
     try:
         root = Location.parse(Path(__file__).with_name("tiny") if name == TINY else name)
-        location = next((place for place in (root, root / FINAL) if place.find(RECORD)), None)
+        location = next((place for place in (root, root / FINAL_MODEL) if place.find(RECORD)), None)
     except UnavailableError:  # it may be another kind of model, in the cache; its loader will say
         return None
     if location is None:

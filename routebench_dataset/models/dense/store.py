@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, validate, write_json
+from routebench_dataset.formats import Format
 from routebench_dataset.models.dense import RECORD
 from routebench_dataset.models.dense.architecture import Architecture
 from routebench_dataset.models.dense.network import Network, TokenHead, backbone_config
@@ -22,7 +23,6 @@ from routebench_dataset.models.dense.vocabulary import VALUES
 from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype, load_pretrained
 from routebench_dataset.models.location import Location
 
-FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
 
 
@@ -35,14 +35,14 @@ def save(model: DenseRegressor, folder: Path) -> None:
     else:
         save_file(network.state_dict(), folder / WEIGHTS)
     record = {"architecture": model.architecture.model_dump(), "default_config": model.default_config}
-    write_json(folder / RECORD, {"format_version": FORMAT_VERSION} | record)
+    write_json(folder / RECORD, {"format_version": Format.DENSE_MODEL.version} | record)
 
 
 def load(location: Location, name: str, device: str = "auto", dtype: str = "auto") -> DenseRegressor:
     place = choose_device(device)
     # Rounding moves answers between solvers, so half precision is only on request.
     precision = choose_dtype("float32" if dtype == "auto" else dtype, place)
-    record = read_json(_file(location, RECORD), FORMAT_VERSION)
+    record = read_json(_file(location, RECORD), Format.DENSE_MODEL)
     architecture = validate(Architecture, record.get("architecture", {}), f"{name}: {RECORD}")
     tokenizer = None
     try:

@@ -13,9 +13,10 @@ from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, public_name, read_text
+from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokenizer
 from routebench_dataset.models.hf.random_qwen import RANDOM_QWEN
-from routebench_dataset.models.location import FINAL, Location, UnavailableError
+from routebench_dataset.models.location import Location, UnavailableError
 from routebench_dataset.models.record import RECORD, TaughtRules
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -35,7 +36,7 @@ class Adapter:
     def find(cls, name: StrPath) -> Self | None:
         """The adapter at `name`, or in its `final_model` if `name` is a run."""
         root = Location.parse(name)
-        for location in (root, root / FINAL):
+        for location in (root, root / FINAL_MODEL):
             if config := location.find(CONFIG):
                 break
         else:
@@ -79,7 +80,9 @@ def load_adapted(
     name = model if named else model.name_or_path or type(model).__name__
     found = Adapter.find(adapter) if adapter else None
     if adapter and found is None:
-        raise InputError(f"{adapter} has no {CONFIG}, in itself or in {FINAL}/, so it is not an adapter.")
+        raise InputError(
+            f"{adapter} has no {CONFIG}, in itself or in {FINAL_MODEL}/, so it is not an adapter."
+        )
     if found is None and named and model != RANDOM_QWEN:
         # Offline, nothing says whether a cached model has an adapter's files. Loading it will tell.
         with suppress(UnavailableError):

@@ -11,12 +11,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_toml, validate
+from routebench_dataset.formats import Format
 from routebench_dataset.rules.category import PROPERTIES, Property
 from routebench_dataset.rules.draw import RULES, UndrawnCategory
 from routebench_dataset.rules.guarantees import MAX_PHRASE
 from routebench_dataset.rules.words import words
 
-FORMAT_VERSION = 1
 MAX_BYTES = 8 << 20
 
 
@@ -51,9 +51,9 @@ class CategoryFields(BaseModel):
 
 def read_toml_entries(path: Path) -> list[UndrawnCategory]:
     values = read_toml(path, MAX_BYTES)
-    if (version := values.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    if (version := values.pop("format_version", Format.CATEGORIES.version)) != Format.CATEGORIES.version:
         raise InputError(
-            f"{path} has format version {version!r}, and this routebench reads {FORMAT_VERSION}."
+            f"{path} has format version {version!r}, and this routebench reads {Format.CATEGORIES.version}."
         )
     tables = values.pop("category", [])
     if values or not isinstance(tables, list):

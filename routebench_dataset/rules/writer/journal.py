@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 from routebench_dataset.anthropic_api import Reply
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import write_text
+from routebench_dataset.formats import Format
 
-HEADER = {"format": "routebench-paraphrase-journal", "format_version": 1}
+HEADER = {"format": "routebench-paraphrase-journal", "format_version": Format.JOURNAL.version}
 
 
 class Journal:
@@ -59,7 +60,9 @@ class Journal:
             return 0
         *lines, _ = self._file.read_bytes().split(b"\n")
         if lines[:1] != [json.dumps(HEADER).encode()]:
-            raise InputError(f"{self._file} is not a journal of format version 1. {mend}")
+            raise InputError(
+                f"{self._file} is not a journal of format version {Format.JOURNAL.version}. {mend}"
+            )
         for number, line in enumerate(lines[1:], 2):
             try:
                 fields = dict(json.loads(line))

@@ -11,7 +11,8 @@ from routebench_dataset.episodes import settings_for
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import require
 from routebench_dataset.files import read_json, write_json, write_text
-from routebench_dataset.models.location import FINAL, Location
+from routebench_dataset.formats import FINAL_MODEL, Format
+from routebench_dataset.models.location import Location
 from routebench_dataset.progress import say
 from routebench_dataset.training.dense.card import model_card
 from routebench_dataset.training.dense.mixture import Mixture
@@ -19,7 +20,6 @@ from routebench_dataset.training.dense.settings import PACE, DenseSettings
 from routebench_dataset.training.run import PlannedRun, is_main_process
 
 TRAINING = "training.json"
-FORMAT_VERSION = 1
 # About how many tokens a numeric template spends on a row besides its x.
 ROW_TOKENS = 3.6
 
@@ -53,14 +53,14 @@ def _work(settings: DenseSettings, seed: int, device: str, folder: Path) -> dict
     from routebench_dataset.models.dense.store import load
     from routebench_dataset.training.dense.scores import score_model, summarise
 
-    final = folder / FINAL
+    final = folder / FINAL_MODEL
     if not final.is_dir():  # otherwise the run was stopped while it was being scored
         _train(settings, seed, device, folder)
     if not is_main_process():
         return {}
-    model = load(Location(str(final)), FINAL, device)
+    model = load(Location(str(final)), FINAL_MODEL, device)
     scores = score_model(model, settings)
-    training: Mapping[str, Any] = read_json(folder / TRAINING, FORMAT_VERSION)["training"]
+    training: Mapping[str, Any] = read_json(folder / TRAINING, Format.DENSE_TRAINING)["training"]
     result = {"summary": summarise(scores), "parameters": model.architecture.parameters(), **training}
     result |= {"model": model.description} | scores
     write_text(final / "README.md", model_card(settings, seed, result))
@@ -96,9 +96,9 @@ def _train(settings: DenseSettings, seed: int, device: str, folder: Path) -> Non
                 {key: entry[key] for key in ("step", "loss", "learning_rate", "validation")} for entry in log
             ],
         }
-        write_json(folder / TRAINING, {"format_version": FORMAT_VERSION, "training": training})
-        draft = folder / f".{FINAL}.tmp"
+        write_json(folder / TRAINING, {"format_version": Format.DENSE_TRAINING.version, "training": training})
+        draft = folder / f".{FINAL_MODEL}.tmp"
         shutil.rmtree(draft, ignore_errors=True)
         save(model, draft)
-        draft.rename(folder / FINAL)
+        draft.rename(folder / FINAL_MODEL)
     trainer.discard_saves()

@@ -15,7 +15,8 @@ from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
 from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
-from routebench_dataset.models.location import FINAL, UnavailableError
+from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.training.lora.settings import PACE, LoraSettings
@@ -127,9 +128,9 @@ class LoraExperiment:
         elif not is_main_process():
             return {}
 
-        adapter = Adapter.find(folder / FINAL)
+        adapter = Adapter.find(folder / FINAL_MODEL)
         if adapter is None:
-            raise InputError(f"{folder} has lost its {FINAL}. Remove the folder to train it again.")
+            raise InputError(f"{folder} has lost its {FINAL_MODEL}. Remove the folder to train it again.")
         model = LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
         scores = self._score(model, folder)
         after, _ = perplexity(model, _general_texts(text))

@@ -15,11 +15,11 @@ from torch.nn.functional import cross_entropy
 from transformers import TrainerCallback, set_seed
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.hf.adapters import share_weights
 from routebench_dataset.models.hf.likelihood import padded
 from routebench_dataset.models.hf.local import context_length
 from routebench_dataset.models.hf.pretrained import hub_source
-from routebench_dataset.models.location import FINAL
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
@@ -192,7 +192,7 @@ class _AdapterSaver(TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, model: Any, optimizer: Any, **_: Any) -> None:
         if state.is_world_process_zero:
-            self._save(FINAL, model, optimizer)
+            self._save(FINAL_MODEL, model, optimizer)
 
     def _save(self, name: str, model: Any, optimizer: Any) -> None:
         folder = self.folder / name
