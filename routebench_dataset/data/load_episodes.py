@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from routebench_dataset.episodes.configs import CONFIGS, DEFAULT_ROWS
 from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.episodes.scale import at_paper_scale, at_scale_of
 from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import NAME, Split
 from routebench_dataset.errors import InputError, check_choice
@@ -54,9 +55,9 @@ def suite_splits(config: str, data: StrPath | None = None) -> list[tuple[str, st
     splits: list[tuple[str, str]] = [
         (config, split) for split in ("test", "test_ood") if split in CONFIGS[config].splits
     ]
-    if config.removesuffix("_tiny") != "pairwise":
+    if at_paper_scale(config) != "pairwise":
         return splits
-    paired = [config.replace("pairwise", name) for name in ("nuisance", "regime_swap")]
+    paired = [at_scale_of(config, name) for name in ("nuisance", "regime_swap")]
     if data is not None:
         held = {
             name: record.parameters["settings"] for name, record in find_manifest(data, NAME).configs.items()

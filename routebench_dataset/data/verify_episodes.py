@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from routebench_dataset.episodes import CONFIGS, Settings, Stream, parse_prompt, settings_for
 from routebench_dataset.episodes.configs import SHOTS
 from routebench_dataset.episodes.draw import EXTRA_QUERIES
+from routebench_dataset.episodes.scale import at_paper_scale
 from routebench_dataset.episodes.splits import DATA_VERSION, Split
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
@@ -47,7 +48,7 @@ def verify_episodes(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
         for split, stored in record.splits.items():
             for kind, fault in _faults(Path(folder, stored.path), Split(name, split, record.seed, settings)):
                 faults[kind].append(f"{name}/{split}: {fault}")
-        if name.startswith("four_way"):
+        if at_paper_scale(name) == "four_way":
             settings = settings.model_copy(update={"contrasts": CONFIGS[name].contrasts})
         laws.setdefault(settings, []).append(name)
 
@@ -69,7 +70,7 @@ def verify_episodes(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
             )
             promised = {*Settings().contrasts, "four_way"} if is_default else set()
             checks += _claim_checks(name, claims[name], promised)
-            for name in (name for name in names if name.startswith("shots")):
+            for name in (name for name in names if at_paper_scale(name) == "shots"):
                 for shots in SHOTS:
                     changed = settings.model_copy(update={"shots": shots})
                     claims[f"{name}/shots={shots}"] = _measure(changed, seed, SHOTS_SAMPLE)

@@ -10,6 +10,7 @@ from typing import Literal
 
 from routebench_dataset.episodes.regimes import contaminated
 from routebench_dataset.episodes.registry import CONTRASTS, REGIMES, Contrast, Regime, check_registered
+from routebench_dataset.episodes.scale import at_tiny_scale
 from routebench_dataset.episodes.settings import Settings
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import validate
@@ -131,7 +132,7 @@ _PAPER_SCALE = {
     ),
 }
 CONFIGS = _PAPER_SCALE | {
-    f"{name}_tiny": replace(config, summary=f"{config.summary}, tiny")
+    at_tiny_scale(name): replace(config, summary=f"{config.summary}, tiny")
     for name, config in _PAPER_SCALE.items()
 }
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from routebench_dataset.episodes.scale import is_tiny
 from routebench_dataset.files import StrPath, read_settings, validate
 
 MAX_DIMENSIONS = 64
@@ -87,5 +88,5 @@ def settings_for(config: str, settings: SettingsLike = None) -> Settings:
     """Every setting of a config: its defaults, under whatever an object or a TOML file gives."""
     if not isinstance(settings, Settings):
         settings = Settings() if settings is None else read_settings(settings, Settings)
-    defaults = Settings().model_dump() | (TINY if config.endswith("_tiny") else {})
+    defaults = Settings().model_dump() | (TINY if is_tiny(config) else {})
     return validate(Settings, defaults | settings.model_dump(exclude_unset=True), f"Settings of {config}")

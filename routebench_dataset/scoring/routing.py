@@ -12,6 +12,7 @@ import numpy as np
 
 from routebench_dataset.episodes.configs import CONFIGS, SHIFTS
 from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.episodes.scale import at_scale_of
 from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
 from routebench_dataset.scoring.routing_bootstrap import with_intervals
@@ -94,11 +95,10 @@ def _precedence(name: str) -> tuple[int, int, int]:
 def _across_splits(main: str, splits: dict[str, SplitScores], figures: dict[str, Figures]) -> Figures:
     """The figures that join the main split to its `test_ood` and to the paired configs of its scale."""
     config = main.partition("/")[0]
-    scale = "_tiny" if config.endswith("_tiny") else ""
     result: Figures = dict.fromkeys(("nrmse_ood", "surface_shift_gap_closed", "prior_shift_gap_closed"))
     result["delta_nrmse"] = dict.fromkeys(shift.name for shift in SHIFTS)
     for figure, source in (("nuisance_consistency", "nuisance"), ("regime_sensitivity", "regime_swap")):
-        paired = figures.get(f"{source}{scale}/test", figures[main])
+        paired = figures.get(f"{at_scale_of(config, source)}/test", figures[main])
         # Pairs of the pairwise contrasts say nothing about `four_way`.
         if not paired["per_contrast"].keys() <= figures[main]["per_contrast"].keys():
             paired = figures[main]

@@ -11,6 +11,7 @@ from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.episodes import CONFIGS, Settings, settings_for
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.episodes.scale import at_scale_of
 from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import NAME
 from routebench_dataset.errors import MissingExtraError, check_choice, require
@@ -154,7 +155,7 @@ def _training_rows(
 ) -> SplitArrays:
     """A config without `train` uses that of `pairwise`: from `data` if the settings agree, else afresh."""
     if "train" not in CONFIGS[config].splits:
-        config = "pairwise_tiny" if config.endswith("_tiny") else "pairwise"
+        config = at_scale_of(config, "pairwise")
     if (
         data is not None
         and config in find_manifest(data, NAME).configs

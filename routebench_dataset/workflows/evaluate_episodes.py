@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.episodes import CONFIGS
+from routebench_dataset.episodes.scale import at_tiny_scale, is_tiny
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.evaluation.ask_episodes import ask_episodes
 from routebench_dataset.files import StrPath
@@ -45,7 +46,9 @@ def evaluate_episodes(
         answers = ask_episodes(asked, [row for rows in splits for row in rows.to_list()], further, save)
     except ContextError as error:
         mend = (
-            "Use a model with a longer context" if config.endswith("_tiny") else f"Try --config {config}_tiny"
+            "Use a model with a longer context"
+            if is_tiny(config)
+            else f"Try --config {at_tiny_scale(config)}"
         )
         raise ContextError(f"{error} {mend}: the `_tiny` configs have the shortest prompts.") from None
     answered = []

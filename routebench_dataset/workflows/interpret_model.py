@@ -6,6 +6,7 @@ from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import CONFIGS, Settings
 from routebench_dataset.episodes.configs import DEFAULT_ROWS
 from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.episodes.scale import at_scale_of
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.evaluation.ask_episodes import ANSWER_TOKENS
 from routebench_dataset.files import StrPath, public_name
@@ -70,6 +71,6 @@ def _pairs(kind: str, config: str, data: StrPath | None, limit: int, seed: int) 
     if contrasts and data is not None:
         raise InputError(f"A release has no pairs of {config}. Leave out the data, and they are made here.")
     settings = Settings(contrasts=contrasts) if contrasts else None
-    name = f"{kind}_tiny" if config.endswith("_tiny") else kind
+    name = at_scale_of(config, kind)
     rows: list[dict[str, Any]] = load_episodes(name, "test", data, limit, seed, settings).to_list()
     return rows

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from routebench_dataset.episodes.scale import at_scale_of
 from routebench_dataset.files import json_sha256
 from routebench_dataset.report.results import Result, Results, flattened, model_name, told_apart
 from routebench_dataset.report.table import Figures
@@ -60,7 +61,7 @@ class ScoredPredictor:
 
     def on(self, config: str, split: str = "test") -> Figures:
         """Its figures on another config of the same scale."""
-        name = f"{config}{'_tiny' * self.config.endswith('_tiny')}/{split}"
+        name = f"{at_scale_of(self.config, config)}/{split}"
         return self.figures if name == self.split else self.figures["others"][name]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from routebench_dataset.data.load_episodes import load_episodes, suite_splits
+from routebench_dataset.episodes.scale import at_paper_scale, at_scale_of
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.regressor import DenseRegressor
@@ -52,8 +53,8 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any
     result: dict[str, Any] = {"routing": {}, "true_target": {}, "experts": {}, "not_scored": {}}
     for config in settings.configs:
         names = suite_splits(config)
-        if config.startswith("pairwise"):
-            names += [(config.replace("pairwise", other), "test") for other in FURTHER_CONFIGS]
+        if at_paper_scale(config) == "pairwise":
+            names += [(at_scale_of(config, other), "test") for other in FURTHER_CONFIGS]
         splits = {name: _readable(model, *name, settings, result["not_scored"]) for name in names}
         answered = []
         with progress(f"Scoring on {config}", sum(map(len, splits.values())), " episodes") as bar:
@@ -70,7 +71,7 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any
             result["experts"][config] = score_experts(
                 model.chosen_experts(test), _column(test, "oracle_route")
             )
-        if nuisance := splits.get(("nuisance", "test")) or splits.get(("nuisance_tiny", "test")):
+        if nuisance := splits.get((at_scale_of(config, "nuisance"), "test")):
             result["identical_nuisance_pairs"] = _identical_pairs(model, nuisance)
     return result
 
