@@ -2,14 +2,14 @@
 
 import re
 import textwrap
+from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from routebench_dataset.data.load_rules import document_mix, read_provenance, rule_mix
 from routebench_dataset.release import Manifest
 from routebench_dataset.rules.bank import FRAME_SOURCE
 from routebench_dataset.rules.configs import BANK_CONFIG
+from routebench_dataset.templating import render_template
 
 
 def corpora_card(manifest: Manifest) -> str:
@@ -36,14 +36,10 @@ def paraphrases_card(manifest: Manifest) -> str:
 
 
 def _render(name: str, manifest: Manifest, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("routebench_dataset.rules", "data"),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     # Users' words stay text: escaped in a sentence, and indented as a block, which no fence can end.
-    environment.filters["text"] = lambda text: re.sub(r"([\\`*_{}\[\]<>#|~&$!])", r"\\\1", text)
-    environment.filters["block"] = lambda text: textwrap.indent(text, "    ")
-    template = environment.get_template(f"{name}-card.md.jinja")
-    return template.render(manifest=manifest, frame_source=FRAME_SOURCE, **values)
+    return render_template(
+        Path(__file__).with_name("templates") / f"{name}-card.md.jinja",
+        {"manifest": manifest, "frame_source": FRAME_SOURCE} | values,
+        text=lambda text: re.sub(r"([\\`*_{}\[\]<>#|~&$!])", r"\\\1", text),
+        block=lambda text: textwrap.indent(text, "    "),
+    )

@@ -1,10 +1,12 @@
 """The text of the dataset card."""
 
 from collections.abc import Mapping
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from jinja2 import StrictUndefined, Template
+from routebench_dataset.templating import render_template
+
+TEMPLATE = Path(__file__).with_name("card.md.jinja")
 
 
 def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
@@ -16,6 +18,4 @@ def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
         if all(settings != known for _, known in columns):
             columns.append(([], settings))
         next(names for names, known in columns if known == settings).append(name)
-    text = files(__package__).joinpath("card.md.jinja").read_text(encoding="utf-8")
-    template = Template(text, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return str(template.render(configs=configs, columns=columns))
+    return render_template(TEMPLATE, {"configs": configs, "columns": columns})

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import ModelCardData
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows, summarise_cells
+from routebench_dataset.templating import render_template
+
+TEMPLATE = Path(__file__).with_name("templates") / "model_card.md"
 
 
 def markdown_text(value: Any) -> str:
@@ -31,17 +34,16 @@ def model_card(
         tags=["routebench", *(["cedar-birch", "lora", "data-attribution"] if adapters else [])],
     )
     headings, rows = cell_rows(summarise_cells(plan, results))
-    templates = Environment(loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True)
-    templates.filters["text"] = markdown_text
-    body = templates.get_template("model_card.md").render(
-        repo=repo,
-        archive=archive,
-        planned=len(plan),
-        results=results,
-        adapters=adapters,
-        bases=bases,
-        headings=headings,
-        rows=rows,
-        legend=LEGEND,
-    )
+    values = {
+        "repo": repo,
+        "archive": archive,
+        "planned": len(plan),
+        "results": results,
+        "adapters": adapters,
+        "bases": bases,
+        "headings": headings,
+        "rows": rows,
+        "legend": LEGEND,
+    }
+    body = render_template(TEMPLATE, values, text=markdown_text)
     return f"---\n{header.to_yaml()}\n---\n\n{body.strip()}\n"

@@ -3,18 +3,18 @@
 import base64
 import hashlib
 from collections.abc import Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import file_sha256, write_text
 from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, read_manifest
+from routebench_dataset.templating import render_template
 
+TEMPLATES = Path(__file__).with_name("templates")
 PAGE = "index.html"
 MEND = "Move it away, or choose another --out."
 
@@ -24,18 +24,10 @@ def render_page(template: str, script: str | None = None, **values: Any) -> str:
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     code = ""
     if script is not None:
-        code = (files(__package__) / "templates" / script).read_text(encoding="utf-8")
+        code = (TEMPLATES / script).read_text(encoding="utf-8")
         policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = templates.get_template(template)
-    return page.render(policy=policy, script=Markup(code), version=__version__, **values)
+    frame = {"policy": policy, "script": Markup(code), "version": __version__}
+    return render_template(TEMPLATES / template, frame | values)
 
 
 def space_card(title: str, summary: str) -> str:

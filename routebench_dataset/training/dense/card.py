@@ -4,13 +4,14 @@ import json
 import shlex
 from collections.abc import Mapping
 from importlib.metadata import version
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-from jinja2 import StrictUndefined, Template
-
 from routebench_dataset import __version__
+from routebench_dataset.templating import render_template
 from routebench_dataset.training.dense.settings import DenseSettings
+
+TEMPLATE = Path(__file__).with_name("card.md.jinja")
 
 
 def model_card(settings: DenseSettings, seed: int, result: Mapping[str, Any]) -> str:
@@ -19,15 +20,11 @@ def model_card(settings: DenseSettings, seed: int, result: Mapping[str, Any]) ->
         interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
         return "–" if figures[key] is None else f"{figures[key]:.{digits}f}{interval}"
 
-    text = files(__package__).joinpath("card.md.jinja").read_text(encoding="utf-8")
-    template = Template(text, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     versions = {"routebench-dataset": __version__} | {
         name: version(name) for name in ("torch", "transformers", "trl")
     }
-    card: str = template.render(
-        result, settings=settings, command=command(settings, seed), versions=versions, shown=shown
-    )
-    return card
+    values = {"settings": settings, "command": command(settings, seed), "versions": versions, "shown": shown}
+    return render_template(TEMPLATE, {**result, **values}) + "\n"
 
 
 def command(settings: DenseSettings, seed: int) -> str:
