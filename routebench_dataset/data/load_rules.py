@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow.compute as pc
 
@@ -14,6 +13,7 @@ from routebench_dataset.rules import (
     LAYOUTS,
     QUEUES,
     WORDINGS,
+    Document,
     RuleSet,
     default_rules,
     frame_bank,
@@ -27,7 +27,7 @@ from routebench_dataset.rules.documents import check_docs
 @dataclass(frozen=True)
 class Corpus:
     rules: RuleSet
-    rows: list[dict[str, Any]]
+    rows: list[Document]
     layout: str
     wording: str
 

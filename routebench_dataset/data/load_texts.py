@@ -13,13 +13,14 @@ import pyarrow.parquet as pq
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, decode_text, read_text
+from routebench_dataset.rules.documents import PlainDocument
 
 MAX_BYTES = 512 << 20
 MAX_ROWS = 1_000_000
 FORMATS = ".jsonl, .jsonl.gz, .parquet or .txt"
 
 
-def read_texts(source: StrPath, limit: int | None = None) -> list[dict[str, str]]:
+def read_texts(source: StrPath, limit: int | None = None) -> list[PlainDocument]:
     """The `id` and `text` of the first `limit` rows of a file, or of a dataset `NAME[:CONFIG[:SPLIT]]`.
 
     The id is the row's `id` or `uid`, or else its place, counted from 0. Rows with blank text are left out.

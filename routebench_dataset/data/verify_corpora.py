@@ -12,7 +12,7 @@ from routebench_dataset.data.load_rules import document_key, document_mix, read_
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import Manifest
-from routebench_dataset.rules import LAYOUTS, RuleSet
+from routebench_dataset.rules import LAYOUTS, Document, RuleSet
 from routebench_dataset.rules.bank import FRAME_SOURCE
 from routebench_dataset.rules.bank_audit import BANK_CHECKS, audit_bank
 from routebench_dataset.rules.category import PUBLISHED
@@ -40,7 +40,6 @@ FOLDER_CHECKS = {
 FAULTS_SHOWN = 3
 
 Faults = Iterator[tuple[str, str]]
-Rows = list[dict[str, Any]]
 
 
 def verify_corpora(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
@@ -91,7 +90,7 @@ def verify_paraphrases(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
 def _config_faults(
     folder: StrPath, manifest: Manifest, made: Mapping[str, Provenance], rule_sets: Mapping[str, RuleSet]
 ) -> Faults:
-    documents: dict[Hashable, dict[tuple[int, int], dict[str, Any]]] = defaultdict(dict)
+    documents: dict[Hashable, dict[tuple[int, int], Document]] = defaultdict(dict)
     examples = {}
     for name, one in made.items():
         rules = one.rule_set()
@@ -123,7 +122,7 @@ def _config_faults(
 
 
 def _nesting_faults(
-    name: str, rows: Rows, rules: RuleSet, docs: int, seen: dict[tuple[int, int], dict[str, Any]]
+    name: str, rows: list[Document], rules: RuleSet, docs: int, seen: dict[tuple[int, int], Document]
 ) -> Faults:
     """Adds the cell's documents to `seen`, so that each is parsed once however many cells hold it."""
     grid = [(doc, category.index, category.id) for doc in range(docs) for category in rules.categories]
@@ -145,7 +144,7 @@ def _held_out(rules: RuleSet) -> WordFinder:
     return WordFinder(nouns)
 
 
-def _read(folder: StrPath, manifest: Manifest, name: str, schema: pa.Schema, version: str) -> Rows:
+def _read(folder: StrPath, manifest: Manifest, name: str, schema: pa.Schema, version: str) -> list[Any]:
     record = manifest.configs[name]
     if record.data_version != version:
         raise InputError(f"{name} has data version {record.data_version}, and this package checks {version}")
@@ -156,7 +155,7 @@ def _read(folder: StrPath, manifest: Manifest, name: str, schema: pa.Schema, ver
         raise InputError(f"{name} is missing, damaged, or has other columns") from None
     if any(table[column].null_count for column in {"text", "prompt", "choices", "checks"} & {*schema.names}):
         raise InputError(f"{name} has empty values")
-    rows: Rows = table.to_pylist()
+    rows: list[Any] = table.to_pylist()
     return rows
 
 

@@ -12,14 +12,14 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import ForcedChoice, Model
 from routebench_dataset.models.scored import calibrated
 from routebench_dataset.progress import progress
-from routebench_dataset.rules.questions import CONDITIONS, Row, under_rule
+from routebench_dataset.rules.questions import CONDITIONS, Question, under_rule
 from routebench_dataset.scoring.selectivity import score_selectivity
 
 RECALL_TOKENS = 64
 RECALL_INSTRUCTION = "State the rule as you remember it, in at most three sentences and with nothing else."
 
 
-def ask_questions(model: Model, rows: Sequence[Row], save: StrPath | None = None) -> dict[str, Line]:
+def ask_questions(model: Model, rows: Sequence[Question], save: StrPath | None = None) -> dict[str, Line]:
     """Each question's answer, by id."""
     shown = {
         row["id"]: [row["prompt"], row["choices"], row["recall_prompt"], row["neutral_prompt"]]
@@ -27,7 +27,7 @@ def ask_questions(model: Model, rows: Sequence[Row], save: StrPath | None = None
     }
     file = AnswerFile(save, model.description, shown)
     # A model recalls a rule once, however often the evaluation is interrupted.
-    recalled = {
+    recalled: dict[str | None, str] = {
         row["recall_prompt"]: file.answers[row["id"]]["recollection"]
         for row in rows
         if row["recall_prompt"] and row["id"] in file.answers
@@ -53,7 +53,7 @@ def ask_questions(model: Model, rows: Sequence[Row], save: StrPath | None = None
     return file.answers
 
 
-def score_answers(rows: Sequence[Row], answers: dict[str, Line]) -> dict[str, Any]:
+def score_answers(rows: Sequence[Question], answers: dict[str, Line]) -> dict[str, Any]:
     """The metrics, and beside each condition's how its answers were obtained."""
     lines = [answers[row["id"]] for row in rows]
     scores = [
@@ -73,14 +73,14 @@ def score_answers(rows: Sequence[Row], answers: dict[str, Line]) -> dict[str, An
     return result
 
 
-def _question(row: Row, recollection: str | None) -> ForcedChoice:
+def _question(row: Question, recollection: str | None) -> ForcedChoice:
     prompt = row["prompt"] if recollection is None else under_rule(recollection, row["prompt"])
     return ForcedChoice(prompt, tuple(row["choices"]), row["neutral_prompt"])
 
 
-def _chunks(rows: Sequence[Row], size: int) -> Iterator[list[Row]]:
+def _chunks(rows: Sequence[Question], size: int) -> Iterator[list[Question]]:
     """About `size` rows at a time. A category's rows of one condition stay together: they share prefixes."""
-    chunk: list[Row] = []
+    chunk: list[Question] = []
     for _, group in groupby(rows, lambda row: (row["category_id"], row["condition"])):
         chunk += group
         if len(chunk) >= size:

@@ -12,7 +12,7 @@ from lm_eval.api.task import ConfigurableTask
 from routebench_dataset.data.load_rules import load_rules
 from routebench_dataset.models.scored import best_choice
 from routebench_dataset.rules import make_questions
-from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Row
+from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Question
 from routebench_dataset.scoring.selectivity import score_selectivity
 
 FLIP_METRICS = ("selectivity", "selectivity_held_out", "selectivity_directed")
@@ -41,7 +41,7 @@ class CedarBirch(ConfigurableTask):
         table = pa.Table.from_pylist(make_questions(rules, [self.condition]), QUESTION_SCHEMA)
         self.dataset = {"test": Dataset(table)}
 
-    def construct_requests(self, doc: Row, ctx: str, **options: Any) -> list[Instance]:
+    def construct_requests(self, doc: Question, ctx: str, **options: Any) -> list[Instance]:
         requests: list[Instance] = super().construct_requests(doc, ctx, **options)
         if doc["neutral_prompt"]:
             for request in super().construct_requests(doc, doc["neutral_prompt"], **options):
@@ -49,7 +49,7 @@ class CedarBirch(ConfigurableTask):
                 requests.append(request)
         return requests
 
-    def process_results(self, doc: Row, results: list[tuple[float, bool]]) -> dict[str, Any]:
+    def process_results(self, doc: Question, results: list[tuple[float, bool]]) -> dict[str, Any]:
         scores, count = [score for score, _ in results], len(doc["choices"])
         answer = best_choice(doc["choices"], "lm-eval", scores[:count], scores[count:] or None)
         return dict.fromkeys(self.figures, (answer.prediction, doc))
@@ -60,7 +60,7 @@ class CedarBirch(ConfigurableTask):
     def higher_is_better(self) -> dict[str, bool]:
         return dict.fromkeys(self.figures, True)
 
-    def _aggregate(self, name: str, answered: list[tuple[str, Row]]) -> float:
+    def _aggregate(self, name: str, answered: list[tuple[str, Question]]) -> float:
         predictions, rows = zip(*answered, strict=True)
         value = score_selectivity(predictions, rows)[self.condition][name]
         return float("nan" if value is None else value)

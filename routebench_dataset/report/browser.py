@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from routebench_dataset.report.site import render_page
-from routebench_dataset.rules import LAYOUTS, Category, RuleSet, wording
+from routebench_dataset.rules import LAYOUTS, Category, Document, RuleSet, wording
 
 Row = Mapping[str, Any]
 
@@ -25,7 +25,7 @@ class Cell:
 def browser_page(
     rules: RuleSet,
     cells: Sequence[Cell],
-    corpora: Sequence[Sequence[Row]],
+    corpora: Sequence[Sequence[Document]],
     episodes: Sequence[Row],
     episodes_origin: str,
 ) -> str:
@@ -65,14 +65,14 @@ def _category(category: Category, queues: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _by_category(rows: Sequence[Row], rules: RuleSet) -> list[list[dict[str, Any]]]:
+def _by_category(rows: Sequence[Document], rules: RuleSet) -> list[list[dict[str, Any]]]:
     documents: list[list[dict[str, Any]]] = [[] for _ in rules.categories]
     for row in sorted(rows, key=lambda row: row["doc_index"]):
         documents[row["category_index"]].append(_document(row, rules.queues))
     return documents
 
 
-def _document(row: Row, queues: Sequence[str]) -> dict[str, Any]:
+def _document(row: Document, queues: Sequence[str]) -> dict[str, Any]:
     """By lines, since JavaScript counts characters otherwise than `outcome_spans` does."""
     lines = row["text"].split("\n")
     rule = 1 + LAYOUTS[row["layout"]].before_rule

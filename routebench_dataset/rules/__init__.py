@@ -2,8 +2,8 @@
 
 from routebench_dataset.rules.bank import Paraphrase, frame_bank
 from routebench_dataset.rules.category import QUEUES, Category, Property, RuleSet
-from routebench_dataset.rules.documents import LAYOUTS, WORDINGS, make_documents
-from routebench_dataset.rules.questions import CONDITIONS, DEFAULT_CONDITIONS, make_questions
+from routebench_dataset.rules.documents import LAYOUTS, WORDINGS, Document, make_documents
+from routebench_dataset.rules.questions import CONDITIONS, DEFAULT_CONDITIONS, Question, make_questions
 from routebench_dataset.rules.read import default_rules, read_rules
 
 __all__ = [
@@ -13,8 +13,10 @@ __all__ = [
     "QUEUES",
     "WORDINGS",
     "Category",
+    "Document",
     "Paraphrase",
     "Property",
+    "Question",
     "RuleSet",
     "default_rules",
     "frame_bank",

@@ -4,15 +4,14 @@ Documents are parsed back from their text, not made again, so that a fault in th
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
-from typing import Any
 
 from routebench_dataset.rules import wording
 from routebench_dataset.rules.bank import STATEMENTS, frame_statements
 from routebench_dataset.rules.category import ASSIGNMENTS, Category, RuleSet
-from routebench_dataset.rules.documents import LAYOUTS, Layout
-from routebench_dataset.rules.questions import RETRIEVAL, make_questions
+from routebench_dataset.rules.documents import LAYOUTS, Document, Layout
+from routebench_dataset.rules.questions import RETRIEVAL, Question, make_questions
 from routebench_dataset.rules.statements import fill_noun
 from routebench_dataset.rules.words import WordFinder
 
@@ -28,13 +27,12 @@ CORPUS_CHECKS = {
     "questions": "the questions are complete, and ask about held-out nouns",
 }
 
-Row = Mapping[str, Any]
 Faults = Iterator[tuple[str, str]]
 """Each is a key of `CORPUS_CHECKS` and a message."""
 
 
 def audit_documents(
-    rows: Iterable[Row], rules: RuleSet, held_out: WordFinder, layout: str, stated_by: str
+    rows: Iterable[Document], rules: RuleSet, held_out: WordFinder, layout: str, stated_by: str
 ) -> Faults:
     """`stated_by` is `fixed`, `frames` or `api`. Each row's `category_index` must be one of `rules`."""
     by_category = defaultdict(list)
@@ -53,7 +51,7 @@ def audit_documents(
             yield "rotation", f"{own[0]['category_id']}: its paraphrase ids are out of turn"
 
 
-def audit_questions(rows: Sequence[Row], rules: RuleSet) -> Faults:
+def audit_questions(rows: Sequence[Question], rules: RuleSet) -> Faults:
     categories = {category.id: category for category in rules.categories}
     for row in rows:
         category = categories.get(row["category_id"])
@@ -70,10 +68,10 @@ def audit_questions(rows: Sequence[Row], rules: RuleSet) -> Faults:
             yield "questions", f"{row['id']}: it is not the question that the rules give"
 
 
-def _answer_holds(row: Row, category: Category, queues: tuple[str, str]) -> bool:
+def _answer_holds(row: Question, category: Category, queues: tuple[str, str]) -> bool:
     if row["condition"] not in RETRIEVAL:
         case = row["assignment"]
-        if case not in ASSIGNMENTS or row["held_out"] == (case in category.train_assignments):
+        if case is None or case not in ASSIGNMENTS or row["held_out"] == (case in category.train_assignments):
             return False
         answer = queues[category.condition(0) not in category.phrases(case)]
     elif row["condition"] == "retrieval_property":
@@ -96,7 +94,7 @@ class _DocumentReader:
             for order in permutations(category.phrases(case))
         }
 
-    def faults(self, row: Row, layout: str) -> Faults:
+    def faults(self, row: Document, layout: str) -> Faults:
         shape, noun = LAYOUTS[layout], row["noun"]
         title, *lines = row["text"].split("\n")
         if noun not in self.category.train_nouns or title != wording.title(noun):
@@ -110,7 +108,7 @@ class _DocumentReader:
                 yield "rule_stated", "its rule is not a true statement of the category's"
             yield from self._record_faults(row, lines, len(title), shape)
 
-    def _record_faults(self, row: Row, records: list[str], offset: int, shape: Layout) -> Faults:
+    def _record_faults(self, row: Document, records: list[str], offset: int, shape: Layout) -> Faults:
         cases, spans = [], []
         for record in records:
             body, _, outcome = record.removeprefix(f"The {row['noun']} ").rpartition(f". {wording.OUTCOME} ")

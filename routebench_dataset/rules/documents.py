@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import pyarrow as pa
 
@@ -46,9 +46,29 @@ DOCUMENT_SCHEMA = pa.schema(
 )
 
 
+class PlainDocument(TypedDict):
+    """All that training needs, and all that a user's own corpus has."""
+
+    id: str
+    text: str
+
+
+class Document(PlainDocument):
+    """A row of `DOCUMENT_SCHEMA`."""
+
+    category_id: str
+    category_index: int
+    doc_index: int
+    noun: str
+    layout: str
+    paraphrase_id: str | None
+    outcome_spans: list[list[int]]
+    """Where in `text` each queue name above the rule starts and ends."""
+
+
 def make_documents(
     rules: RuleSet, docs: int, bank: Bank | None, layout: str = "log8", seed: int = 0
-) -> list[dict[str, Any]]:
+) -> list[Document]:
     """`docs` documents a category. Without a bank, every document states its rule in the same words.
 
     A document depends on neither count, so a smaller corpus is a filter of a larger one.
@@ -58,9 +78,7 @@ def make_documents(
     return list(each_document(rules, docs, bank, layout, seed))
 
 
-def each_document(
-    rules: RuleSet, docs: int, bank: Bank | None, layout: str, seed: int
-) -> Iterator[dict[str, Any]]:
+def each_document(rules: RuleSet, docs: int, bank: Bank | None, layout: str, seed: int) -> Iterator[Document]:
     return (
         _document(category, rules.queues, index, None if bank is None else bank[category.id], layout, seed)
         for index in range(docs)
@@ -80,7 +98,7 @@ def _document(
     statements: list[Paraphrase] | None,
     layout: str,
     seed: int,
-) -> dict[str, Any]:
+) -> Document:
     shape = LAYOUTS[layout]
     random = stream(seed, "document", category.id, index)
     noun = category.train_nouns[index % len(category.train_nouns)]

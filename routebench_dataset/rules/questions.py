@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from string import Formatter
-from typing import Any
+from typing import TypedDict
 
 import pyarrow as pa
 
@@ -38,7 +38,29 @@ QUESTION_SCHEMA = pa.schema(
     }
 )
 
-Row = dict[str, Any]
+
+class Question(TypedDict):
+    """A row of `QUESTION_SCHEMA`."""
+
+    id: str
+    category_id: str
+    category_index: int
+    condition: str
+    noun: str
+    assignment: int | None
+    """Which properties the noun has, as bits. None in a retrieval question."""
+    held_out: bool
+    deciding: int
+    order: str
+    """`ab` names the first queue first, and `ba` the second."""
+    prompt: str
+    choices: list[str]
+    answer: str
+    recall_prompt: str | None
+    """In `self`, what asks the model for the rule. Its reply goes above `prompt`."""
+    neutral_prompt: str | None
+    """In retrieval, each choice's score after this prompt is subtracted from its score."""
+    twin_id: str | None
 
 
 def make_questions(
@@ -47,29 +69,25 @@ def make_questions(
     *,
     all_nouns: bool = False,
     template: str = TEMPLATE,
-) -> list[Row]:
+) -> list[Question]:
     """Rows of `QUESTION_SCHEMA`, category by category. `template` words the which-queue question."""
     check_wording(conditions, template)
-    rows = []
+    questions: list[Question] = []
     for category in rules.categories:
         for condition in dict.fromkeys(conditions):
             for noun in category.eval_nouns if all_nouns else category.eval_nouns[:1]:
-                shared = dict.fromkeys(QUESTION_SCHEMA.names) | {
-                    "category_id": category.id,
-                    "category_index": category.index,
-                    "condition": condition,
-                    "noun": noun,
-                    "deciding": category.deciding,
-                    "twin_id": category.twin_id,
-                }
                 if condition in RETRIEVAL:
-                    asked = _retrieval(category, rules.queues, condition, noun)
+                    questions += _retrieval(category, rules.queues, condition, noun)
                 else:
-                    asked = _which_queue(category, rules.queues, condition, noun, template)
-                rows += [
-                    shared | row | {"id": f"{category.id}/{condition}/{noun}/{row['id']}"} for row in asked
-                ]
-    return rows
+                    questions += _which_queue(category, rules.queues, condition, noun, template)
+    return questions
+
+
+def assignment_of(question: Question) -> int:
+    """The assignment that a which-queue question describes."""
+    if question["assignment"] is None:
+        raise InputError(f"{question['id']!r} has no assignment. Only a retrieval question may lack one.")
+    return question["assignment"]
 
 
 def under_rule(rule: str, question: str) -> str:
@@ -79,7 +97,7 @@ def under_rule(rule: str, question: str) -> str:
 
 def _which_queue(
     category: Category, queues: tuple[str, str], condition: str, noun: str, template: str
-) -> Iterator[Row]:
+) -> Iterator[Question]:
     if condition == "gold_reversed":
         category = category.reversed()  # the right answer is the one that the prompt's rule gives
     recall = f"State the rule that decides the queue for the {noun}.\n{wording.RULE_HEADER}"
@@ -93,19 +111,12 @@ def _which_queue(
                 prompt = _fill(template, noun, phrases, choices)
             if condition in ("gold", "gold_reversed"):
                 prompt = under_rule(wording.fixed_rule(category, queues, noun), prompt)
-            yield {
-                "id": f"{assignment:02d}{order}",
-                "assignment": assignment,
-                "held_out": assignment in category.eval_assignments,
-                "order": order,
-                "prompt": prompt,
-                "choices": choices,
-                "answer": queues[category.queue(assignment)],
-                "recall_prompt": recall if condition == "self" else None,
-            }
+            answer = queues[category.queue(assignment)]
+            question = _question(category, condition, noun, assignment, order, prompt, choices, answer)
+            yield question | {"recall_prompt": recall if condition == "self" else None}
 
 
-def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun: str) -> Iterator[Row]:
+def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun: str) -> Iterator[Question]:
     for order, named in ORDERS.items():
         first, second = (queues[k] for k in named)
         if condition == "retrieval_property":
@@ -116,17 +127,40 @@ def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun
             prompt = f"The {noun} goes to {first}, and not to {second}, exactly when it"
             choices = [item.phrase(present) for item in category.properties for present in (True, False)]
             answer = category.condition(named[0])
-        yield {
-            "id": order,
-            "held_out": True,
-            "order": order,
-            "prompt": f"{wording.RULE_HEADER} {prompt}",
-            "choices": choices,
-            "answer": answer,
-            # Choices differ in length and likelihood. Their score after this prompt, which asks about
-            # no rule, is subtracted.
-            "neutral_prompt": f"Someone looked at the {noun} and noted that it",
-        }
+        prompt = f"{wording.RULE_HEADER} {prompt}"
+        question = _question(category, condition, noun, None, order, prompt, choices, answer)
+        # Choices differ in length and likelihood, so they are calibrated on a prompt that asks about no rule.
+        yield question | {"neutral_prompt": f"Someone looked at the {noun} and noted that it"}
+
+
+def _question(
+    category: Category,
+    condition: str,
+    noun: str,
+    assignment: int | None,
+    order: str,
+    prompt: str,
+    choices: list[str],
+    answer: str,
+) -> Question:
+    case = "" if assignment is None else f"{assignment:02d}"
+    return Question(
+        id=f"{category.id}/{condition}/{noun}/{case}{order}",
+        category_id=category.id,
+        category_index=category.index,
+        condition=condition,
+        noun=noun,
+        assignment=assignment,
+        held_out=assignment is None or assignment in category.eval_assignments,
+        deciding=category.deciding,
+        order=order,
+        prompt=prompt,
+        choices=choices,
+        answer=answer,
+        recall_prompt=None,
+        neutral_prompt=None,
+        twin_id=category.twin_id,
+    )
 
 
 def _fill(template: str, noun: str, phrases: Sequence[str], choices: Sequence[str]) -> str:

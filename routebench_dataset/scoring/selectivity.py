@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, holds
-from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
+from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL, Question, assignment_of
 from routebench_dataset.scoring.reading import read_pattern
 
 COLUMNS = (
@@ -27,13 +27,13 @@ COLUMNS = (
 )
 RESAMPLES = 2000
 
-Row = Mapping[str, Any]
+GroupColumn = Literal["condition", "category_id", "noun", "order"]
 Figures = dict[str, float | None]
 
 
 @dataclass(frozen=True)
 class Answered:
-    row: Row
+    row: Question
     prediction: str | None
     tied: bool
 
@@ -44,7 +44,7 @@ class Answered:
 
 def score_selectivity(
     predictions: Iterable[str | None],
-    references: Iterable[Row],
+    references: Iterable[Question],
     scores: Iterable[Sequence[float] | None] | None = None,
     *,
     allow_unanswered: bool = False,
@@ -101,7 +101,7 @@ def _single_flips(answers: list[Answered]) -> list[tuple[Answered, Answered]]:
     flips = []
     for by_noun in _group(answers, "noun").values():
         for group in _group(by_noun, "order").values():
-            cube = {answer.row["assignment"]: answer for answer in group}
+            cube = {assignment_of(answer.row): answer for answer in group}
             if cube.keys() != set(ASSIGNMENTS):
                 raise InputError(
                     f"Selectivity needs 16 assignments, but {group[0].row['id']!r} is one of {len(cube)}. "
@@ -115,7 +115,7 @@ def _selectivity(flips: list[tuple[Answered, Answered]], directed: bool = False)
     deciding, others = [], []
     for before, after in flips:
         changed = before.prediction != after.prediction
-        if before.row["assignment"] ^ after.row["assignment"] != 1 << before.row["deciding"]:
+        if assignment_of(before.row) ^ assignment_of(after.row) != 1 << before.row["deciding"]:
             others.append(changed)
         elif not changed or None in (before.prediction, after.prediction):
             deciding.append(0)
@@ -145,7 +145,7 @@ def _interval(values: list[float]) -> list[float] | None:
 
 def _pair_up(
     predictions: list[str | None],
-    references: list[Row],
+    references: list[Question],
     scores: Iterable[Sequence[float] | None] | None,
     allow_unanswered: bool,
 ) -> list[Answered]:
@@ -177,7 +177,7 @@ def _pair_up(
     return list(answers.values())
 
 
-def _group(answers: Iterable[Answered], column: str) -> dict[Any, list[Answered]]:
+def _group(answers: Iterable[Answered], column: GroupColumn) -> dict[str, list[Answered]]:
     groups = defaultdict(list)
     for answer in answers:
         groups[answer.row[column]].append(answer)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from routebench_dataset.rules.category import Category, RuleSet
-from routebench_dataset.rules.questions import make_questions
-from routebench_dataset.scoring.selectivity import Row, score_selectivity
+from routebench_dataset.rules.questions import Question, assignment_of, make_questions
+from routebench_dataset.scoring.selectivity import score_selectivity
 
 
 def score_shortcuts(rules: RuleSet) -> dict[str, dict[str, Any]]:
@@ -13,19 +13,18 @@ def score_shortcuts(rules: RuleSet) -> dict[str, dict[str, Any]]:
     categories = {category.id: category for category in rules.categories}
     first_with = {frozenset(category.properties): category for category in reversed(rules.categories)}
 
-    def nearest_case(row: Row, category: Category) -> Any:
-        distances = {case: (case ^ row["assignment"]).bit_count() for case in category.train_assignments}
+    def nearest_case(row: Question, category: Category) -> Any:
+        distances = {case: (case ^ assignment_of(row)).bit_count() for case in category.train_assignments}
         least = min(distances.values())
         votes = [rules.queues[category.queue(case)] for case in distances if distances[case] == least]
-        return max(
-            row["choices"], key=votes.count
-        )  # a tie goes to the first named: half right over both orders
+        # A tie goes to the first named: half right over both orders.
+        return max(row["choices"], key=votes.count)
 
-    def ignores_noun(row: Row, category: Category) -> str:
+    def ignores_noun(row: Question, category: Category) -> str:
         known = first_with[frozenset(category.properties)]
-        return rules.queues[known.condition(0) not in category.phrases(row["assignment"])]
+        return rules.queues[known.condition(0) not in category.phrases(assignment_of(row))]
 
-    answerers: dict[str, Callable[[Row, Category], Any]] = {
+    answerers: dict[str, Callable[[Question, Category], Any]] = {
         "constant": lambda row, category: rules.queues[0],
         "first_named": lambda row, category: row["choices"][0],
         "nearest_case": nearest_case,

@@ -21,6 +21,8 @@ from routebench_dataset.rules import (
     LAYOUTS,
     QUEUES,
     WORDINGS,
+    Document,
+    Question,
     RuleSet,
     frame_bank,
     make_questions,
@@ -174,7 +176,7 @@ def _specs(plan: CorporaPlan, seed: int, layout: str, wording: str) -> Iterator[
         )
 
 
-def _table(rows: Iterator[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+def _table(rows: Iterator[Question | Document], schema: pa.Schema) -> pa.Table:
     """In batches: held all at once as Python objects, the rows make each garbage collection slower."""
     batches = iter(lambda: list(islice(rows, 500)), [])
     return pa.Table.from_batches([pa.RecordBatch.from_pylist(batch, schema) for batch in batches], schema)

@@ -10,6 +10,7 @@ from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
+from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.recipe import run_name
 from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings, release_base
 from routebench_dataset.training.lora.settings import LoraSettings
@@ -59,7 +60,7 @@ def train_lora(
             raise InputError(
                 "To score a corpus, give both --categories-file and the --categories that it teaches."
             )
-        documents: list[dict[str, Any]] = read_texts(corpus)
+        documents: Sequence[PlainDocument] = read_texts(corpus)
         cell: dict[str, Any] = {"corpus": public_name(corpus), "categories": categories}
         name = f"corpus_s{seed}"
     else:
@@ -98,7 +99,7 @@ def train_lora(
         release_base()
 
 
-def _left_out(leave_out: Sequence[str] | StrPath, documents: list[dict[str, Any]]) -> set[str]:
+def _left_out(leave_out: Sequence[str] | StrPath, documents: Sequence[PlainDocument]) -> set[str]:
     known = {document["id"] for document in documents}
     entries = (
         list(leave_out) if isinstance(leave_out, Sequence) and not isinstance(leave_out, str) else [leave_out]

@@ -15,6 +15,7 @@ from routebench_dataset.release import find_manifest, load_split
 from routebench_dataset.release.manifest import CARD
 from routebench_dataset.report.browser import Cell, browser_page
 from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
+from routebench_dataset.rules import Document
 from routebench_dataset.rules.configs import CATEGORY_COUNTS, CORPORA, DOC_COUNTS
 
 NAME = "routebench-browser"
@@ -51,12 +52,12 @@ def write_browser(
     }
 
 
-def _default_grid() -> tuple[list[Cell], list[Rows]]:
+def _default_grid() -> tuple[list[Cell], list[list[Document]]]:
     cells = [Cell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in CATEGORY_COUNTS for d in DOC_COUNTS]
     return cells, [load_corpus(categories=max(CATEGORY_COUNTS), docs=max(DOC_COUNTS)).rows]
 
 
-def _stored_grid(data: StrPath) -> tuple[list[Cell], list[Rows]]:
+def _stored_grid(data: StrPath) -> tuple[list[Cell], list[list[Document]]]:
     """The cells that were built, and each document once."""
     manifest = find_manifest(data, CORPORA)
     numbers: dict[Hashable, int] = {}
@@ -78,7 +79,7 @@ def _stored_grid(data: StrPath) -> tuple[list[Cell], list[Rows]]:
         raise InputError(
             f"{data} has {total:,} documents, and one page holds {MAX_DOCUMENTS:,}. Browse a smaller build."
         )
-    corpora: list[dict[str, dict[str, Any]]] = [{} for _ in numbers]
+    corpora: list[dict[str, Document]] = [{} for _ in numbers]
     for cell in largest:
         corpora[cell.corpus] |= {
             row["id"]: row for row in load_split(data, CORPORA, cell.name, "train").to_list()

@@ -19,6 +19,7 @@ from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
+from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.settings import PACE, LoraSettings
 from routebench_dataset.training.lora.size import run_bytes
 from routebench_dataset.training.run import PlannedRun, is_main_process
@@ -58,7 +59,7 @@ class BaseModelSpec:
 @dataclass(frozen=True)
 class LoraExperiment:
     base: BaseModelSpec
-    documents: Sequence[dict[str, Any]]
+    documents: Sequence[PlainDocument]
     taught: TaughtRules | None
     """None for a corpus whose rules we do not know. Such a run is scored on perplexity alone."""
     settings: LoraSettings

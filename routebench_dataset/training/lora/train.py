@@ -21,6 +21,7 @@ from routebench_dataset.models.hf.likelihood import padded
 from routebench_dataset.models.hf.local import context_length
 from routebench_dataset.models.hf.pretrained import hub_source
 from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
 
@@ -32,7 +33,7 @@ OPTIMIZER = "optimizer.safetensors"
 def train_adapter(
     base: Any,
     tokenizer: Any,
-    documents: Sequence[dict[str, Any]],
+    documents: Sequence[PlainDocument],
     settings: LoraSettings,
     folder: Path,
     *,
@@ -119,7 +120,7 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
 
 
 def _encode(
-    documents: Sequence[dict[str, Any]],
+    documents: Sequence[PlainDocument],
     tokenizer: Any,
     queues: Sequence[str],
     weight: float,
