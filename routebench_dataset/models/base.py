@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.rules import RuleSet
 
 CHOICE_TOKENS = 32
 CONCURRENT_CALLS = 8
@@ -53,6 +54,10 @@ class Model(ABC):
     @abstractmethod
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
         """Greedy continuations. `instruction` is for back ends that reply to text rather than continue it."""
+
+    def rule_warnings(self, rules: RuleSet) -> list[str]:
+        """Why its answers about these rules may mean little, if the model knows a reason."""
+        return []
 
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         answers: dict[ForcedChoice, Answer] = {}

@@ -2,13 +2,19 @@
 
 import pkgutil
 import sys
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.api.claude import AnthropicModel
 from routebench_dataset.models.api.function import FunctionModel
+from routebench_dataset.models.api.server import ServerModel
 from routebench_dataset.models.base import Model, Regressor
+from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
+from routebench_dataset.models.dense import load_dense
 
 
 class ModelOptions(TypedDict, total=False):
@@ -24,51 +30,59 @@ class ModelOptions(TypedDict, total=False):
     base_url: str | None
 
 
+@dataclass(frozen=True)
+class Backend:
+    what: str
+    """How a message names a model of this kind."""
+    load: Callable[[Any, ModelOptions], Model | Regressor]
+    options: Collection[str] = ()
+    """Those that apply. Any other is refused, not ignored."""
+
+
 def load_model(model: Any, **options: Unpack[ModelOptions]) -> Model | Regressor:
     for option in options:
         check_choice("option", option, ModelOptions.__annotations__)
+    backend, target = _resolve(model, options)
     given = {name for name, value in options.items() if value not in (None, False, "auto")}
+    if unused := sorted(given - set(backend.options)):
+        raise InputError(f"{unused[0]} does not apply to {backend.what}. Leave it out.")
+    return backend.load(target, options)
 
-    def only(kind: str, *allowed: str) -> None:
-        if unused := sorted(given - set(allowed)):
-            raise InputError(f"{unused[0]} does not apply to {kind}. Leave it out.")
 
+def _resolve(model: Any, options: ModelOptions) -> tuple[Backend, Any]:
+    """The back end of a MODEL, and what it is to load: a name, a checkpoint or an object."""
     if isinstance(model, Model | Regressor):
-        only("a model that is ready to be asked")
-        return model
-    if base_url := options.get("base_url"):
-        from routebench_dataset.models.api.server import ServerModel
-
-        only("a model on a server", "base_url", "chat")
-        return ServerModel(str(model), base_url, chat=options.get("chat", False))
-    if isinstance(model, str) and model.startswith("anthropic:"):
-        from routebench_dataset.models.api.claude import AnthropicModel
-
-        only("an Anthropic model", "chat")
-        return AnthropicModel(model.removeprefix("anthropic:"))
-    if isinstance(model, str) and model.startswith("python:"):
-        model = _import(model.removeprefix("python:"))
+        return READY, model
+    if options.get("base_url"):
+        return SERVER, str(model)
+    if isinstance(model, str):
+        prefix, _, rest = model.partition(":")
+        if rest and prefix in BY_PREFIX:
+            return BY_PREFIX[prefix], rest
+        if rest and prefix == "python":
+            return _resolve(_import(rest), options)
     if hasattr(model, "config") and hasattr(model, "generate"):
-        only("a loaded model", "adapter", "tokenizer", "chat", "batch_size", "trust_remote_code")
-        return _local(model, options)
+        return LOADED, model
     if callable(model):
-        only("a Python callable")
-        return FunctionModel(model)
+        return FUNCTION, model
     if not isinstance(model, str | Path):
         raise InputError(
             f"Cannot ask a {type(model).__name__}. Give a name, a generative model or a callable."
         )
-
     require("train")
-    from routebench_dataset.models.dense import find_dense
-
-    if dense := find_dense(model, device=options.get("device", "auto"), dtype=options.get("dtype", "auto")):
-        only("a model trained on RouteBench", "device", "dtype")
-        return dense
-    return _local(model, options)
+    checkpoint = resolve_checkpoint(model)
+    return DENSE if checkpoint.kind == "dense" else TRANSFORMERS, checkpoint
 
 
-def _local(model: Any, options: ModelOptions) -> Model:
+def _server(name: str, options: ModelOptions) -> Model:
+    return ServerModel(name, str(options["base_url"]), chat=options.get("chat", False))
+
+
+def _dense(checkpoint: Checkpoint, options: ModelOptions) -> Regressor:
+    return load_dense(checkpoint, device=options.get("device", "auto"), dtype=options.get("dtype", "auto"))
+
+
+def _transformers(model: Any, options: ModelOptions) -> Model:
     from routebench_dataset.models.hf.adapters import load_adapted
     from routebench_dataset.models.hf.local import LocalModel
 
@@ -90,3 +104,17 @@ def _import(name: str) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"Cannot import {name!r} as MODULE:FUNCTION: {error}.") from None
+
+
+READY = Backend("a model that is ready to be asked", lambda model, _: model)
+FUNCTION = Backend("a Python callable", lambda function, _: FunctionModel(function))
+SERVER = Backend("a model on a server", _server, ("base_url", "chat"))
+DENSE = Backend("a model trained on RouteBench", _dense, ("device", "dtype"))
+TRANSFORMERS = Backend("a transformers model", _transformers, tuple(ModelOptions.__annotations__))
+LOADED = Backend(
+    "a loaded model", _transformers, ("adapter", "tokenizer", "chat", "batch_size", "trust_remote_code")
+)
+# The back ends that are named as `PREFIX:NAME`. Each is given the NAME.
+BY_PREFIX = {
+    "anthropic": Backend("an Anthropic model", lambda name, _: AnthropicModel(name), ("chat",)),
+}

@@ -56,6 +56,12 @@ class Location:
             cause = str(error).splitlines()[0]
             raise UnavailableError(f"{self} is not a folder, and it cannot be downloaded: {cause}") from None
 
+    def require(self, file: str) -> Path:
+        """A local copy of a file that the checkpoint must have."""
+        if (path := self.find(file)) is None:
+            raise InputError(f"{self} has no {file}.")
+        return path
+
     @property
     def arguments(self) -> dict[str, Any]:
         """For `from_pretrained`."""

@@ -11,6 +11,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import public_name, read_json, read_text
 from routebench_dataset.formats import FINAL_MODEL, RESULT_FILE, Format
 from routebench_dataset.metrics import METRICS, metric_path
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG
 from routebench_dataset.release import Manifest, read_manifest
 from routebench_dataset.release.hub import RepoChange
 from routebench_dataset.release.manifest import CARD, MANIFEST
@@ -18,7 +19,6 @@ from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.sweeps.archive import check_run, run_uploads
 
-ADAPTER_CONFIG = "adapter_config.json"
 MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
 MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".model", ".txt", ".md")
 

@@ -11,7 +11,7 @@ from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.errors import MissingExtraError, require
 from routebench_dataset.files import StrPath, read_toml, write_json
 from routebench_dataset.metrics import metric_path
-from routebench_dataset.models.dense import TINY
+from routebench_dataset.models.builtin import TINY
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.release import check_destination

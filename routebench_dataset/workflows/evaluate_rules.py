@@ -53,6 +53,8 @@ def evaluate_rules(
         raise InputError("This model reads RouteBench episodes, not text. Use `eval episodes`.")
     rules, control = _rules_to_ask(asked, named, categories, untrained)
 
+    for warning in asked.rule_warnings(rules):
+        say(f"Warning: {warning}")
     rows, control_rows = (
         make_questions(r, conditions, all_nouns=all_nouns, template=template) for r in (rules, control)
     )

@@ -6,6 +6,9 @@ from typing import Any
 from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath, read_json
 from routebench_dataset.formats import RESULT_FILE, Format
+from routebench_dataset.models.checkpoint import pretrained_checkpoint, resolve_checkpoint
+from routebench_dataset.models.dense import load_dense
+from routebench_dataset.models.location import Location
 from routebench_dataset.sweeps.archive import FREED
 
 
@@ -26,9 +29,7 @@ def load_run(
     `tokenizer` to put many adapters on one copy of the weights.
     """
     require("train")
-    from routebench_dataset.models.dense import find_dense
     from routebench_dataset.models.hf.adapters import load_adapted
-    from routebench_dataset.models.location import Location
     from routebench_dataset.training.lora.train import INITIAL
 
     place = Location.parse(source) / run
@@ -46,10 +47,13 @@ def load_run(
     part = str(
         place if checkpoint is None else place / (f"checkpoint-{checkpoint}" if checkpoint else INITIAL)
     )
-
-    if dense := find_dense(part, device=device, dtype=dtype):
+    saved = resolve_checkpoint(part)
+    if saved.kind == "dense":
+        dense = load_dense(saved, device=device, dtype=dtype)
         return dense, dense.tokenizer
-    model, adapter = (part, None) if base is None else (base, part)
+    if isinstance(base, str | Path):
+        base = pretrained_checkpoint(base)
+    model, adapter = (saved, None) if base is None else (base, part)
     return load_adapted(
         model, adapter, tokenizer, device=device, dtype=dtype, trust_remote_code=trust_remote_code
     )[:2]

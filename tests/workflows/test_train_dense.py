@@ -168,7 +168,7 @@ def test_the_shipped_model_routes_on_a_seed_that_it_was_never_scored_on():
 def test_the_shipped_model_is_small_and_its_card_has_its_command():
     folder, settings = Path(dense.__file__).with_name("tiny"), dense_settings("tiny")
     assert sum(path.stat().st_size for path in folder.iterdir()) <= 4_000_000
-    assert dense.find_dense(dense.TINY).architecture == settings.architecture
+    assert dense.find_dense("builtin:tiny").architecture == settings.architecture
     card = (folder / "README.md").read_text()
     assert "routebench train dense --size tiny --seed 0\n" in card
     assert f"{settings.steps * settings.batch_size:,} fresh episodes" in card

@@ -1,30 +1,39 @@
 """Transformers trained from scratch on RouteBench. Importing this package loads no torch."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from routebench_dataset.errors import require
 from routebench_dataset.files import StrPath, public_name
-from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
+from routebench_dataset.models.location import UnavailableError
 
 if TYPE_CHECKING:
     from routebench_dataset.models.dense.regressor import DenseRegressor
 
-TINY = "builtin:tiny"
-RECORD = "dense.json"
-
 
 def find_dense(name: StrPath, *, device: str = "auto", dtype: str = "auto") -> "DenseRegressor | None":
-    """`builtin:tiny`, or our checkpoint or run in a folder or on the Hub. None for any other model."""
+    """Load a model that was trained on RouteBench.
+
+    Args:
+        name: `builtin:tiny`, or a checkpoint or run of ours in a folder or on the Hub.
+        device: A torch device, or `auto` for the GPU if there is one.
+        dtype: `float32`, `bfloat16` or `float16`. `auto` is float32.
+
+    Returns:
+        The model, or None if `name` is any other model, or none that can be reached.
+
+    Raises:
+        InputError: The checkpoint is damaged or from a later release, or the `train` extra is missing.
+    """
     try:
-        root = Location.parse(Path(__file__).with_name("tiny") if name == TINY else name)
-        location = next((place for place in (root, root / FINAL_MODEL) if place.find(RECORD)), None)
-    except UnavailableError:  # it may be another kind of model, in the cache; its loader will say
+        checkpoint = resolve_checkpoint(name)
+    except UnavailableError:
         return None
-    if location is None:
-        return None
+    return load_dense(checkpoint, device=device, dtype=dtype) if checkpoint.kind == "dense" else None
+
+
+def load_dense(checkpoint: Checkpoint, *, device: str = "auto", dtype: str = "auto") -> "DenseRegressor":
     require("train")
     from routebench_dataset.models.dense.store import load
 
-    return load(location, public_name(name), device, dtype)
+    return load(checkpoint.location, public_name(checkpoint.name), device, dtype)

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, validate, write_json
 from routebench_dataset.formats import Format
-from routebench_dataset.models.dense import RECORD
+from routebench_dataset.models.checkpoint import DENSE_RECORD, Checkpoint
 from routebench_dataset.models.dense.architecture import Architecture
 from routebench_dataset.models.dense.network import Network, TokenHead, backbone_config
 from routebench_dataset.models.dense.regressor import DenseRegressor
@@ -35,37 +35,33 @@ def save(model: DenseRegressor, folder: Path) -> None:
     else:
         save_file(network.state_dict(), folder / WEIGHTS)
     record = {"architecture": model.architecture.model_dump(), "default_config": model.default_config}
-    write_json(folder / RECORD, {"format_version": Format.DENSE_MODEL.version} | record)
+    write_json(folder / DENSE_RECORD, {"format_version": Format.DENSE_MODEL.version} | record)
 
 
 def load(location: Location, name: str, device: str = "auto", dtype: str = "auto") -> DenseRegressor:
     place = choose_device(device)
     # Rounding moves answers between solvers, so half precision is only on request.
     precision = choose_dtype("float32" if dtype == "auto" else dtype, place)
-    record = read_json(_file(location, RECORD), Format.DENSE_MODEL)
-    architecture = validate(Architecture, record.get("architecture", {}), f"{name}: {RECORD}")
+    record = read_json(location.require(DENSE_RECORD), Format.DENSE_MODEL)
+    architecture = validate(Architecture, record.get("architecture", {}), f"{name}: {DENSE_RECORD}")
     tokenizer = None
     try:
         if architecture.encoding == "tokens":
-            stock, tokenizer = load_pretrained(str(location), device="cpu", dtype="float32")
+            stock, tokenizer = load_pretrained(
+                Checkpoint(name, "dense", location), device="cpu", dtype="float32"
+            )
             head = nn.Linear(architecture.width, len(VALUES), bias=False, device="meta")
             head.weight = nn.Parameter(stock.lm_head.weight[: len(VALUES)].clone())
             network = Network(architecture, stock.model, stock.get_input_embeddings(), head)
         else:
             network = Network.untrained(architecture, seed=0)
-            network.load_state_dict(load_file(_file(location, WEIGHTS)))
+            network.load_state_dict(load_file(location.require(WEIGHTS)))
         config = record["default_config"]
     except (SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(f"{name} is damaged: {' '.join(str(error).split())[:200]}") from None
     return DenseRegressor(
         network.to(place).eval(), tokenizer, name=name, default_config=config, dtype=precision
     )
-
-
-def _file(location: Location, name: str) -> Path:
-    if (path := location.find(name)) is None:
-        raise InputError(f"{location} has no {name}.")
-    return path
 
 
 @torch.no_grad()

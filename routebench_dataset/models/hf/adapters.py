@@ -3,23 +3,28 @@
 import copy
 import json
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from peft import PeftModel
 from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, public_name, read_text
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.checkpoint import (
+    ADAPTER_CONFIG,
+    Checkpoint,
+    find_marked,
+    pretrained_checkpoint,
+)
 from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokenizer
-from routebench_dataset.models.hf.random_qwen import RANDOM_QWEN
-from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.location import Location
 from routebench_dataset.models.record import RECORD, TaughtRules
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+WEIGHTS = "adapter_model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -34,18 +39,17 @@ class Adapter:
 
     @classmethod
     def find(cls, name: StrPath) -> Self | None:
-        """The adapter at `name`, or in its `final_model` if `name` is a run."""
-        root = Location.parse(name)
-        for location in (root, root / FINAL_MODEL):
-            if config := location.find(CONFIG):
-                break
-        else:
-            return None
+        """The adapter at `name`, or its final one if `name` is a run."""
+        location = find_marked(Location.parse(name), ADAPTER_CONFIG)
+        return cls.read(location) if location else None
+
+    @classmethod
+    def read(cls, location: Location) -> Self:
         weights = location.find(WEIGHTS)
         if weights is None:
             raise InputError(f"{location} has no {WEIGHTS}. Pickled weights are never loaded.")
         try:
-            values = json.loads(read_text(config))
+            values = json.loads(read_text(location.require(ADAPTER_CONFIG)))
             with safe_open(weights, "pt") as file:
                 multimodal = any(".language_model." in key for key in list(file.keys()))
         except (json.JSONDecodeError, SafetensorError) as error:
@@ -59,9 +63,8 @@ class Adapter:
     def attach(self, base: Any) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.filterwarnings(
-                    "ignore", "Could not find a config file"
-                )  # it matters only for saving
+                # That file matters only for saving.
+                warnings.filterwarnings("ignore", "Could not find a config file")
                 model = PeftModel.from_pretrained(
                     share_weights(base), self.folder, strict_adapter_check="error"
                 )
@@ -73,39 +76,48 @@ class Adapter:
 
 
 def load_adapted(
-    model: Any, adapter: StrPath | None, tokenizer: Any, *, device: str, dtype: str, trust_remote_code: bool
+    model: Checkpoint | torch.nn.Module,
+    adapter: StrPath | None,
+    tokenizer: Any,
+    *,
+    device: str,
+    dtype: str,
+    trust_remote_code: bool,
 ) -> tuple[Any, Any, str]:
     """The model, tokenizer and public name of a base model, of an adapter, or of one on the other."""
-    named = isinstance(model, str | Path)
-    name = model if named else model.name_or_path or type(model).__name__
-    found = Adapter.find(adapter) if adapter else None
-    if adapter and found is None:
-        raise InputError(
-            f"{adapter} has no {CONFIG}, in itself or in {FINAL_MODEL}/, so it is not an adapter."
-        )
-    if found is None and named and model != RANDOM_QWEN:
-        # Offline, nothing says whether a cached model has an adapter's files. Loading it will tell.
-        with suppress(UnavailableError):
-            found = Adapter.find(model)
-    if found and not adapter:
-        if not found.base:
-            raise InputError(f"{model} does not name its base model. Give that as MODEL, with --adapter.")
-        model = found.base
+    name = model.name if isinstance(model, Checkpoint) else str(model.name_or_path)
+    label = " + ".join(public_name(part) for part in (name or type(model).__name__, adapter) if part)
+    base, found = _base_and_adapter(model, adapter)
     if tokenizer is None and found and found.location.find("tokenizer_config.json"):
-        tokenizer = load_tokenizer(found.location, trust_remote_code)
-
-    if named:
+        tokenizer = load_tokenizer(Checkpoint(label, "adapter", found.location), trust_remote_code)
+    if isinstance(base, Checkpoint):
         multimodal = bool(found and found.multimodal)
-        model, own_tokenizer = load_pretrained(
-            model, device=device, dtype=dtype, trust_remote_code=trust_remote_code, multimodal=multimodal
+        base, own_tokenizer = load_pretrained(
+            base, device=device, dtype=dtype, trust_remote_code=trust_remote_code, multimodal=multimodal
         )
         tokenizer = own_tokenizer if tokenizer is None else tokenizer
     elif tokenizer is None:
-        if not model.name_or_path:
+        if not name:
             raise InputError("This model was not loaded by name, so pass its tokenizer as `tokenizer`.")
-        tokenizer = load_tokenizer(Location.parse(model.name_or_path), trust_remote_code)
-    label = " + ".join(public_name(part) for part in (name, adapter) if part)
-    return found.attach(model) if found else model, tokenizer, label
+        tokenizer = load_tokenizer(pretrained_checkpoint(name), trust_remote_code)
+    return found.attach(base) if found else base, tokenizer, label
+
+
+def _base_and_adapter(
+    model: Checkpoint | torch.nn.Module, adapter: StrPath | None
+) -> tuple[Checkpoint | torch.nn.Module, Adapter | None]:
+    if adapter:
+        if found := Adapter.find(adapter):
+            return model, found
+        raise InputError(
+            f"{adapter} has no {ADAPTER_CONFIG}, in itself or in {FINAL_MODEL}/, so it is not an adapter."
+        )
+    if not isinstance(model, Checkpoint) or model.kind != "adapter":
+        return model, None
+    found = Adapter.read(model.location)
+    if not found.base:
+        raise InputError(f"{model.name} does not name its base model. Give that as MODEL, with --adapter.")
+    return pretrained_checkpoint(found.base), found
 
 
 def share_weights(model: Any) -> Any:

@@ -12,12 +12,14 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, Item, Output, first_line
+from routebench_dataset.models.builtin import rule_warnings
 from routebench_dataset.models.hf.likelihood import reads_trees, score_encoded, score_trees
 from routebench_dataset.models.hf.packing import pack
 from routebench_dataset.models.hf.pretrained import hub_source
 from routebench_dataset.models.hf.prompting import Ids, Prompter
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
+from routebench_dataset.rules import RuleSet
 
 TREE_TOKENS = 256  # larger trees share a little more, and pay for it in attention
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -49,6 +51,9 @@ class LocalModel(ScoredModel):
             "adapter": hasattr(model, "peft_config"),
             "chat": chat,
         }
+
+    def rule_warnings(self, rules: RuleSet) -> list[str]:
+        return rule_warnings(self.model.name_or_path, rules)
 
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
         encoded = self.prompter.pairs(pairs)

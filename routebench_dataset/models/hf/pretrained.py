@@ -9,8 +9,7 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSeq2SeqLM
 
 from routebench_dataset.errors import InputError, check_choice
-from routebench_dataset.files import StrPath
-from routebench_dataset.models.hf.random_qwen import RANDOM_QWEN, random_qwen
+from routebench_dataset.models.checkpoint import Checkpoint
 from routebench_dataset.models.location import Location, UnavailableError
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
@@ -36,7 +35,7 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def load_pretrained(
-    name: StrPath,
+    checkpoint: Checkpoint,
     *,
     device: str = "auto",
     dtype: str = "auto",
@@ -46,11 +45,18 @@ def load_pretrained(
     """A model and its tokenizer. `multimodal` asks for the vision-language class, as some adapters need."""
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
-    if name == RANDOM_QWEN:
-        model, tokenizer = random_qwen()
-        return model.to(place, precision), tokenizer
+    if checkpoint.builtin and checkpoint.builtin.make:
+        model, tokenizer = checkpoint.builtin.make()
+        model.to(precision)
+    else:
+        model = _read_model(checkpoint.location, precision, trust_remote_code, multimodal)
+        tokenizer = load_tokenizer(checkpoint, trust_remote_code)
+    if checkpoint.builtin:  # an adapter records this name, and the package's own path means nothing elsewhere
+        model.name_or_path = model.config.name_or_path = checkpoint.name
+    return model.to(place), tokenizer
 
-    location = Location.parse(name)
+
+def _read_model(location: Location, dtype: torch.dtype, trust_remote_code: bool, multimodal: bool) -> Any:
     config_file = location.find("config.json")
     if config_file is None:
         raise InputError(f"{location} has no config.json or adapter_config.json, so it is not a model.")
@@ -59,7 +65,7 @@ def load_pretrained(
         config = AutoConfig.from_pretrained(**arguments)
         causal = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
         model, report = (AutoModelForSeq2SeqLM if config.is_encoder_decoder else causal).from_pretrained(
-            **arguments, dtype=precision, use_safetensors=True, output_loading_info=True
+            **arguments, dtype=dtype, use_safetensors=True, output_loading_info=True
         )
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
@@ -74,7 +80,7 @@ def load_pretrained(
     if not Path(location.root).is_dir():  # the cache names a snapshot's folder after its commit
         commit = config_file.parents[len(Path(location.subfolder).parts)].name
         model.routebench_source = replace(location, revision=commit)
-    return model.to(place), load_tokenizer(location, trust_remote_code)
+    return model
 
 
 def hub_source(model: Any) -> Location | None:
@@ -82,7 +88,10 @@ def hub_source(model: Any) -> Location | None:
     return getattr(model, "routebench_source", None)
 
 
-def load_tokenizer(location: Location, trust_remote_code: bool = False) -> Any:
+def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Any:
+    if checkpoint.builtin and checkpoint.builtin.make:
+        return checkpoint.builtin.make()[1]
+    location = checkpoint.location
     # Without its files, `AutoTokenizer` returns an empty tokenizer rather than an error.
     if not any(location.find(file) for file in ("tokenizer.json", "tokenizer_config.json", "vocab.json")):
         raise InputError(f"{location} has no tokenizer files. Save the tokenizer beside the model.")

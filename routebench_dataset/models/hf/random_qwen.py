@@ -8,7 +8,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from routebench_dataset.rules import default_rules, make_documents, make_questions
 
-RANDOM_QWEN = "builtin:random-qwen3.5"
 END = "<|endoftext|>"
 
 
@@ -25,7 +24,6 @@ def random_qwen() -> tuple[Any, Any]:
     tokenizer = small_tokenizer()
     config = AutoConfig.for_model(
         "qwen3_5_text",
-        name_or_path=RANDOM_QWEN,
         vocab_size=len(tokenizer),
         hidden_size=32,
         intermediate_size=64,

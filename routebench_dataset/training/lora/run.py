@@ -16,8 +16,11 @@ from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
 from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.builtin import local_folder, own_perplexity_text, rule_warnings
+from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.progress import say
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.settings import PACE, LoraSettings
@@ -66,6 +69,10 @@ class LoraExperiment:
     scoring: ScoringSettings
     seed: int
 
+    @property
+    def perplexity_text(self) -> str:
+        return self.scoring.perplexity_text or str(own_perplexity_text(self.base.name) or GENERAL_TEXT)
+
     def plan(self, name: str, cell: dict[str, Any], **recorded: Any) -> PlannedRun:
         count, settings = len(self.documents), self.settings
         steps = settings.total_steps(count)
@@ -75,7 +82,7 @@ class LoraExperiment:
         if examples > MAX_EXAMPLES:
             raise InputError(f"{name} would read {examples:,} documents. The limit is {MAX_EXAMPLES:,}.")
         characters = sum(len(document["text"]) for document in self.documents)
-        text = self.scoring.perplexity_text or GENERAL_TEXT
+        text = self.perplexity_text
         return PlannedRun(
             name=name,
             kind="lora",
@@ -109,9 +116,12 @@ class LoraExperiment:
         from routebench_dataset.training.lora.train import train_adapter
 
         base, tokenizer = load_base(self.base)
-        text = self.scoring.perplexity_text or GENERAL_TEXT
+        text = self.perplexity_text
         before, tokens = _base_perplexity(self.base, text)
         if not (folder / STEPS).exists():
+            if self.taught and is_main_process():
+                for warning in rule_warnings(self.base.name, self.taught.rules.first(self.taught.categories)):
+                    say(f"Warning: {warning}")
             queues = self.taught.rules.queues if self.taught else QUEUES
             log = train_adapter(
                 base,
@@ -169,7 +179,10 @@ def load_base(base: BaseModelSpec) -> tuple[Any, Any]:
     device = process_device(base.device)
     try:
         return load_pretrained(
-            base.name, device=device, dtype=base.dtype, trust_remote_code=base.trust_remote_code
+            pretrained_checkpoint(base.name),
+            device=device,
+            dtype=base.dtype,
+            trust_remote_code=base.trust_remote_code,
         )
     except (InputError, RuntimeError, MemoryError) as error:
         raise UnavailableError(str(error)) from error  # this stops a worker, where any other fails one run
@@ -196,10 +209,10 @@ def release_base() -> None:
 
 def _local_identity(name: str) -> str | None:
     """For a model in a folder, whose name says little: a hash of the size and the end of each weight file."""
-    if not Path(name).is_dir():
+    if (folder := local_folder(name)) is None:
         return None
     ends = []
-    for path in sorted(Path(name).glob("*.safetensors")):
+    for path in sorted(folder.glob("*.safetensors")):
         with path.open("rb") as file:
             size = path.stat().st_size
             file.seek(max(0, size - 65536))

@@ -4,6 +4,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from routebench_dataset.models.builtin import BUILTINS, local_folder
 from routebench_dataset.training.lora.settings import LoraSettings
 
 
@@ -38,13 +39,13 @@ def _local_shape(model: str) -> AdapterShape | None:
     from transformers import AutoConfig, AutoModelForCausalLM
     from transformers.pytorch_utils import Conv1D
 
-    from routebench_dataset.models.hf.random_qwen import RANDOM_QWEN, random_qwen
-
-    if model == RANDOM_QWEN:
-        empty, _ = random_qwen()
+    if (builtin := BUILTINS.get(model)) and builtin.make:
+        empty, _ = builtin.make()
     else:
         try:
-            config = AutoConfig.from_pretrained(model, local_files_only=True, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(
+                local_folder(model) or model, local_files_only=True, trust_remote_code=False
+            )
             with torch.device("meta"):
                 empty = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         except (OSError, ValueError):

@@ -1,0 +1,55 @@
+"""The models that come with the package. Importing this loads no torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from routebench_dataset.files import StrPath
+from routebench_dataset.rules import RuleSet
+
+PREFIX = "builtin:"
+TINY = "builtin:tiny"
+MODELS = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Builtin:
+    """A checkpoint's `folder` in the package, or a function to `make` a model and its tokenizer."""
+
+    folder: Path | None = None
+    make: Callable[[], tuple[Any, Any]] | None = None
+    perplexity_text: Path | None = None
+    """Held-out text of its own kind, for a model that knows no general text."""
+    check_rules: Callable[[RuleSet], list[str]] | None = None
+    """Gives a warning for whatever the model cannot read in a rule set."""
+
+
+def _random_qwen() -> tuple[Any, Any]:
+    from routebench_dataset.models.hf.random_qwen import random_qwen
+
+    return random_qwen()
+
+
+BUILTINS = {
+    TINY: Builtin(folder=MODELS / "dense" / "tiny"),
+    "builtin:random-qwen3.5": Builtin(make=_random_qwen),
+}
+
+
+def local_folder(name: StrPath) -> Path | None:
+    """The folder on this machine that a model's name means, if it means one."""
+    if builtin := BUILTINS.get(str(name)):
+        return builtin.folder
+    return Path(name) if Path(name).is_dir() else None
+
+
+def own_perplexity_text(name: str) -> Path | None:
+    """The text that a built-in model's perplexity is taken on, if it brings one."""
+    return builtin.perplexity_text if (builtin := BUILTINS.get(name)) else None
+
+
+def rule_warnings(name: str, rules: RuleSet) -> list[str]:
+    """What a built-in model has to say against these rules. Any other model has nothing."""
+    builtin = BUILTINS.get(name)
+    return builtin.check_rules(rules) if builtin and builtin.check_rules else []
