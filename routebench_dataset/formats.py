@@ -4,6 +4,7 @@ Raise a version only when an earlier release could no longer read the format. Ea
 """
 
 from enum import Enum
+from typing import TypedDict
 
 from routebench_dataset.errors import InputError
 
@@ -12,6 +13,13 @@ RESULT_FILE = "result.json"
 SWEEP_RESULTS_FILE = "sweep_results.jsonl"
 FINAL_MODEL = "final_model"
 """The subfolder of a run that holds its last weights."""
+
+
+class Tag(TypedDict):
+    """What every result says about itself."""
+
+    kind: str
+    format_version: int
 
 
 class Format(Enum):
@@ -26,16 +34,28 @@ class Format(Enum):
     RUN = "run", 1  # run.json and result.json
     SWEEP = "sweep", 1  # sweep.json, freed.json and the record of each failure
 
-    # Results
+    # Results. The first release gave a kind only to runs, `baselines`, `episodes`, `rules` and `interpret`.
+    BUILD = "build", 1
+    VERIFY = "verify", 1
+    PUSH = "push", 1
+    ROUTING = "routing", 1
+    SELECTIVITY = "selectivity", 1
     BASELINES = "baselines", 1
     EPISODES = "episodes", 1
     RULES = "rules", 1
     INTERPRET = "interpret", 1
     REPORT = "report", 1
     BROWSER = "browser", 1
+    SWEEP_ESTIMATE = "sweep_estimate", 1  # of --dry-run
+    SWEEP_STATUS = "sweep_status", 1
+    DEMO = "demo", 1
 
     def __init__(self, kind: str, version: int) -> None:
         self.kind, self.version = kind, version
+
+    @property
+    def tag(self) -> Tag:
+        return {"kind": self.kind, "format_version": self.version}
 
     def check(self, version: int, source: object) -> None:
         """Refuse what a later release wrote, rather than guess at it."""

@@ -5,19 +5,20 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 
 Result = dict[str, Any]
+Printed = TypeVar("Printed")
 PIPE_WIDTH = 160
 
 
 def run(
-    work: Callable[[], Result], render: Callable[[Result], Iterable[RenderableType]], as_json: bool
-) -> Result:
+    work: Callable[[], Printed], render: Callable[[Printed], Iterable[RenderableType]], as_json: bool
+) -> Printed:
     """Do the work, then print its result."""
     with redirect_stdout(sys.stderr):  # libraries print too
         result = work()
@@ -52,3 +53,7 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], tex
 
 def figure(value: float | None, digits: int = 3) -> str:
     return "–" if value is None else f"{value:z.{digits}f}"
+
+
+def interval_text(interval: Sequence[float] | None, digits: int) -> str:
+    return " to ".join(figure(end, digits) for end in interval) if interval else "–"
