@@ -5,11 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import RuleSet
+from routebench_dataset.rules.questions import Question, under_rule
 
 CHOICE_TOKENS = 32
 CONCURRENT_CALLS = 8
@@ -30,6 +31,12 @@ class ForcedChoice:
     choices: tuple[str, ...]
     neutral_prompt: str | None = None
     """If given, each choice's log-probability after this prompt is subtracted from its score."""
+
+    @classmethod
+    def of(cls, question: Question, recollection: str | None = None) -> Self:
+        """In the `self` condition, the model's `recollection` of the rule goes above the prompt."""
+        prompt = question["prompt"] if recollection is None else under_rule(recollection, question["prompt"])
+        return cls(prompt, tuple(question["choices"]), question["neutral_prompt"])
 
 
 @dataclass(frozen=True)

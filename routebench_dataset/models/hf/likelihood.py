@@ -14,6 +14,10 @@ from routebench_dataset.models.hf.prompting import Ids
 TREE_ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3")
 
 
+Scores = tuple[Sequence[int], torch.Tensor]
+"""Log-probabilities that keep their gradients, each with the index of the pair that it counts towards."""
+
+
 def reads_trees(model: Any, longest: int) -> bool:
     config = model.config
     window = getattr(config, "sliding_window", None)
@@ -24,8 +28,8 @@ def reads_trees(model: Any, longest: int) -> bool:
     )
 
 
-def score_trees(model: Any, trees: Sequence[Tree], branching: bool) -> list[tuple[int, float]]:
-    """The log-probability of each answer token, with the index of its pair."""
+def score_trees(model: Any, trees: Sequence[Tree], branching: bool) -> Scores:
+    """The log-probability of each answer token."""
     device = model.device
     # Padding goes on the right, where no causal model can see it, and so needs no mask.
     inputs = {"input_ids": padded([tree.tokens for tree in trees], 0, device)}
@@ -40,11 +44,11 @@ def score_trees(model: Any, trees: Sequence[Tree], branching: bool) -> list[tupl
     places = {place: k for k, place in enumerate(dict.fromkeys(place for _, place, _ in reads))}
     log_probs = _logits_at(model, inputs, list(places)).float().log_softmax(-1)
     values = log_probs[[places[place] for _, place, _ in reads], [token for _, _, token in reads]]
-    return list(zip((pair for pair, _, _ in reads), values.tolist(), strict=True))
+    return [pair for pair, _, _ in reads], values
 
 
-def score_encoded(model: Any, groups: Sequence[tuple[Ids, list[tuple[int, Ids]]]]) -> list[tuple[int, float]]:
-    """The same for an encoder-decoder model. Each prompt is encoded once for all its answers."""
+def score_encoded(model: Any, groups: Sequence[tuple[Ids, list[tuple[int, Ids]]]]) -> Scores:
+    """That of each answer, in an encoder-decoder model. Each prompt is encoded once for all its answers."""
     device = model.device
     mask = padded([[1] * len(prompt) for prompt, _ in groups], 0, device)
     input_ids = padded([prompt for prompt, _ in groups], 0, device)
@@ -58,7 +62,7 @@ def score_encoded(model: Any, groups: Sequence[tuple[Ids, list[tuple[int, Ids]]]
     losses = torch.nn.functional.cross_entropy(
         output.logits.float().transpose(1, 2), labels, reduction="none"
     )
-    return list(zip(pairs, (-losses.sum(1)).tolist(), strict=True))
+    return pairs, -losses.sum(1)
 
 
 def padded(rows: Sequence[Sequence[float]], value: float, device: Any = None) -> torch.Tensor:

@@ -61,6 +61,11 @@ class LocalModel(ScoredModel):
         return [Likelihood(total, len(answer)) for total, (_, answer) in zip(totals, encoded, strict=True)]
 
     def score_ids(self, pairs: Sequence[tuple[Ids, Ids]]) -> list[float]:
+        with torch.no_grad():
+            return self.log_probabilities(pairs).tolist()
+
+    def log_probabilities(self, pairs: Sequence[tuple[Ids, Ids]]) -> torch.Tensor:
+        """That of each whole answer after its prompt, in float64 on the CPU. Gradients flow through it."""
         if not all(prompt and answer for prompt, answer in pairs):
             raise InputError("A prompt or an answer has no tokens. Is this the model's own tokenizer?")
         longest = max((len(prompt) + len(answer) - 1 for prompt, answer in pairs), default=0)
@@ -69,15 +74,15 @@ class LocalModel(ScoredModel):
             groups = defaultdict(list)
             for index, (prompt, answer) in enumerate(pairs):
                 groups[prompt].append((index, answer))
-            values = self._in_batches(list(groups.items()), longest, lambda b: score_encoded(self.model, b))
+            parts = self._in_batches(list(groups.items()), longest, lambda b: [score_encoded(self.model, b)])
         else:
             branching = reads_trees(self.model, longest)
             trees = sorted(pack(pairs, TREE_TOKENS if branching else None), key=lambda tree: len(tree.tokens))
             width = len(trees[-1].tokens) if trees else 0
-            values = self._in_batches(trees, width, lambda batch: score_trees(self.model, batch, branching))
-        totals = [0.0] * len(pairs)
-        for index, value in values:
-            totals[index] += value
+            parts = self._in_batches(trees, width, lambda batch: [score_trees(self.model, batch, branching)])
+        totals = torch.zeros(len(pairs), dtype=torch.float64)
+        for indices, values in parts:
+            totals = totals.index_add(0, torch.tensor(indices), values.cpu().double())
         return totals
 
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
@@ -95,6 +100,7 @@ class LocalModel(ScoredModel):
             replies.update(zip(group, texts, strict=True))
         return [replies[ids] for ids in encoded]
 
+    @torch.no_grad()
     def _continue(self, batch: Sequence[Ids], max_tokens: int) -> list[str]:
         input_ids = torch.tensor(batch, device=self.model.device)
         start = 1 if self.model.config.is_encoder_decoder else input_ids.shape[1]
@@ -138,7 +144,7 @@ class LocalModel(ScoredModel):
         budget = BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"])
         outputs: list[Output] = []
         done = 0
-        with _evaluating(self.model):
+        with _without_dropout(self.model):
             while done < len(items):
                 batch = items[done : done + (self.batch_size or max(1, budget // width))]
                 try:
@@ -184,13 +190,12 @@ def _out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def _evaluating(model: torch.nn.Module) -> Iterator[None]:
-    """No dropout and no gradients, and afterwards the user's model is as it was."""
+def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
+    """Afterwards the user's model is as it was."""
     training = [module for module in model.modules() if module.training]
     model.eval()
     try:
-        with torch.no_grad():
-            yield
+        yield
     finally:
         for module in training:
             module.training = True
