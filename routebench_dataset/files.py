@@ -1,6 +1,5 @@
 """Reading the files that users write, and writing ours so that a crash never leaves half of one."""
 
-import codecs
 import hashlib
 import json
 import os
@@ -10,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import charset_normalizer
 from pydantic import BaseModel, ValidationError
 
 from routebench_dataset.errors import InputError
@@ -20,10 +20,12 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_JSON_BYTES = 256 << 20
+# What Excel, Notepad and PowerShell write when they do not write UTF-8.
+OTHER_ENCODINGS = ["cp1252", "utf_16", "utf_16_le"]
 
 
 def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
-    """The text of a file in UTF-8 or, with its byte-order mark, UTF-16; any line ending becomes a newline."""
+    """The text of a file, however a user's editor or spreadsheet encoded it and ended its lines."""
     try:
         with Path(path).open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -35,12 +37,12 @@ def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
 def decode_text(raw: bytes, path: StrPath, max_bytes: int) -> str:
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+        text = raw.decode("utf-8-sig")  # first, since detection takes some short UTF-8 for another encoding
+    except UnicodeDecodeError:
+        if (match := charset_normalizer.from_bytes(raw, cp_isolation=OTHER_ENCODINGS).best()) is None:
+            raise InputError(f"{path} is not text that we can read. Save the file as UTF-8.") from None
+        text = str(match)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
