@@ -20,6 +20,8 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_JSON_BYTES = 256 << 20
+DRAFTS = ".*.tmp"  # what an interrupted `write_text` leaves behind
+MOVE_AWAY = "Move it away, or choose another --out."
 # What Excel, Notepad and PowerShell write when they do not write UTF-8.
 OTHER_ENCODINGS = ["cp1252", "utf_16", "utf_16_le"]
 
@@ -78,6 +80,28 @@ def validate(model: type[Settings], values: Mapping[str, Any], source: str) -> S
 
 def read_settings(path: StrPath, model: type[Settings]) -> Settings:
     return validate(model, read_toml(path), str(path))
+
+
+def is_ours(folder: Path, marker: str, what: str, leftovers: str = DRAFTS) -> bool:
+    """The check before we write into a folder that the user named.
+
+    Args:
+        folder: Where we are about to write.
+        marker: The file that we write first into every such folder.
+        what: How a message names such a folder, such as "a sweep".
+        leftovers: A pattern for the names that do not make a folder someone else's.
+
+    Returns:
+        True if the folder has the marker, and False if it is empty or does not exist yet.
+
+    Raises:
+        InputError: The path holds anything else.
+    """
+    if (folder / marker).is_file():
+        return True
+    if folder.is_file() or any(not path.match(leftovers) for path in folder.glob("*")):
+        raise InputError(f"{folder} is not empty, and is not {what} of ours: it has no {marker}. {MOVE_AWAY}")
+    return False
 
 
 def write_text(path: Path, text: str) -> None:

@@ -6,7 +6,7 @@ from hypothesis import example, given, seed
 from hypothesis import strategies as st
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import decode_text, json_text, read_text
+from routebench_dataset.files import decode_text, is_ours, json_text, read_text
 
 ANY_CHARACTER = st.characters(codec="utf-8", exclude_characters="\r\n\ufeff")
 ACCENTED = st.sampled_from("abc ,ÉéèüñçßØ€’×−±σ")
@@ -45,3 +45,18 @@ def test_an_unreadable_file_names_the_cause(tmp_path, content, message):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_text(tmp_path / "file", 400)
+
+
+def test_a_folder_is_free_or_ours_or_refused(tmp_path):
+    folder = tmp_path / "out"
+    assert not is_ours(folder, "run.json", "a run")
+    folder.mkdir()
+    (folder / ".run.json.0123.tmp").touch()
+    assert not is_ours(folder, "run.json", "a run")
+    (folder / ".hidden").touch()
+    assert not is_ours(folder, "run.json", "a run", leftovers=".*")
+    for taken in (folder, folder / ".hidden"):
+        with pytest.raises(InputError, match="not a run of ours"):
+            is_ours(taken, "run.json", "a run")
+    (folder / "run.json").touch()
+    assert is_ours(folder, "run.json", "a run")

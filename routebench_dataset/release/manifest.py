@@ -7,7 +7,7 @@ from pydantic import BaseModel, field_validator
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, json_text, read_json, validate, write_text
+from routebench_dataset.files import MOVE_AWAY, StrPath, is_ours, json_text, read_json, validate, write_text
 from routebench_dataset.formats import Format
 
 MANIFEST = "manifest.json"
@@ -60,6 +60,19 @@ def read_manifest(folder: StrPath) -> Manifest:
     if not path.is_file():
         raise InputError(f"{folder} has no {MANIFEST}, so routebench did not write it.")
     return read_manifest_file(path)
+
+
+def earlier_manifest(folder: Path, name: str) -> Manifest | None:
+    """The manifest of the `name` that we wrote in `folder`, or None if it is free. Any other is refused."""
+    if not is_ours(folder, MANIFEST, "a release"):
+        return None
+    try:
+        manifest = read_manifest(folder)
+    except InputError as error:
+        raise InputError(f"{error} {MOVE_AWAY}") from None
+    if manifest.name != name:
+        raise InputError(f"{folder} holds {manifest.name}, not {name}. {MOVE_AWAY}")
+    return manifest
 
 
 def read_manifest_file(path: Path) -> Manifest:

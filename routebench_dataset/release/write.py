@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, file_sha256, flush_to_disk, json_sha256, write_text
+from routebench_dataset.files import MOVE_AWAY, StrPath, file_sha256, flush_to_disk, json_sha256, write_text
 from routebench_dataset.release.card import render_card
 from routebench_dataset.release.manifest import (
     CARD,
@@ -23,6 +23,7 @@ from routebench_dataset.release.manifest import (
     ConfigRecord,
     Manifest,
     SplitRecord,
+    earlier_manifest,
     read_manifest,
     read_manifest_file,
 )
@@ -66,18 +67,9 @@ def finish_build(folder: Path) -> None:
 
 def _earlier_release(folder: Path, name: str) -> Manifest | None:
     _finish(folder)
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return None
-    mend = "Move it away, or choose another --out."
-    try:
-        manifest = read_manifest(folder)
-    except InputError as error:
-        raise InputError(f"{error} {mend}") from None
-    if manifest.name != name:
-        raise InputError(f"{folder} holds {manifest.name}, not {name}. {mend}")
-    card = folder / CARD
-    if card.exists() and file_sha256(card) != manifest.files.get(CARD):
-        raise InputError(f"{card} has been edited, and a build would overwrite it. {mend}")
+    manifest, card = earlier_manifest(folder, name), folder / CARD
+    if manifest and card.exists() and file_sha256(card) != manifest.files.get(CARD):
+        raise InputError(f"{card} has been edited, and a build would overwrite it. {MOVE_AWAY}")
     return manifest
 
 

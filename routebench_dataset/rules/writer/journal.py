@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from routebench_dataset.anthropic_api import Reply
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import write_text
+from routebench_dataset.files import MOVE_AWAY, is_ours, write_text
 from routebench_dataset.formats import Format
 
 HEADER = {"format": "routebench-paraphrase-journal", "format_version": Format.JOURNAL.version}
@@ -53,15 +53,12 @@ class Journal:
 
     def _load(self) -> int:
         """Read the whole lines, and return their size: a killed run may have left part of one more."""
-        mend = "Move it away, or choose another --out."
-        if not self._file.is_file():
-            if self.folder.is_file() or any(self.folder.glob("[!.]*")):
-                raise InputError(f"{self.folder} is not a journal that routebench wrote. {mend}")
+        if not is_ours(self.folder, self._file.name, "a journal", leftovers=".*"):
             return 0
         *lines, _ = self._file.read_bytes().split(b"\n")
         if lines[:1] != [json.dumps(HEADER).encode()]:
             raise InputError(
-                f"{self._file} is not a journal of format version {Format.JOURNAL.version}. {mend}"
+                f"{self._file} is not a journal of format version {Format.JOURNAL.version}. {MOVE_AWAY}"
             )
         for number, line in enumerate(lines[1:], 2):
             try:

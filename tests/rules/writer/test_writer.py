@@ -163,7 +163,7 @@ def test_two_runs_cannot_share_a_journal(api, writer):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("mine.txt", "mine", "not a journal that routebench wrote"),
+        ("mine.txt", "mine", "not a journal of ours"),
         ("replies.jsonl", '{"format": "routebench-paraphrase-journal", "format_version": 2}\n', "version 1"),
         ("replies.jsonl", '{"format": "routebench-paraphrase-journal", "format_version": 1}\n{\n', "line 2"),
     ],
