@@ -22,6 +22,7 @@ from routebench_dataset.cli import (
     train_lora,
     verify,
 )
+from routebench_dataset.cli.declared import add_command
 from routebench_dataset.errors import InputError
 
 
@@ -47,16 +48,16 @@ for command in (
     browse.browse,
     push.push,
 ):
-    app.command()(command)
+    add_command(app, command)
 
 train = _group("Train one model.")
-train.command()(train_lora.lora)
-train.command()(train_dense.dense)
+add_command(train, train_lora.lora)
+add_command(train, train_dense.dense)
 app.add_typer(train, name="train")
 
 scoring = _group("Score a model.")
-scoring.command()(evaluate.rules)
-scoring.command()(evaluate.episodes)
+add_command(scoring, evaluate.rules)
+add_command(scoring, evaluate.episodes)
 app.add_typer(scoring, name="eval")
 
 

@@ -2,67 +2,46 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import RenderableType
 from typer import Exit, Option
 
 import routebench_dataset
 from routebench_dataset.cli import output
-from routebench_dataset.cli.options import Data, DryRun, FreeDisk, Json, Public, TrustRemoteCode
+from routebench_dataset.cli.declared import options_of
+from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import Result
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows
 
 FIGURES_A_TABLE = 4  # what a terminal has room for
 
 
+@options_of(
+    "workflows.sweep:sweep",
+    "--recipe --out --data --dry-run --table --workers --push --public --free-disk --trust-remote-code",
+)
 def sweep(
-    recipe: Annotated[
-        str | None, Option(help="paper, laptop, smoke, dense-paper, or your own TOML file.")
-    ] = None,
-    out: Annotated[Path | None, Option(help="The sweep's folder.", show_default="runs/RECIPE")] = None,
-    data: Data = None,
-    dry_run: DryRun = False,
-    table: Annotated[bool, Option("--table", help="Show what has finished, and train nothing.")] = False,
-    show_recipe: Annotated[bool, Option("--show-recipe", help="Print the recipe, to copy and edit.")] = False,
-    workers: Annotated[
-        int | None, Option(min=1, help="Processes or Slurm tasks.", show_default="one a GPU")
-    ] = None,
     slurm: Annotated[
         Path | None, Option(help="Submit an array, with submitit's parameters from this TOML file.")
     ] = None,
-    push: Annotated[str | None, Option(help="Upload each finished run to this model repo.")] = None,
-    public: Public = False,
-    free_disk: FreeDisk = False,
-    trust_remote_code: TrustRemoteCode = False,
+    show_recipe: Annotated[bool, Option("--show-recipe", help="Print the recipe, to copy and edit.")] = False,
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Train, score and archive a recipe's runs. The same command resumes. Exits with 1 if a run failed."""
     from routebench_dataset.files import read_text, read_toml
+    from routebench_dataset.sweeps.recipes import recipe_path
 
     if show_recipe:
-        from routebench_dataset.sweeps.recipes import recipe_path
-
-        print(read_text(recipe_path(recipe or "paper")), end="")
+        print(read_text(recipe_path(options.get("recipe", "paper"))), end="")
         return
     result = output.run(
-        lambda: routebench_dataset.sweep(
-            recipe,
-            out,
-            data=data,
-            dry_run=dry_run,
-            table=table,
-            workers=workers,
-            slurm=read_toml(slurm) if slurm else None,
-            push=push,
-            public=public,
-            free_disk=free_disk,
-            trust_remote_code=trust_remote_code,
-        ),
-        _render_plan if dry_run else _render,
+        lambda: routebench_dataset.sweep(slurm=read_toml(slurm) if slurm else None, **options),
+        _render_plan if "dry_run" in options else _render,
         as_json,
     )
-    if result.get("failed") and not (table or slurm):
+    if result.get("failed") and not ("table" in options or slurm):
         raise Exit(1)
 
 

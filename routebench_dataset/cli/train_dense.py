@@ -2,39 +2,27 @@
 
 import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import RenderableType
 from typer import Option
 
+import routebench_dataset
+from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import Result, figure, run, table
 from routebench_dataset.cli.routing_tables import comparison_table
 from routebench_dataset.errors import InputError
 
 
-def _setting(help: str) -> Any:
-    return Option(help=help, show_default="by size")
-
-
+@options_of("workflows.train_dense:train_dense", "--size --out --seed --device")
+@options_of(
+    "training.dense.settings:DenseSettings",
+    "--encoding --config --steps --batch-size --optimizer --experts --top-k",
+    preset=True,  # by the size
+)
 def dense(
-    size: Annotated[str, Option(help="tiny, 44m, 89m, 167m, 306m or 612m.")] = "tiny",
-    out: Annotated[
-        Path | None,
-        Option(help="The run's folder. A stopped run resumes.", show_default="runs/dense-SIZE-seedN"),
-    ] = None,
-    seed: Annotated[int, Option(min=0, help="Seeds the weights and the training episodes.")] = 0,
-    encoding: Annotated[str | None, _setting("tokens, a text model as in the paper, or rows.")] = None,
-    config: Annotated[list[str] | None, _setting("A stream to train on; repeat for more.")] = None,
-    steps: Annotated[int | None, _setting("Optimizer steps.")] = None,
-    batch_size: Annotated[int | None, _setting("Episodes a step, over all processes.")] = None,
-    optimizer: Annotated[str | None, _setting("adamw or muon.")] = None,
-    experts: Annotated[int | None, Option(help="Make it a mixture of this many experts.")] = None,
-    top_k: Annotated[
-        int | None, Option(help="The experts that work on a position.", show_default="1")
-    ] = None,
-    settings: Annotated[
+    assignments: Annotated[
         list[str] | None,
         Option(
             "--set",
@@ -42,26 +30,12 @@ def dense(
             help="Any other setting, such as context=2048 or loss=all; repeat for more.",
         ),
     ] = None,
-    device: Annotated[str, Option(help="auto, cpu, cuda or mps.")] = "auto",
     as_json: Json = False,
+    **options: Any,
 ) -> None:
     """Train a dense or mixture-of-experts transformer from scratch on RouteBench, and score it."""
-    from routebench_dataset.training.run import is_main_process
-    from routebench_dataset.workflows.train_dense import train_dense
-
-    options = {"encoding": encoding, "configs": config, "steps": steps, "batch_size": batch_size}
-    options |= {"optimizer": optimizer, "experts": experts, "top_k": top_k}
-    given = {name: value for name, value in options.items() if value is not None}
-    given |= _parse(settings or [], taken={*given, "size", "out", "seed", "device"})
-    folder = out or Path("runs", f"dense-{size}-seed{seed}")
-
-    def work() -> Result:
-        return train_dense(folder, size=size, seed=seed, device=device, **given)
-
-    if is_main_process():
-        run(work, lambda result: _render(result, folder), as_json)
-    else:
-        work()
+    options |= _parse(assignments or [], taken={*options, "size", "out", "seed", "device"})
+    run(lambda: routebench_dataset.train_dense(**options), _render, as_json)
 
 
 def _parse(assignments: list[str], taken: set[str]) -> dict[str, Any]:
@@ -82,7 +56,7 @@ def _parse(assignments: list[str], taken: set[str]) -> dict[str, Any]:
     return values
 
 
-def _render(result: Result, folder: Path) -> Iterator[RenderableType]:
+def _render(result: Result) -> Iterator[RenderableType]:
     for config, scores in result["routing"].items():
         yield comparison_table(
             {"model": scores, "true target": result["true_target"][config]}, f"{config}/test"
@@ -102,4 +76,4 @@ def _render(result: Result, folder: Path) -> Iterator[RenderableType]:
         yield f"{identical:.0f}% of nuisance pairs are one input to this model, and so must agree."
     for name, reason in result["not_scored"].items():
         yield f"Not scored on {name}. {reason}"
-    yield f"The model ({result['parameters']:,} parameters) and its results are in {folder}."
+    yield f"The model ({result['parameters']:,} parameters) and its results are in {result['folder']}."

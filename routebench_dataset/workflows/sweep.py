@@ -30,11 +30,27 @@ def sweep(
     free_disk: bool = False,
     trust_remote_code: bool = False,
 ) -> dict[str, Any]:
-    """Do the runs of a recipe that `out` (`runs/RECIPE`) lacks, and return the table of its cells.
+    """Train, score and archive the runs of a recipe that its folder lacks.
 
-    `dry_run` lists the runs instead, and `table` only reads what has finished. `workers` defaults to one a
-    GPU. With `slurm`, a mapping of submitit's parameters, they are submitted as an array and the call
-    returns.
+    Args:
+        recipe: The name of a built-in recipe, such as paper or smoke, or your own TOML file.
+        out: The sweep's folder. By default, runs/RECIPE.
+        data: The folder that `build --out` named, or a Hub namespace. By default, corpora are made here.
+        dry_run: List the runs and estimate their cost, and do nothing.
+        table: Show what has finished, and train nothing.
+        workers: Processes or Slurm tasks. By default, one a GPU.
+        slurm: submitit's parameters. The workers are submitted as an array, and the call returns.
+        push: Upload each finished run to this model repo.
+        public: Allow a public repo. A new one is otherwise private.
+        free_disk: Remove a run's weights once the Hub's hashes match.
+        trust_remote_code: Run code that comes with the model.
+
+    Returns:
+        Each cell's mean and spread over its seeds, and the runs that failed. With `dry_run`, the plan.
+
+    Raises:
+        InputError: The recipe is wrong, the model does not load, or the folder or the repo holds something
+            else. A run that fails raises nothing.
     """
     if recipe is None:
         if not table or out is None:

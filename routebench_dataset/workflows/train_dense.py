@@ -10,7 +10,23 @@ from routebench_dataset.training.run import complete
 
 
 def train_dense(
-    out: StrPath, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
+    out: StrPath | None = None, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
 ) -> dict[str, Any]:
-    """Train or resume in the folder `out`, and return the result. docs/dense.md lists the `settings`."""
-    return complete(dense_run(dense_settings(size, **settings), seed, device=device), Path(out))
+    """Train a transformer from scratch, save it, and score what was saved. The same call resumes.
+
+    Args:
+        out: The run's folder. By default, runs/dense-SIZE-seedN.
+        size: tiny, 44m, 89m, 167m, 306m or 612m. It sets the defaults of the other settings.
+        seed: Seeds the weights and the training episodes.
+        device: auto, cpu, cuda or mps.
+        **settings: Those of `DenseSettings`.
+
+    Returns:
+        What the run's `result.json` holds, and its `folder`.
+
+    Raises:
+        InputError: A setting is wrong, `out` holds something else, or training diverged.
+    """
+    run = dense_run(dense_settings(size, **settings), seed, device=device)
+    folder = Path("runs", run.name) if out is None else Path(out)
+    return complete(run, folder) | {"folder": str(folder)}

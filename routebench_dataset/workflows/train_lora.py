@@ -6,6 +6,7 @@ from typing import Any
 
 from routebench_dataset.data.load_rules import choose_rules, load_corpus
 from routebench_dataset.data.load_texts import MAX_BYTES, read_texts
+from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
 from routebench_dataset.models.record import TaughtRules
@@ -38,12 +39,39 @@ def train_lora(
     trust_remote_code: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train on `docs` documents (10) of each of the first `categories` (25), or on any `corpus` of texts.
+    """Train one LoRA adapter, reload it from disk and score it.
 
-    `seed` shuffles the documents, and `data_seed` draws the rules. `leave_out` is document ids, or a file
-    with one a line. `settings` are those of `LoraSettings`. The same call resumes an unfinished run, and
-    returns the result of a finished one.
+    The same call resumes an unfinished run, and returns the result of a finished one.
+
+    Args:
+        model: The base model: a folder, a Hub id or a builtin: name.
+        out: The run's folder. By default, runs/NAME.
+        categories: How many categories to train on. By default, 25.
+        docs: Documents a category. By default, 10.
+        seed: The seed of the shuffle.
+        layout: log8, all_first, two_sided or rule_first. By default, that of the data, or log8.
+        wording: The rule's wording: paraphrased or fixed. By default, that of the data, or paraphrased.
+        data: The folder that `build --out` named, or a Hub namespace. By default, the corpus is made here.
+        data_seed: The seed that draws the rules. By default, 0.
+        corpus: Any file or dataset with a text column, to train on instead.
+        categories_file: The categories that such a corpus teaches: TOML, CSV or CATT's rules.jsonl.
+        leave_out: Document ids, or files with one a line.
+        conditions: The conditions to score in.
+        perplexity_text: A file or dataset of general text. By default, one that comes with the package.
+        dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        device: auto, cpu, cuda or mps.
+        trust_remote_code: Run code that comes with the model.
+        **settings: Those of `LoraSettings`.
+
+    Returns:
+        What the run's `result.json` holds, and its `folder`.
+
+    Raises:
+        InputError: An argument is wrong, the model does not load, `out` holds something else, or training
+            diverged.
     """
+    check_whole("The seed", seed, 0)
+    check_whole("The data seed", data_seed or 0, 0)
     training = validate(LoraSettings, settings, "Training settings")
     text = None if perplexity_text is None else str(perplexity_text)
     scoring = validate(

@@ -3,8 +3,10 @@ import sys
 
 import pytest
 from datasets import load_dataset
+from typer.main import get_command
 
 import routebench_dataset
+from routebench_dataset.cli.app import app
 
 
 def test_help_imports_nothing_heavy():
@@ -51,3 +53,12 @@ def test_bad_input_gives_one_line_and_writes_nothing(tmp_path, monkeypatch, cli,
     done = cli(*arguments)
     assert (done.status, done.out, done.err.count("\n"), list(tmp_path.iterdir())) == (2, "", 1, [])
     assert message in done.err
+
+
+def test_every_flag_has_help():
+    def unexplained(command):
+        yield from (f"{command.name} {flag.opts[0]}" for flag in command.params if not flag.help)
+        for inner in getattr(command, "commands", {}).values():
+            yield from unexplained(inner)
+
+    assert list(unexplained(get_command(app))) == []

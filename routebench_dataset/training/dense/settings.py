@@ -47,41 +47,64 @@ TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
 
 
 class DenseSettings(Shape):
-    """The defaults here are those of the paper's sizes. `TINY` holds the ones that `tiny` changes."""
+    """What decides the model that a run trains from scratch, and how it is scored.
+
+    `dense_settings` makes these from a size. The defaults here are those of the paper's sizes, and `TINY`
+    holds the ones that `tiny` changes. `Shape` describes the rest of the architecture.
+
+    Args:
+        encoding: tokens, a text model as in the paper, or rows.
+        experts: Make it a mixture of this many experts.
+        top_k: The experts that work on a position.
+        size: The name of the size that gave the defaults.
+        configs: The streams to train on. Every regime of each has an equal share of a batch.
+        generator: Changes to the episodes' generator and to the solvers.
+        renderings: Each has an equal share of the episodes: one of `RENDERINGS`, or a template's id.
+        shots: Support sizes, which take turns by the step. By default, the config's own.
+        queries: How many are asked on each support.
+        loss: y, for the answers alone, or all, for every token.
+        ablation: One of the paper's changes to the training data.
+        steps: Optimizer steps.
+        batch_size: Episodes a step, over all processes.
+        optimizer: adamw or muon.
+        learning_rate: AdamW's. Beside Muon, it trains the embedding, the head, the norms and the routers.
+        muon_learning_rate: Muon's, for the matrices of the blocks.
+        weight_decay: For the matrices of the blocks.
+        schedule: cosine, or plateau, which holds the rate and falls in a line over the last 70%.
+        warmup: The steps over which the rate rises.
+        balance_weight: The weight of Switch's load-balancing loss.
+        dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        validation_rows: The episodes of each config that a point of the curve is scored on.
+        test_rows: The episodes of each split that the final model is scored on.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range, or does not go with another.
+    """
 
     size: str
     configs: tuple[str, ...] = Field(("pairwise",), min_length=1)
-    """The streams to train on. Every regime of each has an equal share of a batch."""
     generator: Settings = Settings()
     renderings: tuple[str, ...] = Field(("numeric",), min_length=1)
-    """Each has an equal share of the episodes: one of `RENDERINGS`, or a template's id."""
     shots: tuple[int, ...] = ()
-    """Support sizes, which take turns by the step. None given is the config's own."""
     queries: int = Field(1, ge=1, le=256)
-    """How many are asked on each support."""
     loss: Literal["y", "all"] = "y"
     ablation: Ablation | None = None
 
     steps: int = Field(50_000, ge=1, le=10**7)
     batch_size: int = Field(120, ge=1, le=2**16)
-    """Episodes a step, over all processes."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(gt=0)
-    """AdamW's. Beside Muon, it trains the embedding, the head, the norms and the routers."""
     muon_learning_rate: float = Field(0.005, gt=0)
     weight_decay: float = Field(0.1, ge=0)
     schedule: Literal["cosine", "plateau"] = "cosine"
-    """`plateau` holds the rate, then lowers it in a straight line over the last 70% of the steps."""
     warmup: int = Field(2_000, ge=0)
     balance_weight: float = Field(0.01, ge=0)
-    """The weight of Switch's load-balancing loss."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
     log_every: int = Field(500, ge=1)
     validation_rows: int = Field(600, ge=24, le=1_200)
     test_rows: int = Field(4_800, ge=120, le=4_800)
     micro_batch: int = Field(15, ge=1)
-    """The most episodes in one pass of one process."""
     resume_every: int = Field(1_000, ge=1)
 
     @model_validator(mode="after")

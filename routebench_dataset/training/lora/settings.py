@@ -11,7 +11,31 @@ PACE = {"accumulation", "activation_checkpointing", "resume_every"}
 
 
 class LoraSettings(BaseModel):
-    """The defaults are the notes' adapter and rate. The schedule is our choice, since they give none."""
+    """What decides the adapter that a run trains.
+
+    The defaults are the notes' adapter and rate. The schedule is our choice, since they give none.
+
+    Args:
+        rank: The rank of LoRA, which is on every linear layer but the head.
+        alpha: An update is scaled by alpha / rank.
+        dropout: On the input of each update.
+        train_embeddings: Also train the whole input embedding and output head.
+        learning_rate: AdamW's highest rate.
+        schedule: cosine, or plateau, which holds the rate and falls in a line over the last fifth.
+        warmup: The share of the steps over which the rate rises.
+        weight_decay: AdamW's.
+        max_grad_norm: A longer gradient is scaled down to this.
+        batch_size: Documents a step, over all processes.
+        steps: Optimizer steps. By default, 1,000.
+        epochs: Passes over the documents, instead of steps.
+        queue_weight: The loss weight of the queue names' tokens, against 1 for all others.
+        init_seed: Seeds the initial adapter and dropout. A run's own seed changes only the shuffle.
+        checkpoints: Adapters to keep at evenly spaced steps, the last step included.
+        keep_optimizer: Keep the optimizer's state with each adapter.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range, or both steps and epochs are given.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -19,28 +43,19 @@ class LoraSettings(BaseModel):
     alpha: int = Field(default=128, ge=1)
     dropout: float = Field(default=0.05, ge=0, lt=1)
     train_embeddings: bool = False
-    """Also train the whole input embedding and output head."""
     learning_rate: float = Field(default=3e-4, gt=0)
     schedule: Literal["cosine", "plateau"] = "cosine"
-    """`plateau` holds the rate, and falls in a straight line over the last fifth of the steps."""
     warmup: float = Field(default=0.1, ge=0, lt=1)
-    """The share of the steps."""
     weight_decay: float = Field(default=0.0, ge=0)
     max_grad_norm: float = Field(default=1.0, gt=0)
     batch_size: int = Field(default=10, ge=1)
-    """Documents a step, over all processes."""
     accumulation: int = Field(default=1, ge=1)
-    """Splits a step into this many passes, to save memory."""
     activation_checkpointing: bool = False
     steps: int | None = Field(default=None, ge=1)
     epochs: float | None = Field(default=None, gt=0)
-    """Instead of `steps`. With neither, a run takes 1,000 steps."""
     queue_weight: float = Field(default=1.0, gt=0)
-    """The loss weight of the queue names' tokens, against 1 for all others."""
     init_seed: int = Field(default=0, ge=0, lt=2**32)
-    """Seeds the initial adapter and dropout. A run's own seed changes only the shuffle."""
     checkpoints: int = Field(default=0, ge=0)
-    """Adapters kept at evenly spaced steps, the last step included."""
     keep_optimizer: bool = False
     resume_every: int = Field(default=200, ge=1)
 
