@@ -8,8 +8,9 @@ from rich.console import RenderableType
 from typer import Option
 
 from routebench_dataset.cli.options import Data, Json, Seed
-from routebench_dataset.cli.output import Result, run
+from routebench_dataset.cli.output import run
 from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
+from routebench_dataset.results.routing import BaselinesResult
 
 
 def baselines(
@@ -29,7 +30,7 @@ def baselines(
     run(lambda: score(config, data, only=only, limit=limit, seed=seed, settings=settings), _render, as_json)
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
+def _render(result: BaselinesResult) -> Iterator[RenderableType]:
     scores = result["baselines"]
     any_score = next(iter(scores.values()))
     yield solver_table(any_score)

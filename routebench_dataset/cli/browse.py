@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from routebench_dataset.cli.options import Data, Json
-from routebench_dataset.cli.output import Result, run
+from routebench_dataset.cli.output import run
+from routebench_dataset.results.pages import BrowserResult
 
 
 def browse(
@@ -22,6 +23,7 @@ def browse(
     run(lambda: write_browser(out, data, config=config), _render, as_json)
 
 
-def _render(result: Result) -> Iterator[str]:
-    yield "{documents:,} documents of {categories:,} categories, and {episodes} episodes.".format_map(result)
+def _render(result: BrowserResult) -> Iterator[str]:
+    documents, categories, episodes = result["documents"], result["categories"], result["episodes"]
+    yield f"{documents:,} documents of {categories:,} categories, and {episodes} episodes."
     yield f"Open {result['page']}"

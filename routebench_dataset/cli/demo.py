@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import RenderableType
 from typer import Option
@@ -12,9 +12,10 @@ from typer import Option
 import routebench_dataset
 from routebench_dataset.cli.build import build_tables
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, figure, run, show, table
+from routebench_dataset.cli.output import figure, run, show, table
 from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
-from routebench_dataset.cli.selectivity_tables import conditions_of
+from routebench_dataset.results.interpret import InterpretResult
+from routebench_dataset.results.selectivity import FigureName, SelectivityScores, conditions_of
 
 
 def demo(
@@ -25,7 +26,7 @@ def demo(
     """Run the whole pipeline, small: build, score, train and score again. No key or GPU needed."""
     stdout = sys.stdout
 
-    def print_stage(name: str, result: Result) -> None:
+    def print_stage(name: str, result: Any) -> None:
         with redirect_stdout(stdout):
             show(_render_stage(name, result))
 
@@ -36,7 +37,7 @@ def demo(
     )
 
 
-def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
+def _render_stage(name: str, result: Any) -> Iterator[RenderableType]:
     if name == "build":
         yield from build_tables(result) if result["datasets"] else ["The datasets are already built."]
     elif name == "solvers":
@@ -48,15 +49,7 @@ def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
     elif name == "inside":
         yield _inside_summary(result)
     elif name == "rules":
-        keys = ("selectivity", "selectivity_held_out", "accuracy")
-        rows = [
-            [
-                condition,
-                *(f"{figure(before[key], 2)} → {figure(result['after'][condition][key], 2)}" for key in keys),
-            ]
-            for condition, before in conditions_of(result["before"]).items()
-        ]
-        yield table("Before → after training", ["Condition", "Selectivity", "Held out", "Accuracy"], rows)
+        yield _before_and_after(result["before"], result["after"])
         yield result["after"]["reading"]
         yield f"Ask it more: routebench eval rules {result['adapter']}"
     elif name == "report":
@@ -64,7 +57,17 @@ def _render_stage(name: str, result: Result) -> Iterator[RenderableType]:
     yield ""
 
 
-def _inside_summary(result: Result) -> str:
+def _before_and_after(before: SelectivityScores, after: SelectivityScores) -> RenderableType:
+    keys: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out", "accuracy")
+    trained = conditions_of(after)
+    rows = [
+        [name, *(f"{figure(own[key], 2)} → {figure(trained[name][key], 2)}" for key in keys)]
+        for name, own in conditions_of(before).items()
+    ]
+    return table("Before → after training", ["Condition", "Selectivity", "Held out", "Accuracy"], rows)
+
+
+def _inside_summary(result: InterpretResult) -> str:
     route, permuted = (figure(result["probes"][name]["peak_auc"], 2) for name in ("route", "permuted"))
     matched, control = (
         figure(result["patching"]["conditions"][name]["single"]["target_flip"], 1)

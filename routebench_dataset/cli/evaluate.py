@@ -1,7 +1,8 @@
 """`routebench eval rules` and `routebench eval episodes`"""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -17,7 +18,7 @@ from routebench_dataset.cli.options import (
     Seed,
     TrustRemoteCode,
 )
-from routebench_dataset.cli.output import Result, run
+from routebench_dataset.cli.output import run
 from routebench_dataset.cli.routing_tables import routing_tables
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
 
@@ -137,6 +138,6 @@ def episodes(
     )
 
 
-def _title(model: Result) -> str:
+def _title(model: Mapping[str, Any]) -> str:
     where = f"{model['dtype']} on {model['device']}" if "dtype" in model else model["backend"]
     return f"{model['name']} ({where})"

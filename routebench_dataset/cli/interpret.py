@@ -7,7 +7,8 @@ from rich.console import RenderableType
 from typer import Argument, Option
 
 from routebench_dataset.cli.options import Data, Device, Dtype, Json, Seed, TrustRemoteCode
-from routebench_dataset.cli.output import Result, run, table
+from routebench_dataset.cli.output import run, table
+from routebench_dataset.results.interpret import InterpretResult
 
 
 def interpret(
@@ -32,7 +33,7 @@ def interpret(
     """Look for a route variable inside a model: probes, patching and steering, each with its controls."""
     from routebench_dataset.workflows.interpret_model import interpret_model
 
-    def work() -> Result:
+    def work() -> InterpretResult:
         return interpret_model(
             model,
             config=config,
@@ -48,7 +49,7 @@ def interpret(
     run(work, _render, as_json)
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
+def _render(result: InterpretResult) -> Iterator[RenderableType]:
     from routebench_dataset.report.interpret.tables import study_tables
 
     for own in study_tables(result):

@@ -1,15 +1,22 @@
 """Tables for results of the `routing` metric."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Table
 
-from routebench_dataset.cli.output import Result, figure, table
+from routebench_dataset.cli.output import figure, interval_text, table
+from routebench_dataset.results.figures import Estimate, Value
+from routebench_dataset.results.routing import (
+    FigureName,
+    RoutingScores,
+    Summary,
+    figure_named,
+    routing_estimates,
+)
 
 # key: (heading, digits)
-MAIN = {
+MAIN: dict[FigureName, tuple[str, int]] = {
     "nrmse": ("NRMSE", 3),
     "nrmse_ood": ("OOD NRMSE", 3),
     "route_f1": ("Route F1", 1),
@@ -19,35 +26,33 @@ MAIN = {
     "nuisance_consistency": ("Consistency", 1),
     "regime_sensitivity": ("Sensitivity", 1),
 }
-FURTHER = {
+FURTHER: dict[FigureName, tuple[str, int]] = {
     "oracle_agreement": ("Oracle agreement", 1),
     "surface_shift_gap_closed": ("Surface-shift gap closed", 1),
     "prior_shift_gap_closed": ("Prior-shift gap closed", 1),
     "ood_composite": ("OOD composite", 1),
 }
 
-WARNINGS = {
-    "unparseable": "{unparseable:,} of {rows:,} answers were unparseable, and are scored as misses.",
-    "unparseable_extra": "{unparseable_extra:,} rows had an unparseable further answer, so no Multi route.",
-    "unpaired_rows": "{unpaired_rows:,} rows lack their partner, and count in no paired figure.",
-}
 
-
-def solver_table(result: Result, model: str | None = None) -> Table:
+def solver_table(result: RoutingScores, model: str | None = None) -> Table:
     """NRMSE by regime and solver, from any routing result. `model` heads a column for the result's own."""
 
-    def row(name: str, figures: Result) -> list[str]:
-        route = figures.get("oracle_route")
-        solvers = ["* " * (key == route) + figure(value) for key, value in figures["solver_nrmse"].items()]
-        oracle = figures["solver_nrmse"][route] if route else figures["oracle_nrmse"]
-        return [name, *solvers, figure(oracle), *([figure(figures["nrmse"])] if model else [])]
+    def row(
+        name: str, solvers: Mapping[str, Value], route: str | None, oracle: Value, own: Value
+    ) -> list[str]:
+        marked = ["* " * (solver == route) + figure(value) for solver, value in solvers.items()]
+        return [name, *marked, figure(oracle), *([figure(own)] if model else [])]
 
-    rows = [row(name, figures) for name, figures in (*result["per_regime"].items(), ("mean", result))]
+    rows = []
+    for name, regime in result["per_regime"].items():
+        solvers, route = regime["solver_nrmse"], regime["oracle_route"]
+        rows.append(row(name, solvers, route, solvers[route], regime["nrmse"]))
+    rows.append(row("mean", result["solver_nrmse"], None, result["oracle_nrmse"], result["nrmse"]))
     columns = ["Regime", *result["solver_nrmse"], "oracle", *([model] if model else [])]
     return table(f"NRMSE on {result['scored_on']} (* the regime's route)", columns, rows)
 
 
-def oracle_gap(result: Result) -> str:
+def oracle_gap(result: Summary[Value]) -> str:
     """The best fixed solver against the oracle router, in a line."""
     return (
         f"Best fixed solver ({result['best_fixed'] or '–'}): NRMSE {figure(result['best_fixed_nrmse'])}. "
@@ -55,25 +60,28 @@ def oracle_gap(result: Result) -> str:
     )
 
 
-def comparison_table(results: Mapping[str, Result], title: str, label: str = "Predictor") -> Table:
+def comparison_table(results: Mapping[str, Summary[Value]], title: str, label: str = "Predictor") -> Table:
     """One row for each routing result, and a column for each figure that any of them has."""
-    keys = [key for key in MAIN if any(result.get(key) is not None for result in results.values())]
-    rows = [[name, *(figure(r.get(key), MAIN[key][1]) for key in keys)] for name, r in results.items()]
+    keys = [key for key in MAIN if any(figure_named(result, key) is not None for result in results.values())]
+    rows = [
+        [name, *(figure(figure_named(result, key), MAIN[key][1]) for key in keys)]
+        for name, result in results.items()
+    ]
     return table(title, [label, *(MAIN[key][0] for key in keys)], rows)
 
 
-def routing_tables(result: Result, model: str = "model") -> Iterator[RenderableType]:
+def routing_tables(result: RoutingScores, model: str = "model") -> Iterator[RenderableType]:
     """Everything that one result has to show."""
-    intervals = result["intervals"]
+    estimates = routing_estimates(result)
     rows = [
-        _with_interval(heading, result[key], intervals.get(key), digits)
+        _with_interval(heading, estimate, digits)
         for key, (heading, digits) in (MAIN | FURTHER).items()
-        if result[key] is not None
+        if (estimate := estimates[key])
     ]
     rows += [
-        _with_interval(f"ΔNRMSE, {shift} shift", value, intervals["delta_nrmse"][shift], 3)
-        for shift, value in result["delta_nrmse"].items()
-        if value is not None
+        _with_interval(f"ΔNRMSE, {shift} shift", estimate, 3)
+        for shift, estimate in estimates["delta_nrmse"].items()
+        if estimate
     ]
     yield table(f"{model} on {result['scored_on']}", ["Figure", "Value", "95% interval"], rows)
     yield solver_table(result, "model")
@@ -81,11 +89,19 @@ def routing_tables(result: Result, model: str = "model") -> Iterator[RenderableT
         yield comparison_table(result["per_contrast"], "By contrast", "Contrast")
     if result["per_variant"]:
         yield comparison_table(result["per_variant"], "By variant", "Variant")
+    yield from _warnings(result)
+
+
+def _warnings(result: RoutingScores) -> Iterator[str]:
     if result["nrmse"] is None:
         yield "NRMSE needs at least two rows of each regime."
-    yield from (warning.format_map(result) for count, warning in WARNINGS.items() if result[count])
+    if count := result["unparseable"]:
+        yield f"{count:,} of {result['rows']:,} answers were unparseable, and are scored as misses."
+    if count := result["unparseable_extra"]:
+        yield f"{count:,} rows had an unparseable further answer, so no Multi route."
+    if count := result["unpaired_rows"]:
+        yield f"{count:,} rows lack their partner, and count in no paired figure."
 
 
-def _with_interval(heading: str, value: float, interval: Any, digits: int) -> list[str]:
-    ends = " to ".join(figure(end, digits) for end in interval) if interval else "–"
-    return [heading, figure(value, digits), ends]
+def _with_interval(heading: str, estimate: Estimate, digits: int) -> list[str]:
+    return [heading, figure(estimate.value, digits), interval_text(estimate.interval, digits)]

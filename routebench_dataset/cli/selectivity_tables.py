@@ -1,67 +1,63 @@
 """Tables for results of the `selectivity` metric."""
 
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from rich.console import RenderableType
 from rich.table import Table
 
-from routebench_dataset.cli.output import Result, figure, table
+from routebench_dataset.cli.output import figure, interval_text, table
+from routebench_dataset.results.selectivity import (
+    CategoryMeans,
+    ConditionScores,
+    ConditionSummary,
+    RulesResult,
+    conditions_of,
+)
 
-COLUMNS = {
-    "accuracy": "Accuracy",
-    "chance": "Chance",
-    "selectivity": "Selectivity",
-    "selectivity_held_out": "Held out",
-    "selectivity_directed": "Directed",
-    "order_gap": "Order gap",
+COLUMNS = ("Accuracy", "Chance", "Selectivity", "Held out", "Directed", "Order gap", "95% interval")
+COUNTS: dict[Literal["ties", "unanswered"], str] = {
+    "ties": "Ties, given to the first choice",
+    "unanswered": "Unanswered, counted as wrong",
 }
 LOW_MASS = 0.05
 
 
-def selectivity_table(title: str, label: str, rows: Mapping[str, Result]) -> Table:
-    """The interval is that of selectivity or, where there is none, of accuracy."""
-
-    def cells(figures: Result) -> list[str]:
-        interval = figures["intervals"].get("selectivity" if "selectivity" in figures else "accuracy")
-        ends = " to ".join(figure(end, 2) for end in interval) if interval else "–"
-        return [*(figure(figures.get(key), 2) for key in COLUMNS), ends]
-
-    return table(
-        title, [label, *COLUMNS.values(), "95% interval"], [[name, *cells(row)] for name, row in rows.items()]
-    )
-
-
-def conditions_of(result: Result) -> dict[str, Result]:
-    return {
-        name: value for name, value in result.items() if isinstance(value, dict) and "per_category" in value
-    }
-
-
-def selectivity_tables(result: Result, title: str) -> Iterator[RenderableType]:
+def selectivity_tables(result: RulesResult, title: str) -> Iterator[RenderableType]:
     """Everything that one result has to show."""
     conditions = conditions_of(result)
-    lookup = {"(nearest-case look-up)": result["shortcuts"]["nearest_case"]} if "shortcuts" in result else {}
     count = next(iter(conditions.values()))["categories"]
-    yield selectivity_table(f"{title}, {count} categories", "Condition", conditions | lookup)
-    if twins := {
-        name: own["twins"] | {"chance": own["chance"]} for name, own in conditions.items() if own["twins"]
-    }:
-        yield selectivity_table("Twins alone", "Condition", twins)
-    if result.get("untrained"):
-        yield selectivity_table(
-            "Untrained categories (control)", "Condition", conditions_of(result["untrained"])
-        )
+    look_up = {"(nearest-case look-up)": result["shortcuts"]["nearest_case"]}
+    yield selectivity_table(f"{title}, {count} categories", "Condition", {**conditions, **look_up})
+    if twins := [_row(name, own["twins"], own["chance"]) for name, own in conditions.items() if own["twins"]]:
+        yield table("Twins alone", ["Condition", *COLUMNS], twins)
+    if result["untrained"]:
+        control = conditions_of(result["untrained"])
+        yield selectivity_table("Untrained categories (control)", "Condition", control)
+    yield from _remarks(conditions)
+    yield result["reading"]
 
+
+def selectivity_table(title: str, label: str, rows: Mapping[str, ConditionSummary]) -> Table:
+    return table(title, [label, *COLUMNS], [_row(name, own, own["chance"]) for name, own in rows.items()])
+
+
+def _row(name: str, means: CategoryMeans, chance: float) -> list[str]:
+    """The interval is that of selectivity or, where there is none, of accuracy."""
+    flips = means.get("selectivity"), means.get("selectivity_held_out"), means.get("selectivity_directed")
+    values = means["accuracy"], chance, *flips, means["order_gap"]
+    interval = means["intervals"].get("selectivity", means["intervals"]["accuracy"])
+    return [name, *(figure(value, 2) for value in values), interval_text(interval, 2)]
+
+
+def _remarks(conditions: Mapping[str, ConditionScores]) -> Iterator[str]:
+    """How the choices were made, and what weakens them."""
     methods: dict[str, list[str]] = {}
     for name, own in conditions.items():
         methods.setdefault(own["method"], []).append(name)
-    yield (
-        "Chosen on: " + "; ".join(f"{method} ({', '.join(names)})" for method, names in methods.items()) + "."
-    )
-    for key, what in (
-        ("ties", "Ties, given to the first choice"),
-        ("unanswered", "Unanswered, counted as wrong"),
-    ):
+    chosen = [f"{method} ({', '.join(names)})" for method, names in methods.items()]
+    yield f"Chosen on: {'; '.join(chosen)}."
+    for key, what in COUNTS.items():
         if counts := [
             f"{name} {own[key]} of {own['questions']}" for name, own in conditions.items() if own[key]
         ]:
@@ -69,4 +65,3 @@ def selectivity_tables(result: Result, title: str) -> Iterator[RenderableType]:
     masses = {name: own["choice_mass"] for name, own in conditions.items() if "selectivity" in own}
     if low := [f"{name} {mass:.1%}" for name, mass in masses.items() if mass is not None and mass < LOW_MASS]:
         yield f"The model puts little probability on the queue names: {', '.join(low)}."
-    yield result["reading"]

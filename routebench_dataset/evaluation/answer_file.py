@@ -6,7 +6,7 @@ Each line carries a hash of its model and of its question. An answer is reused o
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypedDict, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, json_sha256
@@ -15,10 +15,16 @@ from routebench_dataset.progress import say
 
 OPENING = b'{"format_version": '
 
-Line = dict[str, Any]
+
+class AnswerLine(TypedDict):
+    id: str
+    """The question's."""
 
 
-class AnswerFile:
+Line = TypeVar("Line", bound=AnswerLine)
+
+
+class AnswerFile(Generic[Line]):
     def __init__(self, path: StrPath | None, model: Mapping[str, Any], questions: Mapping[str, Any]) -> None:
         """`questions` gives, by id, whatever the model is shown. With no path, answers stay in memory."""
         self.path = None if path is None else Path(path)
@@ -33,17 +39,20 @@ class AnswerFile:
                 raise InputError(f"Cannot save to {path}: {error.strerror}.") from None
 
     def add(self, lines: Iterable[Line]) -> None:
-        new = {
-            line["id"]: {"format_version": Format.ANSWERS.version} | line | self._stamp(line["id"])
-            for line in lines
-        }
+        new = {line["id"]: line for line in lines}
         if self.path is not None:
             with self.path.open("a", encoding="utf-8", newline="\n") as file:
-                file.writelines(json.dumps(line, allow_nan=False) + "\n" for line in new.values())
+                file.writelines(map(self._text, new.values()))
         self.answers |= new
 
-    def _stamp(self, question_id: str) -> Line:
-        return {"model": self._model, "question": json_sha256(self._questions[question_id])[:16]}
+    def _text(self, line: Line) -> str:
+        hashes = {"model": self._model, "question": self._question_hash(line["id"])}
+        return (
+            json.dumps({"format_version": Format.ANSWERS.version, **line, **hashes}, allow_nan=False) + "\n"
+        )
+
+    def _question_hash(self, question_id: str) -> str:
+        return json_sha256(self._questions[question_id])[:16]
 
     def _resume(self, path: Path) -> None:
         mend = "Save to another file."
@@ -56,15 +65,14 @@ class AnswerFile:
                     break
                 try:
                     line = json.loads(raw)
-                    version, question_id, model = line["format_version"], line["id"], line["model"]
+                    version, question_id, model = int(line["format_version"]), line["id"], line["model"]
                 except (ValueError, KeyError, TypeError):
                     raise InputError(f"{path}, line {number}: not an answer that we saved. {mend}") from None
-                if version != Format.ANSWERS.version:
-                    raise InputError(f"{path} was written by a later routebench. Upgrade routebench-dataset.")
+                Format.ANSWERS.check(version, path)
                 if model != self._model:
                     raise InputError(f"{path} holds the answers of another model, or other settings. {mend}")
                 if question_id in self._questions:
-                    if line.get("question") != self._stamp(question_id)["question"]:
+                    if line.get("question") != self._question_hash(question_id):
                         raise InputError(f"{path} answers another version of {question_id}. {mend}")
                     self.answers[question_id] = line
         if self.answers:

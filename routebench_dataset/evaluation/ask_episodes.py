@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired
 
 from routebench_dataset.episodes import parse_answer
 from routebench_dataset.episodes.text import row_prompts
-from routebench_dataset.evaluation.answer_file import AnswerFile, Line
+from routebench_dataset.evaluation.answer_file import AnswerFile, AnswerLine
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.progress import progress
@@ -21,11 +21,21 @@ PREDICTED_PER_SAVE = 1024
 Row = dict[str, Any]
 
 
+class NumbersLine(AnswerLine):
+    """A number is None if the reply held none."""
+
+    prediction: float | None
+    extra_predictions: list[float | None]
+    reply: NotRequired[str]
+
+
 def ask_episodes(
     model: Model | Regressor, rows: list[Row], further: bool, save: StrPath | None
-) -> dict[str, Line]:
+) -> dict[str, NumbersLine]:
     """Each episode's answer, by id. With `further`, its further queries are answered too."""
-    file = AnswerFile(save, model.description, {row["id"]: [row["prompt"], further] for row in rows})
+    file = AnswerFile[NumbersLine](
+        save, model.description, {row["id"]: [row["prompt"], further] for row in rows}
+    )
     pending = [row for row in rows if row["id"] not in file.answers]
     size = PREDICTED_PER_SAVE
     if isinstance(model, Model):
@@ -42,16 +52,16 @@ def ask_episodes(
     return file.answers
 
 
-def _generate(model: Model, rows: list[Row], further: bool) -> list[Line]:
+def _generate(model: Model, rows: list[Row], further: bool) -> list[NumbersLine]:
     prompts = [row_prompts(row, further) for row in rows]
     replies = iter(model.generate([prompt for own in prompts for prompt in own], ANSWER_TOKENS, INSTRUCTION))
-    lines = []
+    lines: list[NumbersLine] = []
     for row, own in zip(rows, prompts, strict=True):
         texts = [next(replies) for _ in own]
-        lines.append(_line(row, [parse_answer(text) for text in texts]) | {"reply": texts[0]})
+        lines.append({**_line(row, [parse_answer(text) for text in texts]), "reply": texts[0]})
     return lines
 
 
-def _line(row: Row, numbers: Sequence[float | None]) -> Line:
+def _line(row: Row, numbers: Sequence[float | None]) -> NumbersLine:
     finite = [number if number is not None and math.isfinite(number) else None for number in numbers]
     return {"id": row["id"], "prediction": finite[0], "extra_predictions": finite[1:]}

@@ -4,5 +4,9 @@ from pathlib import Path
 
 
 def lm_eval_path() -> str:
-    """The folder of the `cedar_birch` tasks, for lm-eval's `--include_path`."""
+    """Find the `cedar_birch` tasks.
+
+    Returns:
+        Their folder, for lm-eval's `--include_path`.
+    """
     return str(Path(__file__).parent)

@@ -11,11 +11,12 @@ from lm_eval.api.task import ConfigurableTask
 
 from routebench_dataset.data.load_rules import load_rules
 from routebench_dataset.models.scored import best_choice
+from routebench_dataset.results.selectivity import FigureName, conditions_of
 from routebench_dataset.rules import make_questions
 from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Question
 from routebench_dataset.scoring.selectivity import score_selectivity
 
-FLIP_METRICS = ("selectivity", "selectivity_held_out", "selectivity_directed")
+FLIP_METRICS: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out", "selectivity_directed")
 
 
 class CedarBirch(ConfigurableTask):
@@ -23,7 +24,10 @@ class CedarBirch(ConfigurableTask):
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.condition = config["task"].removeprefix("cedar_birch_")
-        self.figures = ("accuracy", *(() if self.condition in RETRIEVAL else FLIP_METRICS))
+        self.figures: tuple[FigureName, ...] = (
+            "accuracy",
+            *(() if self.condition in RETRIEVAL else FLIP_METRICS),
+        )
         asking = {
             "output_type": "multiple_choice",
             "test_split": "test",
@@ -49,7 +53,9 @@ class CedarBirch(ConfigurableTask):
                 requests.append(request)
         return requests
 
-    def process_results(self, doc: Question, results: list[tuple[float, bool]]) -> dict[str, Any]:
+    def process_results(
+        self, doc: Question, results: list[tuple[float, bool]]
+    ) -> dict[str, tuple[str | None, Question]]:
         scores, count = [score for score, _ in results], len(doc["choices"])
         answer = best_choice(doc["choices"], "lm-eval", scores[:count], scores[count:] or None)
         return dict.fromkeys(self.figures, (answer.prediction, doc))
@@ -60,7 +66,7 @@ class CedarBirch(ConfigurableTask):
     def higher_is_better(self) -> dict[str, bool]:
         return dict.fromkeys(self.figures, True)
 
-    def _aggregate(self, name: str, answered: list[tuple[str, Question]]) -> float:
+    def _aggregate(self, name: FigureName, answered: list[tuple[str, Question]]) -> float:
         predictions, rows = zip(*answered, strict=True)
-        value = score_selectivity(predictions, rows)[self.condition][name]
+        value = conditions_of(score_selectivity(predictions, rows))[self.condition][name]
         return float("nan" if value is None else value)

@@ -1,15 +1,22 @@
 """Patching and steering at the queries' positions. Every query of an episode is edited in the same pass."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from routebench_dataset.episodes.arrays import Floats, Integers
-from routebench_dataset.interpret.effects import Effects, Figures
+from routebench_dataset.interpret.effects import Effects
 from routebench_dataset.interpret.pairs import Pairs
 from routebench_dataset.interpret.subject import Site, States, Subject, Trial
 from routebench_dataset.interpret.subspace import Geometry
+from routebench_dataset.results.interpret import (
+    ControlledPatch,
+    PatchReadouts,
+    PatchSelectivity,
+    SteeringCurve,
+)
+from routebench_dataset.scoring.routing_split import Mask
 
 CONTROLS = ("random_source", "same_route", "wrong_route", "random_subspace")
 STRENGTHS = (-1.0, 0.0, 0.5, 1.0, 2.0, 4.0)
@@ -46,12 +53,19 @@ class Editor:
             self._patched[site, condition] = self._run(site, edited)
         return self._patched[site, condition]
 
-    def compare(self, site: Site, conditions: Collection[str]) -> Figures:
-        return {condition: self.effects.of_patch(self.patch(site, condition)) for condition in conditions}
+    def every_condition(self, site: Site) -> dict[str, PatchReadouts[Floats]]:
+        return {name: self.effects.of_patch(self.patch(site, name)) for name in self.conditions}
 
-    def steer(self, site: Site) -> Figures:
+    def controlled(self, site: Site, among: Mask | None = None) -> ControlledPatch[Floats]:
+        """The matched patch beside its control, over all episodes or those `among` them."""
+        return {
+            "matched": self.effects.of_patch(self.patch(site, "matched"), among),
+            "same_route": self.effects.of_patch(self.patch(site, "same_route"), among),
+        }
+
+    def steer(self, site: Site) -> dict[str, SteeringCurve[Floats]]:
         """By direction and strength. A strength of 1 is the whole step between the two regimes' means."""
-        curves: Figures = {}
+        curves: dict[str, SteeringCurve[Floats]] = {}
         for name, step in self._geometry[site].directions(self._pairs).items():
             curves[name] = {}
             for strength in STRENGTHS:
@@ -82,7 +96,7 @@ def draw_sources(pairs: Pairs, rng: np.random.Generator) -> dict[str, Integers]:
     return sources
 
 
-def selectivity(conditions: Figures, readout: str) -> Figures:
+def selectivity(conditions: Mapping[str, PatchReadouts[Floats]], readout: str) -> PatchSelectivity[Floats]:
     """The matched patch against the strongest control, and against the damage that it does."""
     matched = conditions["matched"][readout]
     controls = [conditions[name][readout]["target_flip"] for name in CONTROLS if name in conditions]

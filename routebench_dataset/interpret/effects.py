@@ -3,18 +3,14 @@
 An episode's target is its partner's oracle route. It is eligible if the unedited model gives it another.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.pairs import Pairs
+from routebench_dataset.results.interpret import AnswerQuality, PatchReadouts, SteeringEffect
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, nearest_solver
 from routebench_dataset.scoring.routing_bootstrap import ratio
-
-Figures = dict[str, Any]
-Mask = NDArray[np.bool_]
+from routebench_dataset.scoring.routing_split import Mask
 
 READOUTS = {"single": slice(0, 1), "multi": slice(1, None)}
 
@@ -27,9 +23,9 @@ class Effects:
         self._target = pairs.route[pairs.partner]
         self.readouts = list(READOUTS)[: 1 + (before.shape[1] > 1)]
 
-    def of_patch(self, after: Floats, among: Mask | None = None) -> Figures:
+    def of_patch(self, after: Floats, among: Mask | None = None) -> PatchReadouts[Floats]:
         """Under each readout, the flips and the answers' quality over the eligible episodes."""
-        figures = {}
+        figures: PatchReadouts[Floats] = {}
         for readout in self.readouts:
             old, new = self._routes(self._before, readout), self._routes(after, readout)
             eligible = (old != self._target) & (old != NO_ROUTE) & (True if among is None else among)
@@ -40,18 +36,19 @@ class Effects:
                 "non_target_flip": self._percent(
                     (new != self._target) & (new != old) & (new != NO_ROUTE), eligible
                 ),
-            } | self._quality(after, eligible)
+                **self._quality(after, eligible),
+            }
         return figures
 
-    def of_steering(self, after: Floats) -> Figures:
+    def of_steering(self, after: Floats) -> dict[str, SteeringEffect[Floats]]:
         """Over every answered episode, so that those which leave the target count too."""
-        figures = {}
+        figures: dict[str, SteeringEffect[Floats]] = {}
         for readout in self.readouts:
             old, new = self._routes(self._before, readout), self._routes(after, readout)
             answered = old != NO_ROUTE
             share = self._percent(new == self._target, answered)
             shift = share - self._percent(old == self._target, answered)
-            figures[readout] = {"target_share": share, "shift": shift} | self._quality(after, answered)
+            figures[readout] = {"target_share": share, "shift": shift, **self._quality(after, answered)}
         return figures
 
     def _routes(self, answers: Floats, readout: str) -> Integers:
@@ -60,7 +57,7 @@ class Effects:
     def _percent(self, events: Mask, among: Mask) -> Floats:
         return 100 * self._pairs.bootstrap.mean(np.flatnonzero(among), events[among].astype(float))
 
-    def _quality(self, after: Floats, among: Mask) -> Figures:
+    def _quality(self, after: Floats, among: Mask) -> AnswerQuality[Floats]:
         """NRMSE on the prompt's query, by regime and then averaged. A model at 1 has nothing to retain."""
         pairs, regimes = self._pairs, []
         squared = (np.column_stack([self._before[:, 0], after[:, 0]]) - pairs.target[:, None]) ** 2

@@ -17,10 +17,10 @@ from sklearn.linear_model import Ridge
 from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
 from routebench_dataset.interpret.subject import COMPONENTS, Site, States
+from routebench_dataset.results.interpret import ComponentProbe, ContrastProbe, ProbeCurve, TargetProbe
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
 
 Labels = NDArray[np.bool_]  # [episodes, classes]
-Figures = dict[str, Any]
 
 PENALTIES = (1e-4, 1e-2, 1.0)  # for each episode, on standardised states
 THRESHOLD = 0.75
@@ -82,10 +82,11 @@ class Probes:
                     self._probes[target, contrast, site] = probe
                     self._choice_auc[target, contrast, site] = auc(probe(held), choose[target])
 
-    def figures(self, target: str) -> Figures:
+    def figures(self, target: str) -> TargetProbe[Floats]:
         """The residual stream's figures, with those of every component under `components`."""
         components = {component: self._component(target, component) for component in COMPONENTS}
-        return components.pop("residual") | {"components": components}
+        residual = components.pop("residual")
+        return {**residual, "components": components}
 
     def peak(self, component: str) -> Site:
         """The site of a component where the route is easiest to read, over all contrasts."""
@@ -103,8 +104,8 @@ class Probes:
             named[own] = self._probes["route", contrast, site](states[own]).argmax(axis=1)
         return named
 
-    def _component(self, target: str, component: str) -> Figures:
-        contrasts: dict[str, Figures] = {}
+    def _component(self, target: str, component: str) -> ComponentProbe[Floats]:
+        contrasts: dict[str, ContrastProbe[Floats]] = {}
         curves = []
         for contrast, rows in self._rows.items():
             curve = [
@@ -115,14 +116,11 @@ class Probes:
                 for site in (Site(component, layer) for layer in self._layers)
             ]
             peak = self._best(target, component, [contrast])
-            contrasts[contrast] = {
-                "peak_auc": self._resampled(target, contrast, peak),
-                "peak_layer": peak.layer,
-            }
-            contrasts[contrast] |= _curve(curve)
+            peak_auc = self._resampled(target, contrast, peak)
+            contrasts[contrast] = {**_curve(peak_auc, curve), "peak_layer": peak.layer}
             curves.append(np.array(curve))
         peak_auc = _mean([own["peak_auc"] for own in contrasts.values()])
-        return {"peak_auc": peak_auc, **_curve(_mean(curves).tolist()), "per_contrast": contrasts}
+        return {**_curve(peak_auc, _mean(curves).tolist()), "per_contrast": contrasts}
 
     def _best(self, target: str, component: str, contrasts: Sequence[str]) -> Site:
         def merit(site: Site) -> float:
@@ -182,8 +180,9 @@ def _fit(
     return probes
 
 
-def _curve(values: Sequence[float]) -> Figures:
+def _curve(peak_auc: Floats, values: Sequence[float]) -> ProbeCurve[Floats]:
     return {
+        "peak_auc": peak_auc,
         "earliest_layer": next((layer for layer, value in enumerate(values, 1) if value >= THRESHOLD), None),
         "by_layer": [round(value, 6) if np.isfinite(value) else None for value in values],
     }

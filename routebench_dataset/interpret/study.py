@@ -7,28 +7,28 @@ import numpy as np
 
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.interpret.edits import Editor, selectivity
-from routebench_dataset.interpret.effects import Figures, Mask
 from routebench_dataset.interpret.pairs import Pairs, PairSplits, paired
 from routebench_dataset.interpret.probes import Probes, probe_labels
 from routebench_dataset.interpret.subject import Row, Site, States, Subject, Trial
 from routebench_dataset.interpret.subspace import Geometry
 from routebench_dataset.models.base import ContextError
 from routebench_dataset.progress import progress, say
-from routebench_dataset.scoring.routing import score_suite
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
-from routebench_dataset.scoring.routing_split import MARGIN_SUBSETS
-
-BEHAVIOUR = (
-    *("nrmse", "route_f1", "route_f1_multi", "gap_closed_within", "margin_subsets", "unparseable"),
-    *("regime_sensitivity", "regime_sensitivity_multi", "nuisance_consistency", "nuisance_consistency_multi"),
+from routebench_dataset.results.interpret import (
+    Behaviour,
+    ControlledPatch,
+    Patching,
+    SitePatch,
+    StudyFigures,
+    StudyScores,
 )
-# Any disturbance flips some routes, so a matched patch is never shown without this control.
-BRIEF = ("matched", "same_route")
+from routebench_dataset.scoring.routing import resampled_figures
+from routebench_dataset.scoring.routing_bootstrap import with_intervals
+from routebench_dataset.scoring.routing_split import MARGIN_SUBSETS, Mask
 
 
 def study(
     subject: Subject, parts: PairSplits, nuisance_rows: Sequence[Row], further: bool, seed: int
-) -> Figures:
+) -> StudyScores:
     """`parts` are regime swaps. `further` adds the further queries, and so the multi-query readout."""
     if not all(subject.fits(row, further) for part in parts for row in part.rows):
         raise ContextError("Some prompts are longer than the model's context.")
@@ -52,57 +52,57 @@ def study(
             return Editor(subject, pairs, {site: geometry[site] for site in sites}, further, rng, bar.update)
 
         editor = editor_of(parts.choose, stream)
-        by_layer = {site: editor.compare(site, BRIEF) for site in stream}
+        by_layer = {site: editor.controlled(site) for site in stream}
         chosen = max(stream, key=lambda site: _lead(by_layer[site]))
 
         sites = peaks | {"chosen": chosen, "probe_peak": probes.peak("residual"), "last": stream[-1]}
         editor = editor_of(parts.scored, sites.values())
         nuisance_answers, nuisance_states = nuisance_trial.record(set(sites.values()))
-        components = {
-            name: site._asdict()
-            | {"route_auc": probes.route_auc(site)}
-            | {"consistency": _probe_consistency(probes, site, nuisance, nuisance_states[site])}
-            | editor.compare(site, BRIEF)
+        components: dict[str, SitePatch[Floats]] = {
+            name: {
+                "component": site.component,
+                "layer": site.layer,
+                "route_auc": probes.route_auc(site),
+                "consistency": _probe_consistency(probes, site, nuisance, nuisance_states[site]),
+                **editor.controlled(site),
+            }
             for name, site in sites.items()
         }
-        counts = {name: len(part) for name, part in parts._asdict().items()}
-        figures = {
-            "episodes": counts | {"nuisance": len(nuisance)},
+        conditions, scored = editor.every_condition(chosen), parts.scored
+        patching: Patching[Floats] = {
+            "layer": chosen.layer,
+            "rank": len(geometry[chosen].route.write),
+            "conditions": conditions,
+            "selectivity": {readout: selectivity(conditions, readout) for readout in editor.effects.readouts},
+            "per_contrast": {
+                name: editor.controlled(chosen, scored.contrast == name)
+                for name in dict.fromkeys(scored.contrast.tolist())
+            },
+            "margin_subsets": {
+                name: {"route_auc": probes.route_auc(chosen, among), **editor.controlled(chosen, among)}
+                for name, among in _margin_subsets(scored.margin(editor.answers)).items()
+            },
+            "components": components,
+            "choice_by_layer": {str(site.layer): own for site, own in by_layer.items()},
+        }
+        figures: StudyFigures[Floats] = {
+            "episodes": {
+                "fit": len(parts.fit),
+                "choose": len(parts.choose),
+                "scored": len(scored),
+                "nuisance": len(nuisance),
+            },
             "layers": subject.layers,
             "probes": {target: probes.figures(target) for target in labels[0]},
             "untrained": {target: untrained.figures(target) for target in main_labels[0]},
-            "patching": {
-                "layer": chosen.layer,
-                "rank": len(geometry[chosen].route.write),
-                **_patching(editor, chosen, parts.scored, probes),
-                "components": components,
-                "choice_by_layer": {str(site.layer): own for site, own in by_layer.items()},
-            },
+            "patching": patching,
             "steering": editor.steer(chosen),
+            "behaviour": _behaviour({scored: editor.answers, nuisance: nuisance_answers}),
         }
-    result = with_intervals(figures)
-    scores = _behaviour({parts.scored: editor.answers, nuisance: nuisance_answers})
-    result["behaviour"] = {name: scores[name] for name in BEHAVIOUR}
-    result["intervals"]["behaviour"] = {name: scores["intervals"].get(name) for name in BEHAVIOUR}
-    return result
-
-
-def _patching(editor: Editor, site: Site, pairs: Pairs, probes: Probes) -> Figures:
-    def within(among: Mask) -> Figures:
-        return {name: editor.effects.of_patch(editor.patch(site, name), among) for name in BRIEF}
-
-    conditions = editor.compare(site, editor.conditions)
-    return {
-        "conditions": conditions,
-        "selectivity": {readout: selectivity(conditions, readout) for readout in editor.effects.readouts},
-        "per_contrast": {
-            name: within(pairs.contrast == name) for name in dict.fromkeys(pairs.contrast.tolist())
-        },
-        "margin_subsets": {
-            name: {"route_auc": probes.route_auc(site, among)} | within(among)
-            for name, among in _margin_subsets(pairs.margin(editor.answers)).items()
-        },
-    }
+    scores: StudyScores = with_intervals(figures)
+    # Every key of the behaviour has an entry among the intervals, even one that was not measured.
+    scores["intervals"]["behaviour"] = dict.fromkeys(scores["behaviour"]) | scores["intervals"]["behaviour"]
+    return scores
 
 
 def _readable(subject: Subject, rows: Sequence[Row], further: bool, seed: int) -> Pairs:
@@ -123,9 +123,9 @@ def _record(subject: Subject, parts: PairSplits, bar: Any) -> tuple[list[Floats]
     return [answers for answers, _ in recorded], [states for _, states in recorded]
 
 
-def _lead(compared: Figures) -> float:
+def _lead(patch: ControlledPatch[Floats]) -> float:
     """How many more target flips the matched patch gives than the same-route patch, over the readouts."""
-    matched, control = (compared[condition] for condition in BRIEF)
+    matched, control = patch["matched"], patch["same_route"]
     return float(np.nansum([matched[r]["target_flip"][0] - control[r]["target_flip"][0] for r in matched]))
 
 
@@ -144,12 +144,21 @@ def _probe_consistency(probes: Probes, site: Site, nuisance: Pairs, states: Stat
     )
 
 
-def _behaviour(answered: Mapping[Pairs, Floats]) -> Figures:
-    """The routing metric on the regime swaps, with the consistency of the nuisance pairs."""
+def _behaviour(answered: Mapping[Pairs, Floats]) -> Behaviour[Floats]:
+    """`answered` is the regime swaps, and then the nuisance pairs."""
     swaps, nuisance = (
-        score_suite([(own[:, 0], pairs.rows, own[:, 1:] if own.shape[1] > 1 else None)], unparseable="count")
+        resampled_figures([(own[:, 0], pairs.rows, own[:, 1:] if own.shape[1] > 1 else None)], "count")
         for pairs, own in answered.items()
     )
-    for name in ("nuisance_consistency", "nuisance_consistency_multi"):
-        swaps[name], swaps["intervals"][name] = nuisance[name], nuisance["intervals"].get(name)
-    return swaps
+    return {
+        "nrmse": swaps["nrmse"],
+        "route_f1": swaps["route_f1"],
+        "route_f1_multi": swaps["route_f1_multi"],
+        "gap_closed_within": swaps["gap_closed_within"],
+        "margin_subsets": swaps["margin_subsets"],
+        "unparseable": swaps["unparseable"],
+        "regime_sensitivity": swaps["regime_sensitivity"],
+        "regime_sensitivity_multi": swaps["regime_sensitivity_multi"],
+        "nuisance_consistency": nuisance["nuisance_consistency"],
+        "nuisance_consistency_multi": nuisance["nuisance_consistency_multi"],
+    }

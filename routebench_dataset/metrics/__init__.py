@@ -8,6 +8,16 @@ METRICS = ("routing", "selectivity")
 
 
 def metric_path(name: str) -> str:
-    """What to give `evaluate.load` for the installed `routing` or `selectivity` module."""
+    """Find an installed metric module.
+
+    Args:
+        name: `routing` or `selectivity`.
+
+    Returns:
+        What to give `evaluate.load`.
+
+    Raises:
+        InputError: There is no such metric.
+    """
     check_choice("metric", name, METRICS)
     return str(Path(__file__).with_name(name))

@@ -8,6 +8,9 @@ import evaluate
 from datasets import Features, Json, Value
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.formats import Format, Tag
+from routebench_dataset.results.routing import EpisodesResult, RoutingResult
+from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
 
 
 class _RowMetric(evaluate.Metric, ABC):
@@ -41,7 +44,20 @@ class _RowMetric(evaluate.Metric, ABC):
     def compute(
         self, *, predictions: Any = None, references: Any = None, model: Any = None, **options: Any
     ) -> Any:
-        """Score predictions against dataset rows, or ask a model and score that."""
+        """Score predictions against dataset rows, or ask a model and score that.
+
+        Args:
+            predictions: One a row. They join those that `add` and `add_batch` have kept.
+            references: The dataset's rows.
+            model: Instead of both, any MODEL of `routebench eval`.
+            **options: Arguments of the scoring function or, with `model`, of the evaluation.
+
+        Returns:
+            The result of the scoring function or of the evaluation.
+
+        Raises:
+            InputError: Both a model and predictions are given, or neither is, or they cannot be scored.
+        """
         given = [value is not None for value in (predictions, references)]
         if model is not None:
             if any(given) or len(self):
@@ -62,7 +78,7 @@ class _RowMetric(evaluate.Metric, ABC):
         return evaluate.MetricInfo(description, citation="", features=features, inputs_description=inputs)
 
     @abstractmethod
-    def _ask(self, model: Any, **options: Any) -> dict[str, Any]: ...
+    def _ask(self, model: Any, **options: Any) -> Tag: ...
 
 
 class Routing(_RowMetric):
@@ -74,12 +90,13 @@ class Routing(_RowMetric):
 
     prediction_type = "float64"
 
-    def _compute(self, **arguments: Any) -> dict[str, Any]:
+    def _compute(self, **arguments: Any) -> RoutingResult:
         from routebench_dataset.scoring.routing import score_routing
 
-        return score_routing(**arguments)
+        result: RoutingResult = score_routing(**arguments)
+        return result
 
-    def _ask(self, model: Any, **options: Any) -> dict[str, Any]:
+    def _ask(self, model: Any, **options: Any) -> EpisodesResult:
         from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
 
         return evaluate_episodes(model, **options)
@@ -94,12 +111,12 @@ class Selectivity(_RowMetric):
 
     prediction_type = "string"
 
-    def _compute(self, **arguments: Any) -> dict[str, Any]:
+    def _compute(self, **arguments: Any) -> SelectivityResult:
         from routebench_dataset.scoring.selectivity import score_selectivity
 
-        return score_selectivity(**arguments)
+        return {**Format.SELECTIVITY.tag, **score_selectivity(**arguments)}
 
-    def _ask(self, model: Any, **options: Any) -> dict[str, Any]:
+    def _ask(self, model: Any, **options: Any) -> RulesResult:
         from routebench_dataset.workflows.evaluate_rules import evaluate_rules
 
         return evaluate_rules(model, **options)

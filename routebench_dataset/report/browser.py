@@ -13,7 +13,7 @@ Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridCell:
     name: str
     categories: int
     docs: int
@@ -24,7 +24,7 @@ class Cell:
 
 def browser_page(
     rules: RuleSet,
-    cells: Sequence[Cell],
+    cells: Sequence[GridCell],
     corpora: Sequence[Sequence[Document]],
     episodes: Sequence[Row],
     episodes_origin: str,

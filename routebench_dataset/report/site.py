@@ -10,13 +10,12 @@ from markupsafe import Markup
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import file_sha256, write_text
-from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, read_manifest
+from routebench_dataset.files import MOVE_AWAY, file_sha256, write_text
+from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, earlier_manifest
 from routebench_dataset.templating import render_template
 
 TEMPLATES = Path(__file__).with_name("templates")
 PAGE = "index.html"
-MEND = "Move it away, or choose another --out."
 
 
 def render_page(template: str, script: str | None = None, **values: Any) -> str:
@@ -37,15 +36,8 @@ def space_card(title: str, summary: str) -> str:
 
 def check_site(folder: Path, name: str) -> Mapping[str, str]:
     """Refuse a folder that holds something else. Returns the hash of each file that we wrote there."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return {}
-    try:
-        manifest = read_manifest(folder)
-    except InputError as error:
-        raise InputError(f"{error} {MEND}") from None
-    if manifest.name != name:
-        raise InputError(f"{folder} holds {manifest.name}, not {name}. {MEND}")
-    return manifest.files
+    manifest = earlier_manifest(folder, name)
+    return manifest.files if manifest else {}
 
 
 def write_site(folder: Path, name: str, contents: Mapping[str, str]) -> None:
@@ -56,7 +48,9 @@ def write_site(folder: Path, name: str, contents: Mapping[str, str]) -> None:
     for path in sorted(found.keys() & hashes.keys()):
         # A file that already has its new text is left from a call that was interrupted.
         if found[path] not in (earlier.get(path), hashes[path]):
-            raise InputError(f"{folder / path} is yours or has been edited, and would be overwritten. {MEND}")
+            raise InputError(
+                f"{folder / path} is yours or has been edited, and would be overwritten. {MOVE_AWAY}"
+            )
     if not earlier:  # the mark comes first, so that an interrupted call can be repeated
         folder.mkdir(parents=True, exist_ok=True)
         Manifest(kind="space", name=name).save(folder / MANIFEST)

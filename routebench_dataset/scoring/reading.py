@@ -1,8 +1,8 @@
 """What the pattern across conditions means, in one line."""
 
 from collections.abc import Mapping
-from typing import Any
 
+from routebench_dataset.results.selectivity import ConditionScores
 from routebench_dataset.rules.splits import MAX_LOOKUP_ACCURACY
 
 STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
@@ -10,13 +10,15 @@ STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
 MIN_EFFECT = 0.15
 
 
-def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
-    if any(figures["intervals"]["accuracy"] is None for figures in conditions.values()):
-        return "One category gives no interval, so the pattern cannot be read."
-    signs = {name: _sign(figures) for name, figures in conditions.items()}
+def read_pattern(conditions: Mapping[str, ConditionScores]) -> str:
+    signs = {}
+    for name, figures in conditions.items():
+        if (interval := figures["intervals"]["accuracy"]) is None:
+            return "One category gives no interval, so the pattern cannot be read."
+        signs[name] = _sign(figures, interval)
     stored = ", ".join(name for name in STORAGE if signs.get(name) == 1)
     if signs.get("direct") == 1:
-        if conditions["direct"]["accuracy"] <= MAX_LOOKUP_ACCURACY:
+        if (conditions["direct"]["accuracy"] or 0) <= MAX_LOOKUP_ACCURACY:
             return "The rule is partly used: direct is above chance, but within a look-up table's reach."
         return "The rule is stored and used: direct is above chance, and above a look-up table."
     if signs.get("direct") == -1:
@@ -40,9 +42,10 @@ def read_pattern(conditions: Mapping[str, Mapping[str, Any]]) -> str:
     return "These conditions cannot tell whether the rule is stored. Ask direct, gold and cloze or retrieval."
 
 
-def _sign(figures: Mapping[str, Any]) -> int | None:
+def _sign(figures: ConditionScores, accuracy_interval: list[float]) -> int | None:
     """1 for clearly above chance, -1 for clearly below, 0 for near it, and None if it could be either."""
     # The sign comes from accuracy: a coin has accuracy 0.5, but a directed selectivity of −0.5.
-    chance, (low, high) = figures["chance"], figures["intervals"]["accuracy"]
-    effect = min(abs(figures["accuracy"] - chance) / (1 - chance), figures.get("selectivity", 1))
+    chance, (low, high) = figures["chance"], accuracy_interval
+    accuracy, selectivity = figures["accuracy"] or 0, figures.get("selectivity", 1) or 0
+    effect = min(abs(accuracy - chance) / (1 - chance), selectivity)
     return 0 if effect < MIN_EFFECT else int(low > chance) - int(high < chance) or None

@@ -10,19 +10,32 @@ from typing import Any
 
 import numpy as np
 
+from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.configs import CONFIGS, SHIFTS
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.episodes.scale import at_scale_of
 from routebench_dataset.errors import InputError
+from routebench_dataset.formats import Format
+from routebench_dataset.results.routing import (
+    RoutingResult,
+    RoutingScores,
+    ShiftFigures,
+    SplitFigures,
+    SuiteFigures,
+)
 from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
 from routebench_dataset.scoring.routing_bootstrap import with_intervals
-from routebench_dataset.scoring.routing_split import Figures, SplitScores
+from routebench_dataset.scoring.routing_split import SplitScorer
 
 RESAMPLES = 1000
 MAX_RESAMPLES = 10_000
 SPLITS = ("test", "validation", "train", "test_ood")
 # The name of rows whose id does not say where they come from.
 UNNAMED = "rows"
+
+AnsweredSplit = tuple[Any, Any, Any]
+"""The `predictions`, `references` and `extra_predictions` of `score_routing`."""
+FiguresBySplit = dict[str, SplitFigures[Floats]]
 
 
 def score_routing(
@@ -32,45 +45,91 @@ def score_routing(
     *,
     unparseable: Unparseable = "error",
     resamples: int = RESAMPLES,
-) -> dict[str, Any]:
-    """Score one answer a row. `references` are rows of any splits, as a `Dataset` or as dicts.
+) -> Any:
+    """Score one answer a row.
 
-    `extra_predictions` answers each row's further queries. None and NaN are errors, unless
-    `unparseable="count"` has them charged as misses. A figure that the rows do not allow is None.
-    `resamples=0` skips the intervals.
+    Args:
+        predictions: One number a row.
+        references: The rows of any splits, as a `Dataset` or as dicts.
+        extra_predictions: Each row's answers to its further queries.
+        unparseable: "error" refuses None, NaN and infinity, and "count" charges them as misses.
+        resamples: How many bootstrap resamples make the intervals. 0 skips them.
+
+    Returns:
+        The figures of the main split, and the rest under `others`. One that the rows do not allow is None.
+
+    Raises:
+        InputError: The references are not RouteBench rows, or the predictions are not one number for each.
     """
     answered = [(predictions, references, extra_predictions)]
     return score_suite(answered, unparseable=unparseable, resamples=resamples)
 
 
 def score_suite(
-    answered: Iterable[tuple[Any, Any, Any]],
-    *,
-    unparseable: Unparseable = "error",
-    resamples: int = RESAMPLES,
-) -> dict[str, Any]:
-    """`score_routing` for splits kept apart: a (predictions, references, extra_predictions) for each."""
+    answered: Iterable[AnsweredSplit], *, unparseable: Unparseable = "error", resamples: int = RESAMPLES
+) -> RoutingResult:
+    """Score splits that are kept apart, as `score_routing` scores them concatenated.
+
+    Args:
+        answered: A `(predictions, references, extra_predictions)` for each split.
+        unparseable: "error" refuses None, NaN and infinity, and "count" charges them as misses.
+        resamples: How many bootstrap resamples make the intervals. 0 skips them.
+
+    Returns:
+        The figures of the main split, and the rest under `others`. One that the rows do not allow is None.
+
+    Raises:
+        InputError: As `score_routing` does, and if a split is given twice or none is given.
+    """
+    scores: RoutingScores = with_intervals(resampled_figures(answered, unparseable, resamples))
+    return {**Format.ROUTING.tag, **scores}
+
+
+def resampled_figures(
+    answered: Iterable[AnsweredSplit], unparseable: Unparseable, resamples: int = RESAMPLES
+) -> SuiteFigures[Floats]:
+    """Every figure as an array: its value in the sample, then in each resample."""
+    scorers = _scorers(answered, unparseable, resamples)
+    figures = {name: scorers[name].figures() for name in sorted(scorers, key=_precedence)}
+    main = next(iter(figures))
+    shifts = _shift_figures(main, scorers, figures)
+    nuisance, swaps = (_paired_split(config, main, figures) for config in ("nuisance", "regime_swap"))
+    return {
+        "scored_on": main,
+        **figures[main],
+        "rows": sum(split["rows"] for split in figures.values()),
+        "unparseable": sum(split["unparseable"] for split in figures.values()),
+        "unparseable_extra": sum(split["unparseable_extra"] for split in figures.values()),
+        "unpaired_rows": sum(split["unpaired_rows"] for split in figures.values()),
+        "nuisance_consistency": nuisance["nuisance_consistency"],
+        "nuisance_consistency_multi": nuisance["nuisance_consistency_multi"],
+        "regime_sensitivity": swaps["regime_sensitivity"],
+        "regime_sensitivity_multi": swaps["regime_sensitivity_multi"],
+        **shifts,
+        "ood_composite": _composite(
+            shifts["surface_shift_gap_closed"],
+            shifts["prior_shift_gap_closed"],
+            nuisance["nuisance_consistency"],
+            swaps["regime_sensitivity"],
+        ),
+        "others": {name: split for name, split in figures.items() if name != main},
+    }
+
+
+def _scorers(
+    answered: Iterable[AnsweredSplit], unparseable: Unparseable, resamples: int
+) -> dict[str, SplitScorer]:
     check_whole("resamples", resamples, 0, MAX_RESAMPLES)
-    splits: dict[str, SplitScores] = {}
+    scorers: dict[str, SplitScorer] = {}
     for predictions, references, extra_predictions in answered:
         answers = read_answers(predictions, references, extra_predictions, unparseable)
         for name, own in _by_split(answers).items():
-            if name in splits:
+            if name in scorers:
                 raise InputError(f"Rows of {name} come in two parts. Give each split once.")
-            splits[name] = SplitScores(own, resamples, np.random.default_rng(zlib.crc32(name.encode())))
-    if not splits:
+            scorers[name] = SplitScorer(own, resamples, np.random.default_rng(zlib.crc32(name.encode())))
+    if not scorers:
         raise InputError("There is nothing to score.")
-
-    figures = {name: splits[name].figures() for name in sorted(splits, key=_precedence)}
-    main = next(iter(figures))
-    counts = ("rows", "unparseable", "unparseable_extra", "unpaired_rows")
-    return with_intervals(
-        {"scored_on": main}
-        | figures[main]
-        | {count: sum(split[count] for split in figures.values()) for count in counts}
-        | _across_splits(main, splits, figures)
-        | {"others": {name: split for name, split in figures.items() if name != main}}
-    )
+    return scorers
 
 
 def _by_split(answers: Answers) -> dict[str, Answers]:
@@ -92,40 +151,42 @@ def _precedence(name: str) -> tuple[int, int, int]:
     return int("train" not in CONFIGS[config].splits), SPLITS.index(split), list(CONFIGS).index(config)
 
 
-def _across_splits(main: str, splits: dict[str, SplitScores], figures: dict[str, Figures]) -> Figures:
-    """The figures that join the main split to its `test_ood` and to the paired configs of its scale."""
-    config = main.partition("/")[0]
-    result: Figures = dict.fromkeys(("nrmse_ood", "surface_shift_gap_closed", "prior_shift_gap_closed"))
-    result["delta_nrmse"] = dict.fromkeys(shift.name for shift in SHIFTS)
-    for figure, source in (("nuisance_consistency", "nuisance"), ("regime_sensitivity", "regime_swap")):
-        paired = figures.get(f"{at_scale_of(config, source)}/test", figures[main])
-        # Pairs of the pairwise contrasts say nothing about `four_way`.
-        if not paired["per_contrast"].keys() <= figures[main]["per_contrast"].keys():
-            paired = figures[main]
-        result |= {key: paired[key] for key in (figure, f"{figure}_multi")}
+def _paired_split(config: str, main: str, figures: FiguresBySplit) -> SplitFigures[Floats]:
+    """The figures of a paired config at the main split's scale, or else the main split's own."""
+    paired = figures.get(f"{at_scale_of(main.partition('/')[0], config)}/test", figures[main])
+    # Pairs of the pairwise contrasts say nothing about `four_way`.
+    return paired if paired["per_contrast"].keys() <= figures[main]["per_contrast"].keys() else figures[main]
 
-    name = f"{config}/test_ood"
-    if name in splits:
-        ood = splits[name]
-        result["nrmse_ood"] = figures[name]["nrmse"]
-        surface = ood.all[np.isin(ood.answers.variant, list(result["delta_nrmse"]))]
-        prior = ood.all[ood.answers.variant == "prior"]
-        if len(surface):
-            result["surface_shift_gap_closed"] = ood.summary(ood.cells(surface))["gap_closed"]
-        if len(prior):  # an equal weight for each regime would undo the shift
-            result["prior_shift_gap_closed"] = ood.summary(ood.cells(prior), by_frequency=True)["gap_closed"]
-        for shift in result["delta_nrmse"]:
-            rows = ood.all[ood.answers.variant == shift]
-            # With a regime on one side only, the difference would measure that instead.
-            if name != main and set(ood.stratum[rows]) == set(splits[main].stratum):
-                result["delta_nrmse"][shift] = ood.summary(ood.cells(rows))["nrmse"] - figures[main]["nrmse"]
 
-    keys = (
-        "surface_shift_gap_closed",
-        "prior_shift_gap_closed",
-        "nuisance_consistency",
-        "regime_sensitivity",
-    )
-    terms = [result[key] for key in keys]
-    complete = all(term is not None for term in terms)
-    return result | {"ood_composite": np.clip(terms, 0, 100).mean(axis=0) if complete else None}
+def _shift_figures(
+    main: str, scorers: dict[str, SplitScorer], figures: FiguresBySplit
+) -> ShiftFigures[Floats]:
+    """The figures that join the main split to its `test_ood`."""
+    shifts: ShiftFigures[Floats] = {
+        "nrmse_ood": None,
+        "surface_shift_gap_closed": None,
+        "prior_shift_gap_closed": None,
+        "delta_nrmse": dict.fromkeys(shift.name for shift in SHIFTS),
+    }
+    name = f"{main.partition('/')[0]}/test_ood"
+    if name not in scorers:
+        return shifts
+    ood = scorers[name]
+    shifts["nrmse_ood"] = figures[name]["nrmse"]
+    surface = ood.all[np.isin(ood.answers.variant, list(shifts["delta_nrmse"]))]
+    prior = ood.all[ood.answers.variant == "prior"]
+    if len(surface):
+        shifts["surface_shift_gap_closed"] = ood.summary(ood.cells(surface))["gap_closed"]
+    if len(prior):  # an equal weight for each regime would undo the shift
+        shifts["prior_shift_gap_closed"] = ood.summary(ood.cells(prior), by_frequency=True)["gap_closed"]
+    for shift in shifts["delta_nrmse"]:
+        rows = ood.all[ood.answers.variant == shift]
+        # With a regime on one side only, the difference would measure that instead.
+        if name != main and set(ood.stratum[rows]) == set(scorers[main].stratum):
+            shifts["delta_nrmse"][shift] = ood.summary(ood.cells(rows))["nrmse"] - figures[main]["nrmse"]
+    return shifts
+
+
+def _composite(*terms: Floats | None) -> Floats | None:
+    measured = [term for term in terms if term is not None]
+    return np.clip(measured, 0, 100).mean(axis=0) if len(measured) == len(terms) else None

@@ -4,12 +4,14 @@ Each figure is a function of sums over rows. So it is computed once, on arrays w
 sample itself and then each resample.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from routebench_dataset.episodes.arrays import Floats, Integers, Names
+from routebench_dataset.results.figures import Interval, Intervals
 
 # Beyond this many units in a stratum, they are resampled in bundles, which bounds the memory.
 MAX_BUNDLES = 1000
@@ -51,15 +53,15 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
     return result
 
 
-def with_intervals(figures: dict[str, Any]) -> dict[str, Any]:
-    """Plain JSON: each array becomes its sample value, with its range at the same place in `intervals`."""
+def with_intervals(figures: Mapping[str, Any]) -> Any:
+    """Turn a `Shape[Floats]` into a `Shape[Value]`, with each array's range at its place in `intervals`."""
     values, intervals = _separate(figures)
     return values | {"intervals": intervals}
 
 
-def _separate(figures: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _separate(figures: Mapping[str, Any]) -> tuple[dict[str, Any], Intervals]:
     values: dict[str, Any] = {}
-    intervals: dict[str, Any] = {}
+    intervals: Intervals = {}
     for name, figure in figures.items():
         if isinstance(figure, dict):
             values[name], intervals[name] = _separate(figure)
@@ -72,7 +74,7 @@ def _separate(figures: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return values, intervals
 
 
-def _interval(resampled: Floats) -> list[float] | None:
+def _interval(resampled: Floats) -> Interval:
     """The percentile interval; None if the figure is undefined in more resamples than a tail holds."""
     defined = resampled[np.isfinite(resampled)]
     tail = (100 - LEVEL) / 2

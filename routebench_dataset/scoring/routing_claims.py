@@ -1,7 +1,5 @@
 """The benchmark's claims about itself, measured on a sample: the right solver wins, and nothing leaks."""
 
-from typing import Any
-
 import numpy as np
 from scipy.stats import mannwhitneyu
 
@@ -11,13 +9,14 @@ from routebench_dataset.episodes.registry import CONTRASTS, REGIMES
 from routebench_dataset.episodes.statistics import input_statistics
 from routebench_dataset.episodes.stream import Stream
 from routebench_dataset.episodes.templates import SEEN
+from routebench_dataset.results.routing import ContrastClaims, RouteMargin
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio, with_intervals
 
 CHUNK = 600
 RESAMPLES = 1000
 
 
-def measure_claims(stream: Stream, episodes: int) -> dict[str, Any]:
+def measure_claims(stream: Stream, episodes: int) -> dict[str, ContrastClaims]:
     """For each contrast, on `episodes` a regime: each regime's margin, and each cue's AUC for the regime."""
     settings = stream.settings
     total = episodes * sum(len(CONTRASTS[name].regimes) for name in settings.contrasts)
@@ -38,7 +37,7 @@ def measure_claims(stream: Stream, episodes: int) -> dict[str, Any]:
         )
     sample = {key: np.concatenate([chunk[key] for chunk in chunks]) for key in chunks[0]}
 
-    result = {}
+    result: dict[str, ContrastClaims] = {}
     for contrast in settings.contrasts:
         own = {key: values[sample["contrast"] == contrast] for key, values in sample.items()}
         margins = {
@@ -50,7 +49,7 @@ def measure_claims(stream: Stream, episodes: int) -> dict[str, Any]:
     return result
 
 
-def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> dict[str, Any]:
+def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> RouteMargin:
     """By what percentage the best other solver's NRMSE exceeds the route's.
 
     `moments` has a row an episode: the means of its target, its squared target and each squared error.
@@ -61,7 +60,9 @@ def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> dict[str, A
     nrmse = np.sqrt(ratio(sums[:, 3:], sums[:, 2:3] - sums[:, 1:2] ** 2 / sums[:, :1]))
     own = solvers.index(route)
     lead = 100 * (ratio(np.delete(nrmse, own, axis=1).min(axis=1), nrmse[:, own]) - 1)
-    return with_intervals({"route": route, "nrmse": dict(zip(solvers, nrmse.T, strict=True)), "margin": lead})
+    by_solver = dict(zip(solvers, nrmse.T, strict=True))
+    measured: RouteMargin = with_intervals({"route": route, "nrmse": by_solver, "margin": lead})
+    return measured
 
 
 def leak_auc(features: Floats, regimes: Names) -> float:

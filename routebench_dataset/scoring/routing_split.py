@@ -2,18 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError
+from routebench_dataset.results.routing import (
+    MarginSubset,
+    PairFigures,
+    RegimeFigures,
+    ResidualTracking,
+    RouteRecovery,
+    SplitFigures,
+    Summary,
+    VariantFigures,
+)
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
 
-Figures = dict[str, Any]
+Mask = NDArray[np.bool_]
 
 MARGIN_SUBSETS = {
     "all": (0, 1),
@@ -27,7 +38,7 @@ ANCHORS = ("base", "prose")
 
 
 @dataclass(frozen=True)
-class Cell:
+class RegimeCell:
     """Some rows of one regime of one contrast."""
 
     contrast: str
@@ -41,7 +52,7 @@ class Cell:
     multi_routes: Floats
 
 
-class SplitScores:
+class SplitScorer:
     def __init__(self, answers: Answers, resamples: int, rng: Generator) -> None:
         self.answers, self.all = answers, np.arange(len(answers))
         self.stratum = np.char.add(np.char.add(answers.contrast, "/"), answers.regime)
@@ -57,38 +68,30 @@ class SplitScores:
             if len(set(answers.oracle[rows])) > 1:
                 raise InputError(f"The references give {name} more than one oracle_route. A regime has one.")
             squared[rows[~self.parsed[rows]]] = np.nanmax(errors[rows])
-        chosen = [route[:, None] == np.arange(len(answers.solvers)) for route in self._readouts().values()]
+        solvers = np.arange(len(answers.solvers))
+        chosen = [route[:, None] == solvers for route in (answers.route, answers.multi_route)]
         ones = np.ones(len(answers))
         self._terms = np.column_stack(
             [ones, answers.target, answers.target**2, squared, answers.solver_errors**2, *chosen]
         )
 
-    def figures(self) -> Figures:
-        answers, cells = self.answers, self.cells(self.all)
+    def figures(self) -> SplitFigures[Floats]:
+        cells = self.cells(self.all)
         regimes = [cell.regime for cell in cells]
-        names = [c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}" for c in cells]
-        variants = dict(_grouped(answers.variant, self.all))
-        figures: Figures = self.summary(cells) | {
-            "per_regime": {name: self._regime(cell) for name, cell in zip(names, cells, strict=True)},
-            "per_contrast": {name: self.summary(own) for name, own in _by_contrast(cells).items()},
-            "per_variant": {
-                name: self.summary(self.cells(rows)) for name, rows in variants.items() if len(variants) > 1
-            },
-            "margin_subsets": {name: self._margin_subset(*ends) for name, ends in MARGIN_SUBSETS.items()},
-            "residual_tracking": {n: self._tracking(cell) for n, cell in zip(names, cells, strict=True)},
-        }
+        named = {c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}": c for c in cells}
         anchors, others = self._pairs()
-        figures |= self._paired(anchors, others)
-        paired = len(np.union1d(anchors, others))
-        figures["unpaired_rows"] = int(np.sum(answers.pair_id != "")) - paired
-        for name, pairs in _grouped(answers.variant[others], np.arange(len(others))):
-            if name in figures["per_variant"]:
-                before, after = (self.summary(self.cells(rows[pairs]))["nrmse"] for rows in (anchors, others))
-                paired_figures = self._paired(anchors[pairs], others[pairs])
-                figures["per_variant"][name] |= paired_figures | {"delta_nrmse": after - before}
-        return figures
+        return {
+            **self.summary(cells),
+            "per_regime": {name: self._regime(cell) for name, cell in named.items()},
+            "per_contrast": {name: self.summary(own) for name, own in _by_contrast(cells).items()},
+            "per_variant": self._variants(anchors, others),
+            "margin_subsets": {name: self._margin_subset(*ends) for name, ends in MARGIN_SUBSETS.items()},
+            "residual_tracking": {name: self._tracking(cell) for name, cell in named.items()},
+            **self._paired(anchors, others),
+            "unpaired_rows": int(np.sum(self.answers.pair_id != "")) - len(np.union1d(anchors, others)),
+        }
 
-    def cells(self, rows: Integers, weights: Floats | None = None) -> list[Cell]:
+    def cells(self, rows: Integers, weights: Floats | None = None) -> list[RegimeCell]:
         answers, cells = self.answers, []
         for _, own in _grouped(self.stratum, rows):
             terms = self._terms[own] if weights is None else self._terms[own] * weights[own, None]
@@ -98,10 +101,10 @@ class SplitScores:
             spread = squares - ratio(total**2, count)
             nrmse = np.sqrt(ratio(np.column_stack([sums[:, 3], solvers]), spread[:, None]))
             labels = str(answers.contrast[own[0]]), str(answers.regime[own[0]]), int(answers.oracle[own[0]])
-            cells.append(Cell(*labels, own, count, nrmse[:, 0], nrmse[:, 1:], routes, multi_routes))
+            cells.append(RegimeCell(*labels, own, count, nrmse[:, 0], nrmse[:, 1:], routes, multi_routes))
         return cells
 
-    def summary(self, cells: Sequence[Cell], by_frequency: bool = False) -> Figures:
+    def summary(self, cells: Sequence[RegimeCell], by_frequency: bool = False) -> Summary[Floats]:
         """The main figures. A contrast's regimes weigh the same, or by their frequency if so asked."""
         contrasts = list(_by_contrast(cells).values())
         per_contrast = []
@@ -129,13 +132,24 @@ class SplitScores:
             "route_shares": self._by_solver(100 * _share(cells, [cell.routes for cell in cells])),
         }
 
-    def _readouts(self) -> dict[str, Integers]:
-        return {"": self.answers.route, "_multi": self.answers.multi_route}
+    def _variants(self, anchors: Integers, others: Integers) -> dict[str, VariantFigures[Floats]]:
+        variants = dict(_grouped(self.answers.variant, self.all))
+        if len(variants) < 2:
+            return {}
+        figures = {
+            name: cast(VariantFigures[Floats], self.summary(self.cells(rows)))
+            for name, rows in variants.items()
+        }
+        for name, pairs in _grouped(self.answers.variant[others], np.arange(len(others))):
+            before, after = (self.summary(self.cells(rows[pairs]))["nrmse"] for rows in (anchors, others))
+            paired = self._paired(anchors[pairs], others[pairs])
+            figures[name] = {**figures[name], **paired, "delta_nrmse": after - before}
+        return figures
 
-    def _by_solver(self, values: Floats) -> Figures:
+    def _by_solver(self, values: Floats) -> dict[str, Floats]:
         return dict(zip(self.answers.solvers, values.T, strict=True))
 
-    def _recovery(self, cells: Sequence[Cell]) -> Figures:
+    def _recovery(self, cells: Sequence[RegimeCell]) -> RouteRecovery[Floats]:
         def f1(readout: str) -> Floats:
             scores = [_macro_f1(own, readout) for own in _by_contrast(cells).values()]
             return 100 * _mean_of_defined(scores)
@@ -146,7 +160,7 @@ class SplitScores:
             "oracle_agreement": 100 * _share(cells, [c.routes[:, [c.oracle]] for c in cells])[:, 0],
         }
 
-    def _regime(self, cell: Cell) -> Figures:
+    def _regime(self, cell: RegimeCell) -> RegimeFigures[Floats]:
         return {
             "rows": len(cell.rows),
             "oracle_route": self.answers.solvers[cell.oracle],
@@ -155,15 +169,15 @@ class SplitScores:
             "route_shares": self._by_solver(100 * _share([cell], [cell.routes])),
         }
 
-    def _margin_subset(self, low: float, high: float) -> Figures:
+    def _margin_subset(self, low: float, high: float) -> MarginSubset[Floats]:
         """The rows between two quantiles of the solver margin, and a fair share of the unparseable."""
         weights = np.where(self.parsed, 0, high - low)
         ranked = self.all[self.parsed][np.argsort(self.answers.margin[self.parsed], kind="stable")]
         weights[ranked[round(low * len(ranked)) : round(high * len(ranked))]] = 1
         coverage = round(100 * float(weights.mean()), 9)
-        return {"coverage": coverage} | self._recovery(self.cells(self.all, weights))
+        return {"coverage": coverage, **self._recovery(self.cells(self.all, weights))}
 
-    def _tracking(self, cell: Cell) -> Figures | None:
+    def _tracking(self, cell: RegimeCell) -> ResidualTracking[Floats] | None:
         """The non-negative mix of the solvers' errors that is nearest the model's, over parsed answers."""
         rows = cell.rows[self.parsed[cell.rows]]
         if len(rows) <= len(self.answers.solvers):
@@ -190,24 +204,33 @@ class SplitScores:
         anchors = rows[first[group]]
         return anchors[anchors != rows], rows[anchors != rows]
 
-    def _paired(self, anchors: Integers, others: Integers) -> Figures:
-        oracle = self.answers.oracle
+    def _paired(self, anchors: Integers, others: Integers) -> PairFigures[Floats]:
+        single = self._pair_rates(self.answers.route, anchors, others)
+        multi = (
+            self._pair_rates(self.answers.multi_route, anchors, others) if self.has_multi else (None, None)
+        )
+        return {
+            "nuisance_consistency": single[0],
+            "regime_sensitivity": single[1],
+            "nuisance_consistency_multi": multi[0],
+            "regime_sensitivity_multi": multi[1],
+        }
+
+    def _pair_rates(
+        self, route: Integers, anchors: Integers, others: Integers
+    ) -> tuple[Floats | None, Floats | None]:
+        """Consistency and sensitivity under one readout of the route."""
+
+        def percent(score: Floats, pairs: Mask) -> Floats | None:
+            return 100 * self.bootstrap.mean(others[pairs], score[pairs]) if pairs.any() else None
+
+        oracle, before, after = self.answers.oracle, route[anchors], route[others]
         swapped = self.answers.regime[anchors] != self.answers.regime[others]
-        figures: Figures = {}
-        for suffix, route in self._readouts().items():
-            before, after = route[anchors], route[others]
-            answered = (before >= 0) & (after >= 0)
-            # A swap can be read in either direction, and each counts for half.
-            arrived = np.mean([after == oracle[others], before == oracle[anchors]], axis=0)
-            for name, pairs, score in (
-                ("nuisance_consistency", ~swapped, answered & (before == after)),
-                ("regime_sensitivity", swapped, (answered & (before != after)) * arrived),
-            ):
-                asked = pairs.any() and (self.has_multi or not suffix)
-                figures[name + suffix] = (
-                    100 * self.bootstrap.mean(others[pairs], score[pairs]) if asked else None
-                )
-        return figures
+        answered = (before >= 0) & (after >= 0)
+        # A swap can be read in either direction, and each counts for half.
+        arrived = np.mean([after == oracle[others], before == oracle[anchors]], axis=0)
+        kept, followed = answered & (before == after), (answered & (before != after)) * arrived
+        return percent(kept, ~swapped), percent(followed, swapped)
 
 
 def _grouped(labels: Names, rows: Integers) -> Iterator[tuple[str, Integers]]:
@@ -216,15 +239,15 @@ def _grouped(labels: Names, rows: Integers) -> Iterator[tuple[str, Integers]]:
     return ((label, rows[own == label]) for label in dict.fromkeys(own.tolist()))
 
 
-def _by_contrast(cells: Sequence[Cell]) -> dict[str, list[Cell]]:
+def _by_contrast(cells: Sequence[RegimeCell]) -> dict[str, list[RegimeCell]]:
     return {cell.contrast: [c for c in cells if c.contrast == cell.contrast] for cell in cells}
 
 
-def _share(cells: Sequence[Cell], counts: Sequence[Floats]) -> Floats:
+def _share(cells: Sequence[RegimeCell], counts: Sequence[Floats]) -> Floats:
     return ratio(np.sum(counts, axis=0), np.sum([cell.count for cell in cells], axis=0)[:, None])
 
 
-def _macro_f1(cells: Sequence[Cell], readout: str) -> Floats:
+def _macro_f1(cells: Sequence[RegimeCell], readout: str) -> Floats:
     """The mean F1 over one contrast's true routes."""
     scores = []
     for route in {cell.oracle for cell in cells}:

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.episodes import CONFIGS, Settings, settings_for
@@ -17,55 +15,21 @@ from routebench_dataset.episodes.splits import NAME
 from routebench_dataset.errors import MissingExtraError, check_choice, require
 from routebench_dataset.evaluation.routers import (
     ROUTER_RECIPES,
-    ObservedEpisodes,
     Router,
     fit_global_mixture,
     fit_x_only_router,
 )
+from routebench_dataset.evaluation.split_arrays import SplitArrays
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.formats import Format
 from routebench_dataset.progress import progress
 from routebench_dataset.release import find_manifest
-from routebench_dataset.scoring.routing import RESAMPLES, score_suite
-
-if TYPE_CHECKING:
-    from datasets import Dataset
+from routebench_dataset.results.routing import BaselinesResult, RoutingScores
+from routebench_dataset.scoring.routing import RESAMPLES, resampled_figures
+from routebench_dataset.scoring.routing_bootstrap import with_intervals
 
 NOISY = {f"noisy_oracle_{noise}": noise for noise in (0.01, 0.05)}
 REFERENCES = ("oracle_router", *NOISY, "x_only_router", "true_target")
-
-
-class SplitArrays:
-    """A split as arrays. The first query of `targets` and `answers` is the prompt's."""
-
-    def __init__(self, dataset: "Dataset", settings: Settings) -> None:
-        table = dataset.with_format("arrow")[:]
-        self.references = table.drop_columns(["prompt", "extra_query_x"])
-        self.targets = np.column_stack([_dense(table["target"]), _dense(table["extra_targets"])])
-        banks = [pa.Table.from_struct_array(table[f"{kind}solver_predictions"]) for kind in ("", "extra_")]
-        answers = [np.column_stack([_dense(bank[name]) for bank in banks]) for name in settings.solvers]
-        self.answers = np.stack(answers, axis=2)  # [rows, queries, solvers]
-        self.oracle = np.array([settings.solvers.index(name) for name in table["oracle_route"].to_pylist()])
-
-        # The `shots` config mixes support sizes, and an array holds only one.
-        shots = table["support_y"].combine_chunks().value_lengths().to_numpy()
-        self.shapes = []
-        for rows in (np.flatnonzero(shots == count) for count in np.unique(shots)):
-            x, y, query = (_dense(table[name].take(rows)) for name in ("support_x", "support_y", "query_x"))
-            self.shapes.append((rows, ObservedEpisodes(x, y, query, self.answers[rows, 0], settings)))
-
-    def routed(self, router: Router) -> Floats:
-        """A router's answers. The weights that it gives an episode serve the further queries too."""
-        answers = np.empty_like(self.targets)
-        for rows, episodes in self.shapes:
-            answers[rows] = np.matvec(self.answers[rows], router(episodes))
-        return answers
-
-    def fixed(self, solver: int) -> Floats:
-        return self.answers[:, :, solver]
-
-    def by_oracle(self) -> Floats:
-        return self.answers[np.arange(len(self.oracle)), :, self.oracle]
 
 
 def baselines(
@@ -77,11 +41,24 @@ def baselines(
     seed: int = 0,
     settings: SettingsLike = None,
     resamples: int = RESAMPLES,
-) -> dict[str, Any]:
-    """Each baseline's `routing` result on a config's test splits, under `baselines`.
+) -> BaselinesResult:
+    """Score the fixed solvers, mixtures, routers and reference rows on a config's test splits.
 
-    `only` names the baselines to run, and `limit` caps the rows of each split. Without torch, those that need
-    it are listed under `skipped`.
+    Args:
+        config: The RouteBench config to score on.
+        data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
+        only: The baselines to run. By default, all.
+        limit: Use at most this many rows of each split.
+        seed: The seed of the rows that are made, of the learned routers and of the noise.
+        settings: Generator and solver settings: a TOML file, a mapping or a `Settings`.
+        resamples: How many bootstrap resamples make the intervals. 0 skips them.
+
+    Returns:
+        Each baseline's `routing` result, under `baselines`. Without torch, those that need it are `skipped`.
+
+    Raises:
+        InputError: A name is unknown, both `data` and `settings` are given, or `only` names a baseline that
+            needs torch, and it is not installed.
     """
     check_choice("config", config, CONFIGS)
     check_whole("The seed", seed, 0)
@@ -107,7 +84,7 @@ def baselines(
     ]
     fitted = set(names) & {"global_mixture", "x_only_router", *ROUTER_RECIPES}
     train = _training_rows(config, data, limit, seed, resolved) if fitted else None
-    results = {}
+    results: dict[str, RoutingScores] = {}
     with progress("baselines", len(names), " baselines") as bar:
         for name in names:
             if train is not None and name in fitted:
@@ -117,12 +94,11 @@ def baselines(
             else:
                 answer = _unfitted(name, resolved.solvers, np.random.default_rng(seed))
             answered = [(a[:, 0], rows.references, a[:, 1:]) for rows in splits for a in [answer(rows)]]
-            results[name] = score_suite(answered, resamples=resamples)
+            results[name] = with_intervals(resampled_figures(answered, "error", resamples))
             bar.update(1)
     train_rows = 0 if train is None else len(train.targets)
     return {
-        "kind": "baselines",
-        "format_version": Format.BASELINES.version,
+        **Format.BASELINES.tag,
         "config": config,
         "seed": seed,
         "train_rows": train_rows,
@@ -169,12 +145,3 @@ def _stored_settings(config: str, data: StrPath) -> Settings:
     configs = find_manifest(data, NAME).configs
     check_choice(f"config of {NAME} in {data}:", config, configs)
     return validate(Settings, configs[config].parameters["settings"], f"The manifest's {config}")
-
-
-def _dense(column: pa.ChunkedArray) -> Floats:
-    """A column of equal-sized nested lists as one array."""
-    values, shape = column.combine_chunks(), [len(column)]
-    while pa.types.is_list(values.type):
-        shape.append(len(values[0]))
-        values = values.flatten()
-    return np.array(values, dtype=np.float64).reshape(shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import evaluate
 from datasets import load_dataset
@@ -31,10 +31,11 @@ CATEGORIES, DOCS = 3, 10
 CONDITIONS = ("direct", "cloze", "gold")
 
 Result = dict[str, Any]
+Kept = TypeVar("Kept")
 
 
 def demo(
-    out: StrPath = ".", *, model: str = MODEL, on_stage: Callable[[str, Result], None] | None = None
+    out: StrPath = ".", *, model: str = MODEL, on_stage: Callable[[str, Any], None] | None = None
 ) -> Result:
     """Build the datasets under `out`, score and probe a transformer, and teach `model` a few rules.
 
@@ -43,7 +44,7 @@ def demo(
     """
     data = Path(out)
     folder = data / "runs" / "demo"
-    stages: dict[str, tuple[str, Callable[[], Result]]] = {
+    stages: dict[str, tuple[str, Callable[[], Any]]] = {
         "build": ("Building the datasets", lambda: _build_missing(data)),
         "solvers": ("Scoring RouteBench's solvers", lambda: _score_solvers(data)),
         "tiny": ("Scoring a transformer trained on RouteBench", lambda: _score_tiny(data, folder)),
@@ -110,7 +111,7 @@ def _teach(data: Path, folder: Path, model: str) -> Result:
     return {"before": before, "after": after, "adapter": run["folder"]}
 
 
-def _keep(folder: Path, name: str, result: Result) -> Result:
+def _keep(folder: Path, name: str, result: Kept) -> Kept:
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / f"demo-{name}.json", result)
     return result

@@ -11,6 +11,7 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
 from routebench_dataset.models.base import ContextError, Regressor
 from routebench_dataset.models.load import ModelOptions, load_model
+from routebench_dataset.results.routing import EpisodesResult
 from routebench_dataset.scoring.routing import score_suite
 
 
@@ -26,11 +27,30 @@ def evaluate_episodes(
     seed: int = 0,
     save: StrPath | None = None,
     **options: Unpack[ModelOptions],
-) -> dict[str, Any]:
-    """Ask a model a split's first `limit` episodes, and score it with the `routing` metric.
+) -> EpisodesResult:
+    """Ask a model RouteBench episodes, and score it with the `routing` metric.
 
-    `suite` adds the shifted and paired splits. A model trained on RouteBench always answers the 16 further
-    queries. A language model needs a prompt for each, and gets them with `extra_queries`.
+    Args:
+        model: A folder or Hub id of a model or an adapter, a `builtin:`, `anthropic:` or `python:` name, a
+            loaded model, a callable or a `Model`.
+        config: The RouteBench config. By default, the model's own, or `pairwise`.
+        split: `test`, `validation` or `test_ood`.
+        suite: Also ask the shifted and paired splits.
+        limit: Ask at most this many rows of each split.
+        extra_queries: Ask a language model the 16 further queries too. A model trained on RouteBench always
+            answers them.
+        data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
+        seed: The seed of the rows that are made.
+        save: Keep every answer in this JSON Lines file, and resume from it.
+        **options: How to load the model: `adapter`, `tokenizer`, `chat`, `device`, `dtype`, `batch_size`,
+            `trust_remote_code` and `base_url`. See docs/evaluation.md.
+
+    Returns:
+        The `routing` metric's result, with a description of the `model`.
+
+    Raises:
+        InputError: The model cannot be loaded, a prompt does not fit its context, the config has no such
+            split, or `save` holds the answers of another model.
     """
     if config is not None:
         check_choice("config", config, CONFIGS)
@@ -56,9 +76,4 @@ def evaluate_episodes(
         lines = [answers[name] for name in rows["id"]]
         extras = [line["extra_predictions"] for line in lines] if further else None
         answered.append(([line["prediction"] for line in lines], rows, extras))
-    scores = score_suite(answered, unparseable="count")
-    return scores | {
-        "kind": "episodes",
-        "format_version": Format.EPISODES.version,
-        "model": asked.description,
-    }
+    return {**score_suite(answered, unparseable="count"), **Format.EPISODES.tag, "model": asked.description}

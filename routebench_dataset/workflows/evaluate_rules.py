@@ -6,12 +6,13 @@ from typing import Any, Unpack
 
 from routebench_dataset.data.load_rules import choose_rules
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
+from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.load import ModelOptions, load_model
 from routebench_dataset.progress import say
+from routebench_dataset.results.selectivity import RulesResult
 from routebench_dataset.rules import (
     DEFAULT_CONDITIONS,
     RuleSet,
@@ -36,13 +37,34 @@ def evaluate_rules(
     queues: Sequence[str] | None = None,
     save: StrPath | None = None,
     **options: Unpack[ModelOptions],
-) -> dict[str, Any]:
-    """Ask a model about the first `categories`, and score it in each condition.
+) -> RulesResult:
+    """Ask a model the Cedar/Birch questions, and score it in each condition.
 
-    An adapter of ours is asked about the rules and categories that it was trained on. Any other model is
-    asked about those in `data` or `categories_file`, or the built-in ones as `seed` draws them. `untrained`
-    further categories are a control, reported apart. `save` keeps every answer, and resumes from those it
-    holds.
+    An adapter of ours is asked about the rules and the categories that it was trained on. Any other model is
+    asked about those in `data` or `categories_file`, or else about the built-in ones.
+
+    Args:
+        model: A folder or Hub id of a model or an adapter, a `builtin:`, `anthropic:` or `python:` name, a
+            loaded model, a callable or a `Model`.
+        categories: How many of the first categories to ask about. By default, the adapter's, or all.
+        conditions: The conditions to ask in. By default, all but `gold_reversed`.
+        untrained: Further categories to ask as a control, which is reported apart.
+        all_nouns: Ask about every held-out noun.
+        question_template: The wording, with {noun}, {description} or {p1} to {p4}, {first} and {second}.
+        data: The folder that `build` wrote, or a Hub namespace, whose rules are asked.
+        categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl.
+        seed: The seed that drew the rules. By default, the adapter's, or 0.
+        queues: The two queue names. By default, Cedar and Birch.
+        save: Keep every answer in this JSON Lines file, and resume from it.
+        **options: How to load the model: `adapter`, `tokenizer`, `chat`, `device`, `dtype`, `batch_size`,
+            `trust_remote_code` and `base_url`. See docs/evaluation.md.
+
+    Returns:
+        The metrics of each condition, their `reading`, and what the `shortcuts` score on the same rules.
+
+    Raises:
+        InputError: The model cannot be loaded or cannot read the prompts, the arguments name other rules than
+            the adapter's, or `save` holds the answers of another model.
     """
     conditions = [conditions] if isinstance(conditions, str) else conditions or DEFAULT_CONDITIONS
     template = TEMPLATE if question_template is None else question_template
@@ -59,10 +81,10 @@ def evaluate_rules(
         make_questions(r, conditions, all_nouns=all_nouns, template=template) for r in (rules, control)
     )
     answers = ask_questions(asked, rows + control_rows, save)
-    return score_answers(rows, answers) | {
-        "kind": "rules",
-        "format_version": Format.RULES.version,
-        "untrained": score_answers(control_rows, answers) if control_rows else None,
+    return {
+        **Format.RULES.tag,
+        **score_choices(rows, answers),
+        "untrained": score_choices(control_rows, answers) if control_rows else None,
         "shortcuts": score_shortcuts(rules),
         "model": asked.description,
         "settings": {

@@ -13,6 +13,7 @@ from routebench_dataset.files import StrPath, public_name
 from routebench_dataset.formats import Format
 from routebench_dataset.models.base import ContextError, Regressor
 from routebench_dataset.models.load import ModelOptions, load_model
+from routebench_dataset.results.interpret import InterpretResult
 
 ROWS = 3600
 # A language model writes each answer out, and each episode is asked about a dozen times.
@@ -31,11 +32,26 @@ def interpret_model(
     data: StrPath | None = None,
     seed: int = 0,
     **options: Unpack[ModelOptions],
-) -> dict[str, Any]:
-    """Probe, patch and steer a model on the first `limit` episodes of the regime swaps of `config`.
+) -> InterpretResult:
+    """Look for a route variable inside a model: probes, patching and steering, each with its controls.
 
-    A model trained on RouteBench always answers the 16 further queries. A language model needs a prompt for
-    each, and gets them with `extra_queries`. `seed` draws the episodes, the controls and the untrained twin.
+    Args:
+        model: `builtin:tiny`, a folder or Hub id of our model or of a stock decoder, or a loaded one.
+        config: `pairwise`, `four_way` or a `_tiny` twin. By default, the model's own, or `pairwise_tiny`.
+        limit: How many regime-swap episodes to use. By default, 3600, or 720 for a language model.
+        extra_queries: Give a language model the multi-query readout too. A model trained on RouteBench always
+            has it.
+        data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
+        seed: Draws the episodes, the controls and the untrained twin.
+        **options: How to load the model: `adapter`, `tokenizer`, `chat`, `device`, `dtype`, `batch_size`,
+            `trust_remote_code` and `base_url`. See docs/evaluation.md.
+
+    Returns:
+        The figures of the `probes`, of `patching` and of `steering`, and the model's own `behaviour`.
+
+    Raises:
+        InputError: The model is not a decoder whose weights are at hand, a prompt does not fit its context,
+            or the limit leaves too few pairs.
     """
     if config is not None:
         check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
@@ -61,8 +77,7 @@ def interpret_model(
     except ContextError as error:
         raise ContextError(f"{error} The `_tiny` configs have the shortest prompts.") from None
     description = subject.description | {"name": public_name(subject.description["name"])}
-    header = {"kind": "interpret", "format_version": Format.INTERPRET.version, "model": description}
-    return header | {"config": config, "seed": seed} | figures
+    return {**Format.INTERPRET.tag, "model": description, "config": config, "seed": seed, **figures}
 
 
 def _pairs(kind: str, config: str, data: StrPath | None, limit: int, seed: int) -> list[dict[str, Any]]:

@@ -13,8 +13,9 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
 from routebench_dataset.release import find_manifest, load_split
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.report.browser import Cell, browser_page
+from routebench_dataset.report.browser import GridCell, browser_page
 from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
+from routebench_dataset.results.pages import BrowserResult
 from routebench_dataset.rules import Document
 from routebench_dataset.rules.configs import CATEGORY_COUNTS, CORPORA, DOC_COUNTS
 
@@ -27,10 +28,19 @@ Rows = list[dict[str, Any]]
 
 def write_browser(
     out: StrPath = "browser", data: StrPath | None = None, *, config: str = "pairwise_tiny"
-) -> dict[str, Any]:
-    """Write the page into the folder `out`. It opens from disk, and `push` publishes it as a Space.
+) -> BrowserResult:
+    """Write a page for browsing the corpora and episodes. It opens from disk, and `push` makes it a Space.
 
-    It shows the corpora in `data`, or those of a default build, and an episode of each regime of `config`.
+    Args:
+        out: The folder for the page.
+        data: The folder that `build` wrote, or a Hub namespace. By default, a default build is shown.
+        config: The RouteBench config of which an episode of each regime is shown.
+
+    Returns:
+        The path of the `page`, and counts of what it holds.
+
+    Raises:
+        InputError: `out` holds something else or an edited file, or `data` holds no documents or too many.
     """
     check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
     folder = Path(out)
@@ -43,7 +53,7 @@ def write_browser(
     )
     write_site(folder, NAME, {PAGE: browser_page(rules, cells, corpora, episodes, origin), CARD: card})
     return {
-        "format_version": Format.BROWSER.version,
+        **Format.BROWSER.tag,
         "page": str(folder / PAGE),
         "cells": len(cells),
         "categories": max(cell.categories for cell in cells),
@@ -52,12 +62,12 @@ def write_browser(
     }
 
 
-def _default_grid() -> tuple[list[Cell], list[list[Document]]]:
-    cells = [Cell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in CATEGORY_COUNTS for d in DOC_COUNTS]
+def _default_grid() -> tuple[list[GridCell], list[list[Document]]]:
+    cells = [GridCell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in CATEGORY_COUNTS for d in DOC_COUNTS]
     return cells, [load_corpus(categories=max(CATEGORY_COUNTS), docs=max(DOC_COUNTS)).rows]
 
 
-def _stored_grid(data: StrPath) -> tuple[list[Cell], list[list[Document]]]:
+def _stored_grid(data: StrPath) -> tuple[list[GridCell], list[list[Document]]]:
     """The cells that were built, and each document once."""
     manifest = find_manifest(data, CORPORA)
     numbers: dict[Hashable, int] = {}
@@ -66,12 +76,14 @@ def _stored_grid(data: StrPath) -> tuple[list[Cell], list[list[Document]]]:
         if made.docs:
             corpus = numbers.setdefault(document_key(manifest, name, made), len(numbers))
             cells.append(
-                Cell(name, made.categories, made.docs, manifest.configs[name].splits["train"].rows, corpus)
+                GridCell(
+                    name, made.categories, made.docs, manifest.configs[name].splits["train"].rows, corpus
+                )
             )
     if not cells:
         raise InputError(f"{data} holds no documents. Run `routebench build corpora --out {data}`.")
 
-    def within(cell: Cell, other: Cell) -> bool:
+    def within(cell: GridCell, other: GridCell) -> bool:
         return other.corpus == cell.corpus and other.categories >= cell.categories and other.docs >= cell.docs
 
     largest = [cell for cell in cells if not any(within(cell, other) for other in cells if other != cell)]

@@ -1,0 +1,135 @@
+"""The result of `interpret`. See docs/interpret.md.
+
+A readout is `single` (the prompt's query) or, if the further queries were asked, `multi`.
+"""
+
+from typing import Any, Generic, TypedDict
+
+from routebench_dataset.formats import Tag
+from routebench_dataset.results.figures import Estimate, Figure, Intervals, Value, join_intervals
+from routebench_dataset.results.routing import MarginSubset, PairFigures
+
+
+class ProbeCurve(TypedDict, Generic[Figure]):
+    peak_auc: Figure
+    earliest_layer: int | None
+    by_layer: list[float | None]
+
+
+class ContrastProbe(ProbeCurve[Figure]):
+    peak_layer: int
+
+
+class ComponentProbe(ProbeCurve[Figure]):
+    per_contrast: dict[str, ContrastProbe[Figure]]
+
+
+class TargetProbe(ComponentProbe[Figure]):
+    """The residual stream's figures, with those of attention and of the MLP under `components`."""
+
+    components: dict[str, ComponentProbe[Figure]]
+
+
+class AnswerQuality(TypedDict, Generic[Figure]):
+    retention: Figure
+    delta_nrmse: Figure
+
+
+class PatchEffect(AnswerQuality[Figure]):
+    eligible: int
+    unparseable: int
+    target_flip: Figure
+    non_target_flip: Figure
+
+
+class SteeringEffect(AnswerQuality[Figure]):
+    target_share: Figure
+    shift: Figure
+
+
+PatchReadouts = dict[str, PatchEffect[Figure]]
+"""By readout."""
+SteeringCurve = dict[str, dict[str, SteeringEffect[Figure]]]
+"""By strength, and then by readout."""
+
+
+class ControlledPatch(TypedDict, Generic[Figure]):
+    """Any disturbance flips some routes, so a matched patch is never shown without this control."""
+
+    matched: PatchReadouts[Figure]
+    same_route: PatchReadouts[Figure]
+
+
+class ProbedPatch(ControlledPatch[Figure]):
+    route_auc: Figure
+
+
+class SitePatch(ProbedPatch[Figure]):
+    component: str
+    layer: int
+    consistency: Figure
+
+
+class PatchSelectivity(TypedDict, Generic[Figure]):
+    over_controls: Figure
+    over_damage: Figure
+
+
+class Patching(TypedDict, Generic[Figure]):
+    layer: int
+    rank: int
+    conditions: dict[str, PatchReadouts[Figure]]
+    selectivity: dict[str, PatchSelectivity[Figure]]
+    """By readout."""
+    per_contrast: dict[str, ControlledPatch[Figure]]
+    margin_subsets: dict[str, ProbedPatch[Figure]]
+    components: dict[str, SitePatch[Figure]]
+    choice_by_layer: dict[str, ControlledPatch[Figure]]
+
+
+class EpisodeCounts(TypedDict):
+    fit: int
+    choose: int
+    scored: int
+    nuisance: int
+
+
+class Behaviour(PairFigures[Figure]):
+    """The routing metric on the scored regime swaps, with the consistency of the nuisance pairs."""
+
+    nrmse: Figure
+    route_f1: Figure
+    route_f1_multi: Figure | None
+    gap_closed_within: Figure
+    margin_subsets: dict[str, MarginSubset[Figure]]
+    unparseable: int
+
+
+class StudyFigures(TypedDict, Generic[Figure]):
+    episodes: EpisodeCounts
+    layers: int
+    probes: dict[str, TargetProbe[Figure]]
+    untrained: dict[str, TargetProbe[Figure]]
+    patching: Patching[Figure]
+    steering: dict[str, SteeringCurve[Figure]]
+    """By direction."""
+    behaviour: Behaviour[Figure]
+
+
+class StudyScores(StudyFigures[Value]):
+    intervals: Intervals
+
+
+class InterpretResult(Tag, StudyScores):
+    model: dict[str, Any]
+    """The back end's own description."""
+    config: str
+    seed: int
+
+
+StudyEstimates = StudyFigures[Estimate | None]
+
+
+def study_estimates(scores: StudyScores) -> StudyEstimates:
+    estimates: StudyEstimates = join_intervals(scores, scores["intervals"])
+    return estimates

@@ -1,0 +1,30 @@
+"""The results of `report` and `browse`."""
+
+from typing import TypedDict
+
+from routebench_dataset.formats import Tag
+
+
+class FileRead(TypedDict):
+    file: str
+    """Its path inside the results folder."""
+    kind: str
+
+
+class ReportResult(Tag):
+    page: str
+    read: list[FileRead]
+    notes: list[str]
+    tables: list[str]
+    """The stem of each table's files. So too for `figures`."""
+    figures: list[str]
+    empty: list[str]
+    """The sections that no result fills."""
+
+
+class BrowserResult(Tag):
+    page: str
+    cells: int
+    categories: int
+    documents: int
+    episodes: int

@@ -1,0 +1,90 @@
+"""The results of the `selectivity` metric and `eval rules`. See docs/evaluation.md."""
+
+from typing import Any, Generic, Literal, NotRequired, Required, TypedDict, cast, get_args
+
+from routebench_dataset.formats import Tag
+from routebench_dataset.results.figures import Figure, Interval, Value
+
+
+class CategoryFigures(TypedDict, Generic[Figure]):
+    """The retrieval conditions have no selectivity."""
+
+    accuracy: Figure
+    order_gap: Figure
+    selectivity: NotRequired[Figure]
+    selectivity_held_out: NotRequired[Figure]
+    selectivity_directed: NotRequired[Figure]
+    selectivity_ab: NotRequired[Figure]
+
+
+FigureName = Literal[
+    "accuracy", "order_gap", "selectivity", "selectivity_held_out", "selectivity_directed", "selectivity_ab"
+]
+FIGURE_NAMES: tuple[FigureName, ...] = get_args(FigureName)
+
+
+class CategoryMeans(CategoryFigures[Value]):
+    intervals: CategoryFigures[Interval]
+    categories: int
+    undefined: dict[str, int]
+    """For each figure that only some categories have, how many lack it."""
+
+
+class ConditionSummary(CategoryMeans):
+    """A condition without the figures of single categories."""
+
+    chance: float
+    questions: int
+    ties: int | None
+    unanswered: int
+    twins: CategoryMeans | None
+
+
+class ConditionScores(ConditionSummary):
+    per_category: dict[str, CategoryFigures[Value]]
+    # Where a model was asked:
+    method: NotRequired[str]
+    choice_mass: NotRequired[float | None]
+    recollections: NotRequired[dict[str, str]]
+
+
+class SelectivityScores(TypedDict, total=False):
+    """Each condition that was asked."""
+
+    direct: ConditionScores
+    cloze: ConditionScores
+    gold: ConditionScores
+    self: ConditionScores
+    retrieval_property: ConditionScores
+    retrieval_rule: ConditionScores
+    gold_reversed: ConditionScores
+    reading: Required[str]
+
+
+class SelectivityResult(Tag, SelectivityScores):
+    pass
+
+
+class QuestionSettings(TypedDict):
+    categories: int
+    rules: str
+    """The start of their fingerprint."""
+    all_nouns: bool
+    question_template: str
+
+
+class RulesResult(SelectivityResult):
+    untrained: SelectivityScores | None
+    shortcuts: dict[str, ConditionSummary]
+    model: dict[str, Any]
+    """The back end's own description."""
+    settings: QuestionSettings
+
+
+def conditions_of(scores: SelectivityScores) -> dict[str, ConditionScores]:
+    """The conditions that were asked, without whatever else the result holds."""
+    return {
+        name: cast(ConditionScores, part)
+        for name, part in scores.items()
+        if isinstance(part, dict) and "per_category" in part
+    }
