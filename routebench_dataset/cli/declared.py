@@ -6,13 +6,13 @@ only when the command is used, so `routebench --help` imports no workflow.
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from inspect import Parameter
 from pkgutil import resolve_name
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from docstring_parser import google
 from typer import Argument, Option, Typer
@@ -26,7 +26,8 @@ def options_of(source: str, flags: str, preset: bool = False) -> Callable[[Comma
     """Give a command some arguments of `source` as flags. Those that the user gives reach its `**options`.
 
     Args:
-        source: A function or a settings class in this package, as `workflows.sweep:sweep`.
+        source: A function, a settings class or a TypedDict of options in this package, such as
+            `workflows.sweep:sweep`.
         flags: Such as `MODEL --dry-run --config`. Capitals make a positional argument, and a repeatable
             flag may be the singular of its argument.
         preset: The workflow fills in its own values first, so no flag is required and no default is shown.
@@ -66,7 +67,7 @@ class _BorrowedFlags:
 
     def parameters(self) -> Iterator[Parameter]:
         source = resolve_name(f"routebench_dataset.{self.source}")
-        declared = inspect.signature(source).parameters
+        declared = _arguments(source)
         helps = {entry.arg_name: entry.description for entry in google.parse(source.__doc__).params}
         for flag in self.flags:
             name = flag.removeprefix("--").replace("-", "_").lower()
@@ -103,6 +104,15 @@ def _with_flags(command: Callable[..., None]) -> Any:
     alone = Typer(add_completion=False, rich_markup_mode=None)
     alone.command()(call)
     return get_command(alone)
+
+
+def _arguments(source: Any) -> Mapping[str, Parameter]:
+    if not is_typeddict(source):
+        return inspect.signature(source).parameters
+    return {
+        name: Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in get_type_hints(source).items()
+    }
 
 
 def _flag_type(annotation: Any) -> Any:

@@ -1,10 +1,11 @@
 from collections.abc import Sequence
+from typing import TypedDict
 
 import pytest
 from typer import Typer
 from typer.testing import CliRunner
 
-import routebench_dataset
+from routebench_dataset import errors
 from routebench_dataset.cli.declared import add_command, options_of
 from routebench_dataset.files import StrPath
 
@@ -26,12 +27,24 @@ def bake(
     """
 
 
+class Serving(TypedDict, total=False):
+    """How to serve.
+
+    Args:
+        plates: How many.
+    """
+
+    plates: int
+
+
 @pytest.fixture
 def run_bake(monkeypatch):
     """Runs a command that takes its flags from `bake`, and gives its output."""
-    monkeypatch.setattr(routebench_dataset.errors, "bake", bake, raising=False)
+    for source in (bake, Serving):
+        monkeypatch.setattr(errors, source.__name__, source, raising=False)
 
     @options_of("errors:bake", "DISH --minutes --spice --shelves --fan")
+    @options_of("errors:Serving", "--plates")
     def command(guests: int | None = None, **options):
         print(guests, options)
 
@@ -42,6 +55,7 @@ def run_bake(monkeypatch):
 
 def test_only_the_flags_that_are_given_are_passed_on(run_bake):
     assert run_bake("pie") == "None {'dish': 'pie'}"
+    assert run_bake("pie --plates 2") == "None {'dish': 'pie', 'plates': 2}"
     given = {"dish": "pie", "minutes": 0, "spices": ["dill", "sage"], "shelves": (1, 2), "fan": True}
     words = "pie --minutes 0 --spice dill --spice sage --shelves 1 2 --fan --guests 3"
     assert run_bake(words) == f"3 {given}"
