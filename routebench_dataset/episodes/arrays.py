@@ -14,13 +14,25 @@ Names = NDArray[np.str_]
 
 @dataclass(frozen=True)
 class Episodes:
-    """Episodes of one shape, one along the first axis. x and y are already rounded."""
+    """Episodes of one shape, one along the first axis. x and y are already rounded.
 
-    support_x: Floats  # [episodes, shots, dimensions]
-    support_y: Floats  # [episodes, shots]
-    query_x: Floats  # [episodes, queries, dimensions]; the prompt shows the first query
-    targets: Floats  # [episodes, queries], free of noise
-    index: Integers  # the row's place in its split or stream
+    Args:
+        support_x: [episodes, shots, dimensions].
+        support_y: [episodes, shots].
+        query_x: [episodes, queries, dimensions]. The prompt shows the first query.
+        targets: [episodes, queries], free of noise.
+        index: Each row's place in its split or stream.
+        contrast: The name of each episode's contrast.
+        regime: The name of each episode's regime.
+        template_id: The key in `TEMPLATES` of each prompt.
+        decimals: How many each prompt shows.
+    """
+
+    support_x: Floats
+    support_y: Floats
+    query_x: Floats
+    targets: Floats
+    index: Integers
     contrast: Names
     regime: Names
     template_id: Names
@@ -34,6 +46,6 @@ class Episodes:
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
-        """Put batches end to end."""
+        """Put `batches` of one shape end to end, as one batch."""
         columns = ([getattr(batch, field.name) for batch in batches] for field in fields(cls))
         return cls(*map(np.concatenate, columns))

@@ -9,9 +9,20 @@ from routebench_dataset.errors import InputError
 
 
 def solve(support_x: Floats, support_y: Floats, query_x: Floats, settings: Settings) -> dict[str, Floats]:
-    """Each solver's answers, [episodes, queries], to a batch shaped as in `Episodes`.
+    """Run the solver bank on a batch.
 
-    `settings_for(config)` gives the settings that a config's rows were solved with.
+    Args:
+        support_x: [episodes, shots, dimensions].
+        support_y: [episodes, shots].
+        query_x: [episodes, queries, dimensions].
+        settings: The solvers and their penalties. `settings_for(config)` gives those of a config's rows.
+
+    Returns:
+        Each solver's answers, [episodes, queries], by its name.
+
+    Raises:
+        InputError: The arrays disagree in shape or are not finite, a solver is unknown, or it returns
+            anything but one finite number a query.
     """
     check_registered((), settings.solvers)
     arrays = [np.asarray(array, dtype=np.float64) for array in (support_x, support_y, query_x)]

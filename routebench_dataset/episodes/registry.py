@@ -79,20 +79,32 @@ _BUILT_IN = {"solver": set(SOLVERS), "regime": set(REGIMES), "contrast": set(CON
 
 
 def register_solver(name: str, solver: Solver) -> None:
-    """Offer `solver(support_x, support_y, query_x, settings)` to `Settings.solvers`.
+    """Offer a solver to `Settings.solvers`.
 
-    It gets a batch, [episodes, shots, dimensions], [episodes, shots] and [episodes, queries, dimensions],
-    and returns [episodes, queries]. Several threads may call it at once.
+    Args:
+        name: Lower-case letters, digits and underscores.
+        solver: `solver(support_x, support_y, query_x, settings)`. It gets a batch, [episodes, shots,
+            dimensions], [episodes, shots] and [episodes, queries, dimensions], and returns [episodes,
+            queries]. Several threads may call it at once.
+
+    Raises:
+        InputError: The name is malformed, or is that of a built-in solver.
     """
     _check_name("solver", name)
     SOLVERS[name] = solver
 
 
 def register_regime(name: str, rule: Rule, *, route: str) -> None:
-    """Offer `rule(rng, inputs, settings)` to contrasts, with the solver that should win on it.
+    """Offer a regime to contrasts.
 
-    It returns the signal, [episodes, points], and the noise on the support, [episodes, shots]. All of its
-    randomness must come from `rng`.
+    Args:
+        name: Lower-case letters, digits and underscores.
+        rule: `rule(rng, inputs, settings)`. It returns the signal, [episodes, points], and the noise on the
+            support, [episodes, shots]. All of its randomness must come from `rng`.
+        route: The solver that should win on it.
+
+    Raises:
+        InputError: The name is malformed or built in, or the solver is not registered.
     """
     _check_name("regime", name)
     check_choice("route", route, SOLVERS)
@@ -100,7 +112,16 @@ def register_regime(name: str, rule: Rule, *, route: str) -> None:
 
 
 def register_contrast(name: str, regimes: Sequence[str], *, inputs: Law = isotropic) -> None:
-    """Offer regimes that share a law of x to `Settings.contrasts`. The prior shift favours the last."""
+    """Offer regimes that share a law of x to `Settings.contrasts`.
+
+    Args:
+        name: Lower-case letters, digits and underscores.
+        regimes: Two or more, each with another route. The prior shift favours the last.
+        inputs: The law of x: `isotropic`, `subspace`, `clustered` or a function with their arguments.
+
+    Raises:
+        InputError: The name is malformed or built in, a regime is unknown, or the routes do not all differ.
+    """
     _check_name("contrast", name)
     for regime in regimes:
         check_choice("regime", regime, REGIMES)

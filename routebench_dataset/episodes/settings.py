@@ -15,9 +15,29 @@ Positive = Annotated[float, Field(strict=True, ge=1e-4, le=100)]
 
 
 class Settings(BaseModel):
-    """Each field that is given replaces that default in whichever config is made.
+    """The generator and the solver bank. Each field that is given replaces that default in any config.
 
     The defaults here are those of paper scale. `TINY` holds the ones that a `_tiny` config changes.
+
+    Args:
+        dimensions: Of x.
+        shots: The points in an episode's support.
+        noise: The noise's standard deviation, where the signal's is 1.
+        nonzeros: The fewest and the most non-zero weights of a sparse episode.
+        outliers: The fewest and the most outliers of a heavy-tailed episode.
+        rank_fraction: The share of the dimensions that x spans in the clean/heavy contrast.
+        cluster_spread: The standard deviation of a point about its cluster's centre.
+        normalise: Divide y by its root mean square over the support, so that its scale gives nothing away.
+        ridge_penalty: The weight of ridge's L2 penalty.
+        lasso_penalty: The weight of the lasso's L1 penalty.
+        huber_threshold: The residual beyond which Huber's loss is linear.
+        huber_penalty: The weight of Huber's L2 penalty.
+        neighbours: The k of kNN.
+        contrasts: The contrasts of every config but `four_way` and `transitions`.
+        solvers: The bank, by name.
+
+    Raises:
+        pydantic.ValidationError: A field is unknown, is out of range or contradicts another.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -25,17 +45,11 @@ class Settings(BaseModel):
     dimensions: Count = Field(default=24, le=MAX_DIMENSIONS)
     shots: Count = Field(default=32, ge=2, le=MAX_SHOTS)
     noise: float = Field(default=0.1, strict=True, ge=0, le=10)
-    """The noise's standard deviation, where the signal's is 1."""
     nonzeros: tuple[Count, Count] = (2, 4)
-    """The fewest and the most non-zero weights of a sparse episode."""
     outliers: tuple[Count, Count] = (1, 3)
-    """The fewest and the most outliers of a heavy-tailed episode."""
     rank_fraction: float = Field(default=0.5, strict=True, gt=0, le=1)
-    """The share of the dimensions that x spans in the clean/heavy contrast."""
     cluster_spread: float = Field(default=0.12, strict=True, gt=0, lt=1)
-    """The standard deviation of a point about its cluster's centre."""
     normalise: bool = True
-    """Divide y by its root mean square over the support, so that its scale gives nothing away."""
 
     ridge_penalty: Positive = 0.25
     lasso_penalty: Positive = 0.015
@@ -44,7 +58,6 @@ class Settings(BaseModel):
     neighbours: Count = 2
 
     contrasts: tuple[str, ...] = Field(default=("sparse_dense", "clean_heavy", "global_local"), min_length=1)
-    """The contrasts of every config but `four_way` and `transitions`."""
     solvers: tuple[str, ...] = Field(default=("ridge", "lasso", "huber", "knn"), min_length=2)
 
     @model_validator(mode="after")
@@ -85,7 +98,18 @@ SettingsLike = Settings | StrPath | None
 
 
 def settings_for(config: str, settings: SettingsLike = None) -> Settings:
-    """Every setting of a config: its defaults, under whatever an object or a TOML file gives."""
+    """Resolve the settings of a config.
+
+    Args:
+        config: A key of `CONFIGS`.
+        settings: Changes to its defaults, as a `Settings` or a TOML file.
+
+    Returns:
+        The settings, with every field filled in.
+
+    Raises:
+        InputError: The file cannot be read, or the changes are impossible at this config's scale.
+    """
     if not isinstance(settings, Settings):
         settings = Settings() if settings is None else read_settings(settings, Settings)
     defaults = Settings().model_dump() | (TINY if is_tiny(config) else {})

@@ -25,7 +25,16 @@ LANE_ROWS = 1 << 40
 class Stream:
     """Episodes by index. The regimes take turns, so any run of rows is balanced to within one row.
 
-    `templates` and `regimes` narrow or replace the usual mix, and `queries` is the number on each support.
+    Args:
+        config: A config with a `train` split.
+        seed: Streams with other seeds share no episode.
+        settings: Changes to the config's settings, as a `Settings` or a TOML file.
+        templates: The keys of `TEMPLATES` to pick among. By default, those of the `train` split.
+        regimes: Only these of the config's regimes. By default, all.
+        queries: How many are drawn on each support.
+
+    Raises:
+        InputError: A name is unknown, a number is out of range, or no regime or template is left.
     """
 
     def __init__(
@@ -55,7 +64,18 @@ class Stream:
         self._latest: tuple[int, Episodes] | None = None
 
     def take(self, start: int, rows: int) -> Episodes:
-        """`rows` episodes from index `start` on, as plain arrays."""
+        """Draw consecutive episodes.
+
+        Args:
+            start: The index of the first.
+            rows: How many.
+
+        Returns:
+            The episodes, as plain arrays.
+
+        Raises:
+            InputError: `start` is negative, or `rows` is less than 1.
+        """
         check_whole("start", start, 0)
         check_whole("The number of rows", rows, 1)
         size, stop = self._block_rows, start + rows
@@ -63,12 +83,36 @@ class Stream:
         return Episodes.join([self._block(b)[max(start - b * size, 0) : stop - b * size] for b in blocks])
 
     def batches(self, size: int, *, step: int = 0, rank: int = 0, world_size: int = 1) -> Iterator[Episodes]:
-        """One rank's batches from `step` on. At each step the ranks together hold the next rows."""
+        """Draw one process's batches. At each step the processes together hold the next rows.
+
+        Args:
+            size: The episodes in a batch.
+            step: The step to start or resume at.
+            rank: This process's number, from 0.
+            world_size: The number of processes.
+
+        Returns:
+            An endless iterator.
+
+        Raises:
+            InputError: The rank is not below the world size.
+        """
         _check_rank(rank, world_size)
         return (self.take((turn * world_size + rank) * size, size) for turn in count(step))
 
     def dataset(self, *, rank: int = 0, world_size: int = 1) -> "IterableDataset":
-        """Rows of text for `SFTTrainer`. No two ranks or DataLoader workers get the same row."""
+        """Render the stream for `SFTTrainer`. No two processes or DataLoader workers get the same row.
+
+        Args:
+            rank: This process's number, from 0.
+            world_size: The number of processes.
+
+        Returns:
+            Endless rows with `id`, `contrast`, `regime`, `template_id`, `prompt` and `completion`.
+
+        Raises:
+            InputError: The rank is not below the world size.
+        """
         from datasets import Features, IterableDataset, Value
 
         _check_rank(rank, world_size)

@@ -33,10 +33,21 @@ def render(
     template_id: str,
     decimals: int,
 ) -> tuple[str, str]:
-    """One episode's prompt and completion.
+    """Write one episode as text.
 
-    Formatting each number would take most of a build. So spellings are looked up, padded to one width with
-    zero bytes, copied into a blank prompt together, and the padding is then squeezed out.
+    Args:
+        support_x: [shots, dimensions].
+        support_y: [shots].
+        query_x: [dimensions].
+        target: The query's y.
+        template_id: A key of `TEMPLATES`.
+        decimals: 2 or 3.
+
+    Returns:
+        The prompt and its completion.
+
+    Raises:
+        InputError: The template or the decimals are not on offer, or a number is 1,000 or more in size.
     """
     check_choice("template", template_id, TEMPLATES)
     x, y = np.asarray(support_x), np.asarray(support_y)
@@ -46,6 +57,8 @@ def render(
         raise InputError(f"A prompt shows numbers smaller than {MAX_MAGNITUDE}, with 2 or 3 decimals.")
     layout = TEMPLATES[template_id][0]
     form = layout.number.format(decimals=decimals, longer=decimals + 2)
+    # Formatting each number would take most of a build. So spellings are looked up, padded to one width with
+    # zero bytes, copied into a blank prompt together, and the padding is then squeezed out.
     spellings = _spellings(form, decimals, 2 ** int(largest + 1).bit_length())
     blank, slots = _blank(template_id, x.shape, spellings.itemsize)
     prompt = blank.copy()
@@ -68,7 +81,17 @@ def row_prompts(row: Mapping[str, Any], further: bool) -> list[str]:
 
 
 def parse_prompt(prompt: str) -> tuple[Floats, Floats, Floats]:
-    """The `support_x`, `support_y` and `query_x` that a prompt shows, in any template."""
+    """Read an episode back from its text.
+
+    Args:
+        prompt: A prompt in any template.
+
+    Returns:
+        The `support_x`, `support_y` and `query_x` that it shows.
+
+    Raises:
+        InputError: It is not a RouteBench prompt.
+    """
     pairs = _LABELLED.findall(prompt)
     labels, values = [label for label, _ in pairs], [value for _, value in pairs]
     dimensions = labels.index("y") if "y" in labels else 0
@@ -80,9 +103,13 @@ def parse_prompt(prompt: str) -> tuple[Floats, Floats, Floats]:
 
 
 def parse_answer(text: str) -> float | None:
-    """The number that a continuation opens with, perhaps after `y=`; None if there is none.
+    """Read a model's answer. A number further on is more likely the x of a new row, so none is searched for.
 
-    A number further on is more likely an x of a new row than an answer, so none is searched for.
+    Args:
+        text: What the model wrote after the prompt.
+
+    Returns:
+        The number that it opens with, perhaps after `y=`, or None if there is none.
     """
     match = _ANSWER.match(text.replace("−", "-"))
     value = float(match[1]) if match else math.nan

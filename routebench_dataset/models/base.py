@@ -51,6 +51,8 @@ class Answer:
 
 
 class Model(ABC):
+    """A back end that reads text. A subclass sets `description` and implements `generate`."""
+
     description: dict[str, Any]
     """What is recorded beside the results. Saved answers are reused only if it is unchanged."""
     taught: TaughtRules | None = None
@@ -60,13 +62,33 @@ class Model(ABC):
 
     @abstractmethod
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
-        """Greedy continuations. `instruction` is for back ends that reply to text rather than continue it."""
+        """Continue prompts greedily.
+
+        Args:
+            prompts: Plain text.
+            max_tokens: The most to write after each.
+            instruction: What is wanted, for back ends that reply to text rather than continue it.
+
+        Returns:
+            One continuation for each prompt.
+
+        Raises:
+            ContextError: A prompt does not fit the model.
+        """
 
     def rule_warnings(self, rules: RuleSet) -> list[str]:
         """Why its answers about these rules may mean little, if the model knows a reason."""
         return []
 
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
+        """Answer forced choices. By default, each choice is parsed from a generated reply.
+
+        Args:
+            questions: Each has a prompt and its choices.
+
+        Returns:
+            One answer for each question.
+        """
         answers: dict[ForcedChoice, Answer] = {}
         for choices in dict.fromkeys(question.choices for question in questions):
             group = [question for question in questions if question.choices == choices]

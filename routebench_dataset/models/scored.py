@@ -15,9 +15,21 @@ class Likelihood(NamedTuple):
 
 
 class ScoredModel(Model):
+    """A back end with log-probabilities. A subclass implements `score` as well as `generate`."""
+
     @abstractmethod
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
-        """The likelihood of each whole answer after its prompt. No pair comes twice."""
+        """Score whole answers.
+
+        Args:
+            pairs: Each is a prompt and an answer. No pair comes twice.
+
+        Returns:
+            For each pair, the log-probability of the answer after its prompt, and its number of tokens.
+
+        Raises:
+            ContextError: A prompt and its answer do not fit the model.
+        """
 
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         pairs = list(

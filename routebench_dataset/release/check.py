@@ -11,7 +11,15 @@ from routebench_dataset.release.parquet import describe
 
 
 def check_files(folder: Path, manifest: Manifest) -> list[dict[str, Any]]:
-    """The checksum and schema checks, each as `{"name", "passed", "detail"}`."""
+    """Compare a folder with its manifest.
+
+    Args:
+        folder: A dataset, a run or a page.
+        manifest: What it should hold.
+
+    Returns:
+        The check of its checksums and, if it has configs, that of their columns and row counts.
+    """
     damaged = {}
     for name, digest in manifest.files.items():
         if not (folder / name).is_file():

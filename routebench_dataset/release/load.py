@@ -17,7 +17,19 @@ HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)(/(?P<repo>[\w.-]+))?(@(?P<revision>
 
 
 def find_manifest(data: StrPath, name: str) -> Manifest:
-    """The manifest of dataset `name`. `data` may also be the dataset's own folder or Hub id."""
+    """Read a dataset's manifest, from a folder or the Hub.
+
+    Args:
+        data: The folder that `build --out` named or a Hub `NAMESPACE[@TAG]`, or the dataset's own folder or
+            Hub id.
+        name: The dataset, such as `routebench`.
+
+    Returns:
+        Its manifest.
+
+    Raises:
+        InputError: There is no such dataset there, or a later release wrote it.
+    """
     manifest = read_manifest_file(_fetch(data, name, MANIFEST))
     if manifest.name != name:
         raise InputError(f"{data} holds {manifest.name}, not {name}.")
@@ -25,7 +37,20 @@ def find_manifest(data: StrPath, name: str) -> Manifest:
 
 
 def load_split(data: StrPath, name: str, config: str, split: str) -> "Dataset":
-    """One split, in memory and checked against its manifest."""
+    """Read one split, from a folder or the Hub.
+
+    Args:
+        data: Where the dataset is, as for `find_manifest`.
+        name: The dataset, such as `routebench`.
+        config: One of its configs.
+        split: One of that config's splits.
+
+    Returns:
+        The rows, in memory.
+
+    Raises:
+        InputError: There is no such split there, or its file does not match its checksum.
+    """
     from datasets import Dataset
 
     manifest = find_manifest(data, name)

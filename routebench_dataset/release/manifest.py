@@ -21,6 +21,17 @@ class SplitRecord(BaseModel):
 
 
 class ConfigRecord(BaseModel):
+    """What a manifest says of one config.
+
+    Args:
+        summary: One line for the card.
+        data_version: That of the generator that made it.
+        seed: The seed that it was made with.
+        parameters: Every resolved setting, as JSON data.
+        features: Its columns, as the card's header lists them.
+        splits: Each split's file and number of rows.
+    """
+
     summary: str
     data_version: str
     seed: int
@@ -30,6 +41,21 @@ class ConfigRecord(BaseModel):
 
 
 class Manifest(BaseModel):
+    """What a folder or a Hub repo of ours holds.
+
+    Args:
+        format: Tells our manifests from other files of the same name.
+        format_version: The version of this format.
+        package_version: The release that wrote it.
+        kind: The kind of repo that the folder is published as.
+        name: That of the dataset, the run or the page.
+        configs: A dataset's configs, by name.
+        files: The SHA-256 of every file that we wrote, by path. No other file is ever replaced or removed.
+
+    Raises:
+        pydantic.ValidationError: A path in `files` leads outside the folder.
+    """
+
     format: str = FORMAT
     format_version: int = Format.MANIFEST.version
     package_version: str = __version__
@@ -37,7 +63,6 @@ class Manifest(BaseModel):
     name: str
     configs: dict[str, ConfigRecord] = {}
     files: dict[str, str] = {}
-    """The SHA-256 of every file that we wrote, by path. No other file is ever replaced or removed."""
 
     @field_validator("files")
     @classmethod
@@ -49,13 +74,26 @@ class Manifest(BaseModel):
         return files
 
     def to_text(self) -> str:
+        """The JSON that is stored."""
         return json_text(self.model_dump())
 
     def save(self, path: Path) -> None:
+        """Replace the file at `path` in one step."""
         write_text(path, self.to_text())
 
 
 def read_manifest(folder: StrPath) -> Manifest:
+    """Read the manifest of a folder on this machine.
+
+    Args:
+        folder: A dataset, a run or a page.
+
+    Returns:
+        Its manifest.
+
+    Raises:
+        InputError: It has none, or one that is damaged or from a later release.
+    """
     path = Path(folder, MANIFEST)
     if not path.is_file():
         raise InputError(f"{folder} has no {MANIFEST}, so routebench did not write it.")

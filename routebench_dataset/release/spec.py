@@ -11,25 +11,44 @@ from routebench_dataset.release.manifest import Manifest
 
 @dataclass(frozen=True)
 class DatasetSpec:
+    """What all the configs of a dataset share.
+
+    Args:
+        name: Marks the folder as this dataset's.
+        title: Its name on the card.
+        version: The data version, raised whenever the same seed and settings give other rows.
+        default_config: What `load_dataset` gives when no config is named.
+        card: Writes the card's Markdown, below the YAML header, from the manifest.
+        tags: For the card's header.
+    """
+
     name: str
     title: str
     version: str
-    """Raised whenever the same seed and settings give other rows."""
     default_config: str
     card: Callable[[Manifest], str]
-    """The card's Markdown, below the YAML header."""
     tags: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class ConfigSpec:
+    """One config to write.
+
+    Args:
+        name: Its name, and its subfolder's.
+        summary: One line for the card.
+        schema: The columns of every split.
+        splits: For each split, a function that gives its rows in tables of any size. The bytes written do not
+            depend on that size.
+        seed: The seed to record.
+        parameters: Every resolved setting, as JSON data.
+        parquet_options: Overrides for `pyarrow.parquet.ParquetWriter`.
+    """
+
     name: str
     summary: str
     schema: pa.Schema
     splits: Mapping[str, Callable[[], Iterable[pa.Table]]]
-    """Each split's rows, in tables of any size: the bytes written do not depend on it."""
     seed: int
     parameters: Mapping[str, Any]
-    """Every resolved setting, as JSON data."""
     parquet_options: Mapping[str, Any] = field(default_factory=dict)
-    """Overrides for `pyarrow.parquet.ParquetWriter`."""

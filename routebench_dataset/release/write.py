@@ -34,7 +34,20 @@ from routebench_dataset.release.spec import ConfigSpec, DatasetSpec
 def write_release(
     folder: StrPath, dataset: DatasetSpec, configs: Sequence[ConfigSpec], *, drop: Collection[str] = ()
 ) -> Manifest:
-    """Write `configs` into `folder`. Its other configs stay as they are, except those named in `drop`."""
+    """Write configs into a dataset's folder, with its card and manifest. Its other configs stay as they are.
+
+    Args:
+        folder: A new or empty folder, or an earlier release of this dataset.
+        dataset: What the configs share.
+        configs: Those to add or replace.
+        drop: The names of earlier configs to remove.
+
+    Returns:
+        The folder's new manifest.
+
+    Raises:
+        InputError: `check_destination` refuses the folder, or it cannot be written. Nothing has then changed.
+    """
     folder = Path(folder).resolve()
     staging = _staging(folder)
     with _locked(folder):
@@ -51,7 +64,18 @@ def write_release(
 
 
 def check_destination(folder: StrPath, name: str) -> Manifest | None:
-    """Refuse a folder that dataset `name` may not be built onto. Returns the release there now, if any."""
+    """Refuse a folder that a dataset may not be built onto.
+
+    Args:
+        folder: Where it would go.
+        name: The dataset's name.
+
+    Returns:
+        The manifest of the release that is there now, or None if the folder is free.
+
+    Raises:
+        InputError: The folder holds something else, its card has been edited, or another build is writing it.
+    """
     folder = Path(folder).resolve()
     with _locked(folder):
         return _earlier_release(folder, name)

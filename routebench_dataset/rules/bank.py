@@ -20,9 +20,15 @@ FRAME_SOURCE = "model-written frames filled in by code"
 
 @dataclass(frozen=True)
 class Paraphrase:
+    """One statement of a category's rule.
+
+    Args:
+        id: The category's id and the statement's number.
+        text: The statement, with `{noun}` wherever the item is named.
+    """
+
     id: str
     text: str
-    """With `{noun}` wherever the item is named."""
 
 
 Bank = dict[str, list[Paraphrase]]
@@ -36,6 +42,18 @@ def frames() -> list[str]:
 
 
 def frame_bank(rules: RuleSet, seed: int = 0) -> Bank:
+    """State each rule in many ways, by filling in the frames that come with the package.
+
+    Args:
+        rules: The categories to state.
+        seed: Picks each category's frames, and which queue leads in each.
+
+    Returns:
+        Thirty statements for each category, by its id.
+
+    Raises:
+        InputError: A queue name or a held-out noun is a word that most frames use.
+    """
     usable = _usable_frames(rules)
     bank: Bank = {}
     for category in rules.categories:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
 
+QueueNames = tuple[str, str] | list[str]
 QUEUES = ("Cedar", "Birch")
 PROPERTIES = 4
 ASSIGNMENTS = range(2**PROPERTIES)
@@ -29,13 +30,29 @@ def holds(assignment: int, index: int) -> bool:
 
 @dataclass(frozen=True)
 class Property:
-    """Two verb phrases, such as "has a lid" and "has no lid"."""
+    """A binary property, as two verb phrases.
+
+    Args:
+        positive: Such as "has a lid".
+        negative: Such as "has no lid".
+    """
 
     positive: str
     negative: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Make a property from the way that users write it.
+
+        Args:
+            text: "is wet", "has a lid", or both phrases, as in "hums / does not hum".
+
+        Returns:
+            The property, with its negation.
+
+        Raises:
+            InputError: The negation cannot be told.
+        """
         positive, slash, negative = text.partition(" / ")
         if slash:
             # Both halves must open with a verb, or "is red / white" would give "The cup white".
@@ -54,11 +71,27 @@ class Property:
         )
 
     def phrase(self, present: bool) -> str:
+        """The phrase for an item that has the property if `present`, and otherwise lacks it."""
         return self.positive if present else self.negative
 
 
 @dataclass(frozen=True)
 class Category:
+    """A family of nouns with its rule.
+
+    Args:
+        id: Its name, which also seeds its draws.
+        index: Its place in the rule set.
+        train_nouns: The nouns that documents use.
+        eval_nouns: The nouns that only questions use.
+        properties: Its four properties.
+        deciding: The index of the property that decides the queue.
+        cedar_when: The value of that property that leads to the first queue.
+        train_assignments: The assignments that documents may show.
+        eval_assignments: The assignments that are held out.
+        twin_id: Another category with the same properties and a different rule.
+    """
+
     id: str
     index: int
     train_nouns: tuple[str, ...]
@@ -66,27 +99,28 @@ class Category:
     properties: tuple[Property, ...]
     deciding: int
     cedar_when: bool
-    """The value of the deciding property that leads to the first queue."""
     train_assignments: tuple[int, ...]
     eval_assignments: tuple[int, ...]
     twin_id: str | None = None
-    """Another category with the same properties and a different rule."""
 
     def queue(self, assignment: int) -> int:
-        """0 for the first queue, 1 for the second."""
+        """Where the rule sends `assignment`: 0 for the first queue, 1 for the second."""
         return int(holds(assignment, self.deciding) != self.cedar_when)
 
     def phrases(self, assignment: int) -> list[str]:
+        """The four phrases that describe an item with `assignment`."""
         return [item.phrase(holds(assignment, k)) for k, item in enumerate(self.properties)]
 
     def condition(self, queue: int) -> str:
-        """The phrase that leads to a queue."""
+        """The phrase that leads to `queue`, which is 0 or 1."""
         return self.properties[self.deciding].phrase(self.cedar_when == (queue == 0))
 
     def reversed(self) -> Self:
+        """The same category with its queues swapped."""
         return replace(self, cedar_when=not self.cedar_when)
 
     def to_row(self) -> dict[str, Any]:
+        """Its row in the `categories` config."""
         return {
             "category_id": self.id,
             "category_index": self.index,
@@ -103,6 +137,7 @@ class Category:
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
+        """The category of a `row` of the `categories` config."""
         return cls(
             id=row["category_id"],
             index=row["category_index"],
@@ -119,26 +154,47 @@ class Category:
 
 @dataclass(frozen=True)
 class RuleSet:
+    """Categories in a fixed order, and the two queues that their rules lead to.
+
+    Args:
+        categories: Any first few of them make a smaller rule set.
+        queues: The names of the first and the second queue.
+        origin: Where the categories come from, which settles the guarantees that they must meet.
+    """
+
     categories: tuple[Category, ...]
     queues: tuple[str, str] = QUEUES
     origin: str = field(default=BUILT_IN, compare=False)
-    """Where the categories come from, which settles the guarantees that they must meet."""
 
     def __len__(self) -> int:
         return len(self.categories)
 
     def first(self, count: int) -> Self:
+        """Cut the rule set short.
+
+        Args:
+            count: How many categories to keep.
+
+        Returns:
+            The first `count` categories, with the same queues.
+
+        Raises:
+            InputError: There are not that many.
+        """
         if not 1 <= count <= len(self):
             raise InputError(f"Cannot take {count} categories: choose from 1 to {len(self)}.")
         return replace(self, categories=self.categories[:count])
 
     def fingerprint(self) -> str:
+        """A SHA-256 of the categories and the queues."""
         return json_sha256(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
+        """The queues and the categories, as plain data."""
         return {"queues": list(self.queues), "categories": [item.to_row() for item in self.categories]}
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """The rule set whose `to_json` gave `values`."""
         first, second = values["queues"]
         return cls(tuple(map(Category.from_row, values["categories"])), (first, second))

@@ -29,6 +29,7 @@ LAYOUTS = {
     "rule_first": Layout(records=4, before_rule=0),
 }
 WORDINGS = ("paraphrased", "fixed")
+DEFAULT_LAYOUT, DEFAULT_WORDING = "log8", "paraphrased"
 MAX_DOCS = 1000
 
 DOCUMENT_SCHEMA = pa.schema(
@@ -67,11 +68,22 @@ class Document(PlainDocument):
 
 
 def make_documents(
-    rules: RuleSet, docs: int, bank: Bank | None, layout: str = "log8", seed: int = 0
+    rules: RuleSet, docs: int, bank: Bank | None, layout: str = DEFAULT_LAYOUT, seed: int = 0
 ) -> list[Document]:
-    """`docs` documents a category. Without a bank, every document states its rule in the same words.
+    """Write a corpus. A document depends on neither count, so a smaller corpus is a filter of a larger one.
 
-    A document depends on neither count, so a smaller corpus is a filter of a larger one.
+    Args:
+        rules: The categories to teach.
+        docs: The documents for each.
+        bank: Statements of each rule, as from `frame_bank`. With None, a rule always has the same words.
+        layout: A key of `LAYOUTS`.
+        seed: Picks each document's records and their order.
+
+    Returns:
+        Every category's first document, then every second one, and so on.
+
+    Raises:
+        InputError: The layout is unknown, or `docs` is not from 1 to 1,000.
     """
     check_choice("layout", layout, LAYOUTS)
     check_docs(docs)

@@ -70,7 +70,20 @@ def make_questions(
     all_nouns: bool = False,
     template: str = TEMPLATE,
 ) -> list[Question]:
-    """Rows of `QUESTION_SCHEMA`, category by category. `template` words the which-queue question."""
+    """Write the questions that test some rules.
+
+    Args:
+        rules: The categories to ask about.
+        conditions: Any of `CONDITIONS`.
+        all_nouns: Ask about every held-out noun, and not only the first.
+        template: The wording of the which-queue question, with the fields of `TEMPLATE_FIELDS`.
+
+    Returns:
+        The questions, category by category.
+
+    Raises:
+        InputError: A condition is unknown, or the template is malformed or lacks a field.
+    """
     check_wording(conditions, template)
     questions: list[Question] = []
     for category in rules.categories:

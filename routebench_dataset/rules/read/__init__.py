@@ -22,12 +22,35 @@ FAULTS_SHOWN = 5
 
 @cache
 def default_rules(seed: int = 0, queues: tuple[str, str] = QUEUES) -> RuleSet:
-    """The built-in categories."""
+    """Draw rules for the built-in categories.
+
+    Args:
+        seed: Draws each category's rule and its held-out assignments.
+        queues: The two queue names.
+
+    Returns:
+        All the built-in categories.
+
+    Raises:
+        InputError: The seed is negative, or the queue names clash with each other or with a category.
+    """
     return read_rules(None, seed, queues)
 
 
 def read_rules(file: StrPath | None, seed: int = 0, queues: Sequence[str] = QUEUES) -> RuleSet:
-    """The categories of `file`, or the built-in ones, with whatever they leave open drawn by `seed`."""
+    """Read categories, and draw whatever they leave open.
+
+    Args:
+        file: Our TOML, a spreadsheet's CSV or TSV, or CATT's `rules.jsonl`. None is the built-in categories.
+        seed: Draws each rule and split that the file does not fix.
+        queues: The two queue names.
+
+    Returns:
+        The categories, in the file's order.
+
+    Raises:
+        InputError: The file cannot be read, or a category breaks a guarantee. The message names its row.
+    """
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
     path = BUILT_IN_FILE if file is None else Path(file)
