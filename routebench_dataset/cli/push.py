@@ -1,36 +1,20 @@
 """`routebench push`"""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 from rich.console import RenderableType
-from typer import Argument, Option
 
 import routebench_dataset
-from routebench_dataset.cli.options import DryRun, FreeDisk, Json, Public
+from routebench_dataset.cli.declared import options_of
+from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import Result, run
 
 
-def push(
-    folder: Annotated[
-        Path, Argument(help="A dataset, run, sweep, model or metric; or routing or selectivity.")
-    ],
-    repo: Annotated[str, Argument(help="OWNER/NAME on the Hub.")],
-    tag: Annotated[str | None, Option(help="Name the release, such as v1.0.0. A tag never moves.")] = None,
-    public: Public = False,
-    dry_run: DryRun = False,
-    free_disk: FreeDisk = False,
-    as_json: Json = False,
-) -> None:
+@options_of("workflows.push:push", "FOLDER REPO --tag --public --dry-run --free-disk")
+def push(as_json: Json = False, **options: Any) -> None:
     """Verify a folder and publish it on the Hub."""
-    run(
-        lambda: routebench_dataset.push(
-            folder, repo, tag=tag, public=public, dry_run=dry_run, free_disk=free_disk
-        ),
-        _render,
-        as_json,
-    )
+    run(lambda: routebench_dataset.push(**options), _render, as_json)
 
 
 def _render(result: Result) -> Iterator[RenderableType]:

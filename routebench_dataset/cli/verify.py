@@ -1,24 +1,22 @@
 """`routebench verify`"""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 from rich.console import RenderableType
-from typer import Argument, Exit
+from typer import Exit
 
 import routebench_dataset
+from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import Result, run, table
 from routebench_dataset.cli.selectivity_tables import selectivity_table
 
 
-def verify(
-    folder: Annotated[Path, Argument(help="A dataset or a run, or the folder that holds several.")],
-    as_json: Json = False,
-) -> None:
+@options_of("workflows.verify:verify", "FOLDER")
+def verify(as_json: Json = False, **options: Any) -> None:
     """Check checksums, schema and the benchmark's guarantees. Exits with 1 if a check fails."""
-    if not run(lambda: routebench_dataset.verify(folder), _render, as_json)["passed"]:
+    if not run(lambda: routebench_dataset.verify(**options), _render, as_json)["passed"]:
         raise Exit(1)
 
 

@@ -21,7 +21,7 @@ from routebench_dataset.rules import (
     read_rules,
 )
 from routebench_dataset.rules.configs import CORPORA, Provenance
-from routebench_dataset.rules.documents import check_docs
+from routebench_dataset.rules.documents import DEFAULT_LAYOUT, DEFAULT_WORDING, check_docs
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ def load_corpus(
     `layout` and `wording` default to those of `data`, and without it to `log8` and `paraphrased`.
     """
     check_docs(docs)
-    check_choice("layout", layout or "log8", LAYOUTS)
-    check_choice("wording", wording or "paraphrased", WORDINGS)
+    check_choice("layout", layout or DEFAULT_LAYOUT, LAYOUTS)
+    check_choice("wording", wording or DEFAULT_WORDING, WORDINGS)
     if data is None:
         rules = load_rules(categories=categories, seed=seed)
-        layout, wording = layout or "log8", wording or "paraphrased"
+        layout, wording = layout or DEFAULT_LAYOUT, wording or DEFAULT_WORDING
         bank = frame_bank(rules, seed) if wording == "paraphrased" else None
         return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording)
 

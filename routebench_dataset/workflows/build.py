@@ -1,9 +1,9 @@
 """`routebench build`: write the datasets as Parquet folders."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.errors import InputError, check_choice
@@ -12,41 +12,58 @@ from routebench_dataset.workflows.build_corpora import build_corpora, plan_corpo
 from routebench_dataset.workflows.build_episodes import build_episodes, plan_episodes
 from routebench_dataset.workflows.build_paraphrases import build_paraphrases, plan_paraphrases
 
-Step = Callable[..., Any]
 
-# For each part: what checks its arguments, and what builds it.
-PARTS: dict[str, tuple[Step, Step]] = {
-    "episodes": (plan_episodes, build_episodes),
-    "paraphrases": (plan_paraphrases, build_paraphrases),
-    "corpora": (plan_corpora, build_corpora),
+class Part(NamedTuple):
+    plan: Callable[..., object]
+    """Refuses what `build` would refuse, and writes nothing."""
+    build: Callable[..., dict[str, Any]]
+
+
+PARTS = {
+    "episodes": Part(plan_episodes, build_episodes),
+    "paraphrases": Part(plan_paraphrases, build_paraphrases),
+    "corpora": Part(plan_corpora, build_corpora),
 }
 
 
 def build(
     what: str | None = None, out: StrPath = ".", *, configs: Sequence[str] | None = None, **options: Any
 ) -> dict[str, Any]:
-    """Build `episodes`, `paraphrases` or `corpora` under `out`; by default all three, or those of `configs`.
+    """Write the datasets as Parquet folders. Every part is checked before any is written.
 
-    `options` are the arguments of `build_episodes`, `build_paraphrases` and `build_corpora`, such as `seed`,
-    `rows` and `categories_file`. Every part is checked before any is written.
+    Args:
+        what: episodes, paraphrases or corpora. By default all three, or those that have the configs named.
+        out: The folder that gets a subfolder for each dataset.
+        configs: Build only these configs, and leave a folder's others as they are. By default, all.
+        **options: The arguments of `build_episodes`, `build_paraphrases` and `build_corpora`, such as `seed`,
+            `rows` and `categories_file`. Each goes to the parts that take it.
+
+    Returns:
+        What was written, by the name of each dataset.
+
+    Raises:
+        InputError: An option applies to none of the parts, or one of the parts refuses its arguments.
     """
     options = {name: value for name, value in options.items() if value is not None}
     chosen = _choose_parts(what, [configs] if isinstance(configs, str) else list(configs or ()))
     if what != "paraphrases" and (options.get("dry_run") or options.get("writer", "frames") != "frames"):
         raise InputError("--writer and --dry-run belong to `routebench build paraphrases`.")
     # `workers` never changes a result, so it is welcome where it has no effect.
-    known = {"workers", *(name for part in chosen for name in signature(PARTS[part][1]).parameters)}
+    known = {"workers", *(name for part in chosen for name in signature(PARTS[part].build).parameters)}
     if unused := sorted(options.keys() - known):
         raise InputError(f"{unused[0]} does not apply to {' or '.join(chosen)}. Leave it out.")
 
-    def call(step: Step, part: str) -> Any:
-        arguments = options | {"configs": chosen[part]}
-        return step(out, **{name: arguments[name] for name in arguments.keys() & signature(step).parameters})
-
+    arguments = {part: _arguments(PARTS[part].build, options | {"configs": chosen[part]}) for part in chosen}
     for part in chosen:
-        call(PARTS[part][0], part)
-    built = [call(PARTS[part][1], part) for part in chosen]
+        PARTS[part].plan(out, **_arguments(PARTS[part].plan, arguments[part]))
+    built = [PARTS[part].build(out, **arguments[part]) for part in chosen]
     return {"out": str(Path(out)), "datasets": {result["name"]: result for result in built}}
+
+
+def _arguments(step: Callable[..., object], options: Mapping[str, object]) -> dict[str, object]:
+    """Each keyword argument of `step`: from `options`, or else its default."""
+    keywords = (one for one in signature(step).parameters.values() if one.kind is one.KEYWORD_ONLY)
+    return {one.name: options.get(one.name, one.default) for one in keywords}
 
 
 def _choose_parts(what: str | None, configs: list[str]) -> dict[str, list[str] | None]:

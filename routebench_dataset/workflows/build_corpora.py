@@ -29,6 +29,7 @@ from routebench_dataset.rules import (
     read_rules,
 )
 from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
+from routebench_dataset.rules.category import QueueNames
 from routebench_dataset.rules.configs import (
     CATEGORY_COUNTS,
     CATEGORY_SCHEMA,
@@ -40,7 +41,7 @@ from routebench_dataset.rules.configs import (
     grid,
     parse_config,
 )
-from routebench_dataset.rules.documents import DOCUMENT_SCHEMA, each_document
+from routebench_dataset.rules.documents import DEFAULT_LAYOUT, DEFAULT_WORDING, DOCUMENT_SCHEMA, each_document
 from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.rules.questions import QUESTION_SCHEMA
 
@@ -60,13 +61,13 @@ class CorporaPlan:
 def plan_corpora(
     out: StrPath,
     *,
-    configs: Sequence[str] | None = None,
-    seed: int = 0,
-    categories_file: StrPath | None = None,
-    queues: Sequence[str] = QUEUES,
-    layout: str = "log8",
-    wording: str = "paraphrased",
-    paraphrases: StrPath | None = None,
+    configs: Sequence[str] | None,
+    seed: int,
+    categories_file: StrPath | None,
+    queues: QueueNames,
+    layout: str,
+    wording: str,
+    paraphrases: StrPath | None,
 ) -> CorporaPlan:
     """Refuse whatever `build_corpora` would refuse. Writes nothing."""
     check_choice("layout", layout, LAYOUTS)
@@ -98,14 +99,30 @@ def build_corpora(
     configs: Sequence[str] | None = None,
     seed: int = 0,
     categories_file: StrPath | None = None,
-    queues: Sequence[str] = QUEUES,
-    layout: str = "log8",
-    wording: str = "paraphrased",
+    queues: QueueNames = QUEUES,
+    layout: str = DEFAULT_LAYOUT,
+    wording: str = DEFAULT_WORDING,
     paraphrases: StrPath | None = None,
 ) -> dict[str, Any]:
-    """Write the whole grid to `out/cedar-birch`, or write `configs` and leave its others as they are.
+    """Write the `cedar-birch` dataset.
 
-    `paraphrases` is a bank's folder or Hub name. Without it, the frames state the rules.
+    Args:
+        out: The folder that gets the subfolder `cedar-birch`.
+        configs: Build only these, and leave the folder's others as they are. By default, the whole grid
+            replaces what is there.
+        seed: The seed of the rules and the documents.
+        categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
+        queues: The two queue names.
+        layout: Where the corpora's documents put the rule: log8, all_first, two_sided or rule_first.
+        wording: How the corpora state a rule: paraphrased or fixed.
+        paraphrases: The folder or Hub id of a bank for the corpora. By default, the frames state the rules.
+
+    Returns:
+        The folder, with the rows of each config that was written and any warnings.
+
+    Raises:
+        InputError: An argument is unknown or out of range, a category breaks a guarantee, the bank was
+            written for other rules, or the folder is not ours.
     """
     plan = plan_corpora(
         out,

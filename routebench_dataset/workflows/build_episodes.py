@@ -38,11 +38,11 @@ class EpisodesPlan:
 def plan_episodes(
     out: StrPath,
     *,
-    configs: Sequence[str] | None = None,
-    rows: int | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    settings: SettingsLike = None,
+    configs: Sequence[str] | None,
+    rows: int | None,
+    seed: int,
+    workers: int | None,
+    settings: SettingsLike,
 ) -> EpisodesPlan:
     """Refuse whatever `build_episodes` would refuse, without writing anything."""
     names = [configs] if isinstance(configs, str) else list(dict.fromkeys(configs or CONFIGS))
@@ -78,7 +78,23 @@ def build_episodes(
     workers: int | None = None,
     settings: SettingsLike = None,
 ) -> dict[str, Any]:
-    """Write `configs` (all by default) to `out/routebench`. `settings` is a `Settings` or a TOML file."""
+    """Write the `routebench` dataset.
+
+    Args:
+        out: The folder that gets the subfolder `routebench`.
+        configs: Build only these, and leave the folder's others as they are. By default, all.
+        rows: The episodes in each split. By default, 12,000 to train on, 1,200 to validate and 4,800 to test.
+        seed: The seed of the data.
+        workers: The threads that make episodes. The bytes do not depend on it. By default one a core, up to
+            4.
+        settings: A TOML file of generator and solver settings for the episodes or, in Python, a `Settings`.
+
+    Returns:
+        The folder, with the rows of each split that was written.
+
+    Raises:
+        InputError: An argument is unknown or out of range, the folder is not ours, or the disk is too small.
+    """
     plan = plan_episodes(out, configs=configs, rows=rows, seed=seed, workers=workers, settings=settings)
     by_config: dict[str, list[tuple[Split, int]]] = {}
     for split, count in plan.splits:

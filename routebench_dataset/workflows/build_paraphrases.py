@@ -1,6 +1,6 @@
 """Building the `cedar-birch-paraphrases` dataset, from frames or through the Anthropic API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from routebench_dataset.release import ConfigSpec, DatasetSpec, check_destinatio
 from routebench_dataset.rules import QUEUES, RuleSet, frame_bank, read_rules
 from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, number_statements, stated_rule
 from routebench_dataset.rules.bank_audit import COLD_READ, audit_bank
+from routebench_dataset.rules.category import QueueNames
 from routebench_dataset.rules.configs import (
     BANK_CONFIG,
     BANK_SCHEMA,
@@ -53,18 +54,21 @@ class ParaphrasesPlan:
 def plan_paraphrases(
     out: StrPath,
     *,
-    seed: int = 0,
-    categories_file: StrPath | None = None,
-    queues: Sequence[str] = QUEUES,
-    writer: str = "frames",
-    categories: int | None = None,
-    model: str = MODEL,
-    rounds: int = ROUNDS,
+    seed: int,
+    categories_file: StrPath | None,
+    queues: QueueNames,
+    writer: str,
+    categories: int | None,
+    model: str,
+    rounds: int,
+    concurrency: int,
 ) -> ParaphrasesPlan:
     """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
     check_choice("writer", writer, WRITERS)
     if rounds < 1:
         raise InputError(f"The number of rounds must be 1 or more, not {rounds}.")
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
     rules = read_rules(categories_file, seed, queues)
     wanted = rules if categories is None else rules.first(categories)
     folder, api = Path(out, PARAPHRASES), None
@@ -80,7 +84,7 @@ def build_paraphrases(
     *,
     seed: int = 0,
     categories_file: StrPath | None = None,
-    queues: Sequence[str] = QUEUES,
+    queues: QueueNames = QUEUES,
     writer: str = "frames",
     categories: int | None = None,
     model: str = MODEL,
@@ -88,13 +92,27 @@ def build_paraphrases(
     concurrency: int = CONCURRENCY,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """Write statements for the first `categories` (all by default) to `out/cedar-birch-paraphrases`.
+    """Write the `cedar-birch-paraphrases` dataset. With the API, the same call resumes and pays for the rest.
 
-    The `anthropic` writer makes `concurrency` calls at once, and asks up to `rounds` times for a category's
-    statements. `calls` and the tokens in the result are what this run spent or, in a dry run, would spend.
+    Args:
+        out: The folder that gets the subfolder `cedar-birch-paraphrases`, and the API's journal.
+        seed: The seed of the rules and of the choice of frames.
+        categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
+        queues: The two queue names.
+        writer: What writes the paraphrases: frames, or anthropic, which costs money.
+        categories: Write paraphrases only for this many of the first categories. By default, for all.
+        model: The Anthropic model that writes paraphrases.
+        rounds: The most requests to that model for one category's statements.
+        concurrency: The most calls to that model at once.
+        dry_run: Say which paraphrases would be written and what they would cost, and do nothing.
+
+    Returns:
+        The folder and its rows, with the calls and tokens that this run spent or, in a dry run, would spend.
+
+    Raises:
+        InputError: An argument is unknown or out of range, the API fails, a category is short of statements
+            after the last round, or the build would replace statements that were paid for.
     """
-    if not 1 <= concurrency <= MAX_CONCURRENCY:
-        raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
     plan = plan_paraphrases(
         out,
         seed=seed,
@@ -104,6 +122,7 @@ def build_paraphrases(
         categories=categories,
         model=model,
         rounds=rounds,
+        concurrency=concurrency,
     )
     rows = plan.categories * STATEMENTS
     result = {

@@ -22,9 +22,22 @@ def push(
     dry_run: bool = False,
     free_disk: bool = False,
 ) -> dict[str, Any]:
-    """Verify `folder`, then make `repo` hold it. The repo is private unless `public`.
+    """Verify a folder, and then make a repo on the Hub hold it.
 
-    `tag` names the release, and is never moved to other content. `dry_run` needs no token and no network.
+    Args:
+        folder: A dataset, run, sweep, model or metric; or routing or selectivity.
+        repo: OWNER/NAME on the Hub.
+        tag: Name the release, such as v1.0.0. A tag never moves.
+        public: Allow a public repo. A new one is otherwise private.
+        dry_run: Verify and list the files, with no token and no network.
+        free_disk: Remove the weights of a sweep's runs once the Hub's hashes match.
+
+    Returns:
+        The kind of folder, its files and, unless this is a dry run, the commit that holds them.
+
+    Raises:
+        InputError: The folder fails its checks, the token may not write, the repo holds files that are not
+            ours, or the tag already names other content.
     """
     check_names(repo, tag)
     path = Path(folder)

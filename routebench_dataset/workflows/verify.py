@@ -11,7 +11,18 @@ from routebench_dataset.release.manifest import MANIFEST
 
 
 def verify(folder: StrPath) -> dict[str, Any]:
-    """Check a dataset or a run, or each of those directly inside `folder`. `passed` sums up the `checks`."""
+    """Check checksums, schema and the benchmark's own guarantees.
+
+    Args:
+        folder: A dataset or a run, or the folder that holds several.
+
+    Returns:
+        The `checks`, and whether all of them `passed`. For several, `parts` has each one's own result.
+
+    Raises:
+        InputError: The folder holds nothing of ours, or something that this release cannot check. A check
+            that fails raises nothing.
+    """
     path = Path(folder)
     if not path.is_dir():
         raise InputError(f"There is no folder {folder}.")

@@ -50,7 +50,8 @@ def test_workers_change_no_byte_and_the_size_is_foreseen(tmp_path):
     options = {"configs": ["four_way_tiny"], "rows": 1100}
     built = [build_episodes(tmp_path / str(workers), workers=workers, **options) for workers in (1, 3)]
     assert read_manifest(built[0]["folder"]) == read_manifest(built[1]["folder"])
-    assert 1 <= plan_episodes(tmp_path, **options).estimated_bytes / built[0]["bytes"] < 1.5
+    plan = plan_episodes(tmp_path, seed=0, workers=1, settings=None, **options)
+    assert 1 <= plan.estimated_bytes / built[0]["bytes"] < 1.5
 
 
 @pytest.mark.parametrize(
