@@ -18,10 +18,21 @@ from routebench_dataset.models.dense import load_dense
 
 
 class ModelOptions(TypedDict, total=False):
+    """How a MODEL is loaded. An option that does not apply to it is refused.
+
+    Args:
+        adapter: An adapter for the model: a folder, or OWNER/REPO[/SUBFOLDER][@TAG].
+        tokenizer: For a loaded model whose tokenizer cannot be found by its name.
+        chat: Put each prompt in the chat template.
+        device: auto (the default), cpu, cuda or mps.
+        dtype: The default, auto, means bfloat16 on a GPU that has it, and float32 elsewhere.
+        batch_size: Rows a forward pass. By default, it follows from their length.
+        trust_remote_code: Run code that comes with the model.
+        base_url: An OpenAI-compatible server that serves the model.
+    """
+
     adapter: StrPath | None
-    """Put on the model. If the model is itself an adapter, its base is found instead."""
     tokenizer: Any
-    """For a loaded model whose tokenizer cannot be found by its name."""
     chat: bool
     device: str
     dtype: str
@@ -40,6 +51,18 @@ class Backend:
 
 
 def load_model(model: Any, **options: Unpack[ModelOptions]) -> Model | Regressor:
+    """Make any MODEL ready to be asked.
+
+    Args:
+        model: A folder, a Hub id, a `PREFIX:NAME`, a loaded transformers model or a callable.
+        **options: Those of `ModelOptions`.
+
+    Returns:
+        A `Regressor` for a model that was trained on RouteBench, and a `Model` for any other.
+
+    Raises:
+        InputError: The model cannot be found or loaded, or an option does not apply to it.
+    """
     for option in options:
         check_choice("option", option, ModelOptions.__annotations__)
     backend, target = _resolve(model, options)
