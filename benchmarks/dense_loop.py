@@ -15,7 +15,7 @@ import torch
 from transformers import TrainerCallback
 
 from routebench_dataset.training.dense.scores import Validation
-from routebench_dataset.training.dense.settings import DenseSettings, dense_settings
+from routebench_dataset.training.dense.settings import DenseSettings, dense_runtime, dense_settings
 from routebench_dataset.training.dense.train import (
     MAX_GRAD_NORM,
     DenseTrainer,
@@ -63,7 +63,8 @@ def measure(encoding: str) -> bool:
     settings = dense_settings("tiny", encoding=encoding, steps=STRETCH * STRETCHES)
     model, turns, validation = new_model(settings, seed=0), TakeTurns(settings), Validation(settings)
     with TemporaryDirectory() as folder:
-        trainer = DenseTrainer(model, settings, Path(folder), seed=0, validate=lambda _: {}, device="cpu")
+        runtime = dense_runtime("tiny", device="cpu")
+        trainer = DenseTrainer(model, settings, runtime, Path(folder), seed=0, validate=lambda _: {})
         trainer.add_callback(turns)
         trainer.run(encoding)
     start = time.perf_counter()

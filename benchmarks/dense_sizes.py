@@ -22,7 +22,7 @@ from transformers import TrainerCallback
 
 from routebench_dataset.models.dense.encoding import PADDING
 from routebench_dataset.models.hf.local import fingerprint
-from routebench_dataset.training.dense.settings import PAPER_RATES, dense_settings
+from routebench_dataset.training.dense.settings import PAPER_RATES, dense_runtime, dense_settings
 from routebench_dataset.training.dense.train import DenseTrainer, new_model
 
 
@@ -37,11 +37,12 @@ class Stopwatch(TrainerCallback):
 
 
 def measure(size: str, episodes: int, steps: int) -> str:
-    settings = dense_settings(size, steps=steps, warmup=0, batch_size=episodes, micro_batch=episodes)
+    settings = dense_settings(size, steps=steps, warmup=0, batch_size=episodes)
+    runtime = dense_runtime(size, micro_batch=episodes)
     model, watch = new_model(settings, seed=0), Stopwatch()
     before = fingerprint(model.network)
     with TemporaryDirectory() as folder:
-        trainer = DenseTrainer(model, settings, Path(folder), seed=0, validate=lambda _: {})
+        trainer = DenseTrainer(model, settings, runtime, Path(folder), seed=0, validate=lambda _: {})
         trainer.add_callback(watch)
         trainer.run(size)
     if fingerprint(model.network) == before:

@@ -31,13 +31,23 @@ def lora(
     **options: Any,
 ) -> None:
     """Train one LoRA adapter on Cedar/Birch, reload it and score it. The same command resumes."""
-    from routebench_dataset.files import read_settings
-    from routebench_dataset.training.lora.settings import LoraSettings
-
-    from_file = read_settings(settings, LoraSettings).model_dump(exclude_unset=True) if settings else {}
+    from_file = _read_settings(settings) if settings else {}
     if "steps" in options or "epochs" in options:  # either flag replaces both keys
         from_file |= {"steps": None, "epochs": None}
     run(lambda: routebench_dataset.train_lora(**from_file | options), _render, as_json)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    """The file is checked here, so that it cannot give the function's other arguments."""
+    from routebench_dataset.files import read_toml, validate
+    from routebench_dataset.training.lora.settings import LoraSettings
+    from routebench_dataset.training.runtime import LoraRuntime
+
+    values = read_toml(path)
+    settings, pace = LoraRuntime.separate(values)
+    validate(LoraSettings, settings, str(path))
+    validate(LoraRuntime, pace, str(path))
+    return values
 
 
 def _render(result: Result) -> Iterator[RenderableType]:

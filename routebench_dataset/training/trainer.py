@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
 from accelerate import PartialState
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
@@ -13,6 +12,7 @@ from trl import SFTConfig, SFTTrainer
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.hf.pretrained import choose_device
 from routebench_dataset.progress import progress
+from routebench_dataset.training.runtime import Runtime
 
 RESUME = ".resume"
 WHOLE = "whole"
@@ -31,11 +31,11 @@ def process_device(name: str) -> str:
     return str(PartialState(cpu=choose_device(name).type == "cpu").device).removesuffix(":0")
 
 
-def trainer_config(folder: Path, device: torch.device, bf16: bool, resume_every: int, **settings: Any) -> Any:
+def trainer_config(folder: Path, runtime: Runtime, *, bf16: bool = False, **settings: Any) -> Any:
     """Data comes tokenized and in its final order, so the trainer may neither cut, pack nor shuffle it."""
     config = SFTConfig(
         output_dir=str(folder / RESUME),
-        use_cpu=device.type == "cpu",
+        use_cpu=process_device(runtime.device) == "cpu",
         bf16=bf16,
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
@@ -44,7 +44,7 @@ def trainer_config(folder: Path, device: torch.device, bf16: bool, resume_every:
         dataloader_pin_memory=False,
         ddp_find_unused_parameters=False,
         logging_nan_inf_filter=False,
-        save_steps=resume_every,
+        save_steps=runtime.resume_every,
         save_total_limit=2,
         disable_tqdm=True,
         report_to="none",

@@ -5,8 +5,9 @@ from typing import Any
 
 from routebench_dataset.files import StrPath
 from routebench_dataset.training.dense.run import dense_run
-from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
 from routebench_dataset.training.run import complete
+from routebench_dataset.training.runtime import DenseRuntime
 
 
 def train_dense(
@@ -19,7 +20,7 @@ def train_dense(
         size: tiny, 44m, 89m, 167m, 306m or 612m. It sets the defaults of the other settings.
         seed: Seeds the weights and the training episodes.
         device: auto, cpu, cuda or mps.
-        **settings: Those of `DenseSettings`.
+        **settings: Those of `DenseSettings` and `DenseRuntime`.
 
     Returns:
         What the run's `result.json` holds, and its `folder`.
@@ -27,6 +28,7 @@ def train_dense(
     Raises:
         InputError: A setting is wrong, `out` holds something else, or training diverged.
     """
-    run = dense_run(dense_settings(size, **settings), seed, device=device)
+    settings, pace = DenseRuntime.separate(settings)
+    run = dense_run(dense_settings(size, **settings), seed, dense_runtime(size, device=device, **pace))
     folder = Path("runs", run.name) if out is None else Path(out)
     return complete(run, folder) | {"folder": str(folder)}

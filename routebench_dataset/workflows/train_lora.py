@@ -16,6 +16,7 @@ from routebench_dataset.training.lora.recipe import run_name
 from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings, release_base
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.run import complete
+from routebench_dataset.training.runtime import LoraRuntime
 
 
 def train_lora(
@@ -61,7 +62,7 @@ def train_lora(
         dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
         device: auto, cpu, cuda or mps.
         trust_remote_code: Run code that comes with the model.
-        **settings: Those of `LoraSettings`.
+        **settings: Those of `LoraSettings` and `LoraRuntime`.
 
     Returns:
         What the run's `result.json` holds, and its `folder`.
@@ -72,7 +73,11 @@ def train_lora(
     """
     check_whole("The seed", seed, 0)
     check_whole("The data seed", data_seed or 0, 0)
+    settings, pace = LoraRuntime.separate(settings)
     training = validate(LoraSettings, settings, "Training settings")
+    runtime = validate(
+        LoraRuntime, pace | {"device": device, "trust_remote_code": trust_remote_code}, "Training settings"
+    )
     text = None if perplexity_text is None else str(perplexity_text)
     scoring = validate(
         ScoringSettings, {"conditions": conditions, "perplexity_text": text}, "Scoring settings"
@@ -112,12 +117,13 @@ def train_lora(
 
     precision = str(choose_dtype(dtype, choose_device(device))).removeprefix("torch.")
     experiment = LoraExperiment(
-        BaseModelSpec(str(model), precision, device, trust_remote_code),
+        BaseModelSpec(str(model), precision),
         [document for document in documents if document["id"] not in left_out],
         TaughtRules(rules, len(rules.first(categories))) if rules and categories is not None else None,
         training,
         scoring,
         seed,
+        runtime,
     )
     folder = Path("runs", name) if out is None else Path(out)
     run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))

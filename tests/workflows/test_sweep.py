@@ -117,6 +117,8 @@ def test_an_array_runs_through_submitit(tmp_path):
         ({"docs": [1, 1]}, "listed twice"),
         ({"seeds": [2]}, "not among its seeds"),
         ({"rank": "2\nrnak = 1"}, "training.rnak: no such setting"),
+        ({"rank": "2\naccumulation = 0"}, "training.accumulation: Input should be greater"),
+        ({"rank": "2\ntrust_remote_code = true"}, "training.trust_remote_code: no such setting"),
     ],
 )
 def test_a_bad_recipe_is_refused(tmp_path, change, message):

@@ -5,8 +5,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from routebench_dataset.training.dense.run import dense_run
-from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
 from routebench_dataset.training.run import PlannedRun
+from routebench_dataset.training.runtime import DenseRuntime
 
 
 class RunGroup(BaseModel):
@@ -42,9 +43,14 @@ class DenseRecipe(BaseModel):
         return self
 
     def runs(self) -> list[PlannedRun]:
-        return [
-            dense_run(dense_settings(size, **self.settings | group.settings), seed, group=group.name)
-            for group in self.groups
-            for size in group.sizes
-            for seed in group.seeds
-        ]
+        runs = []
+        for group in self.groups:
+            settings, pace = DenseRuntime.separate(self.settings | group.settings)
+            runs += [
+                dense_run(
+                    dense_settings(size, **settings), seed, dense_runtime(size, **pace), group=group.name
+                )
+                for size in group.sizes
+                for seed in group.seeds
+            ]
+        return runs

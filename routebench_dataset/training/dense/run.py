@@ -16,8 +16,9 @@ from routebench_dataset.models.location import Location
 from routebench_dataset.progress import say
 from routebench_dataset.training.dense.card import model_card
 from routebench_dataset.training.dense.mixture import Mixture
-from routebench_dataset.training.dense.settings import PACE, DenseSettings
+from routebench_dataset.training.dense.settings import DenseSettings, dense_runtime
 from routebench_dataset.training.run import PlannedRun, is_main_process
+from routebench_dataset.training.runtime import DenseRuntime
 
 TRAINING = "training.json"
 # About how many tokens a numeric template spends on a row besides its x.
@@ -25,7 +26,7 @@ ROW_TOKENS = 3.6
 
 
 def dense_run(
-    settings: DenseSettings, seed: int, *, group: str = "dense", device: str = "auto"
+    settings: DenseSettings, seed: int, runtime: DenseRuntime | None = None, *, group: str = "dense"
 ) -> PlannedRun:
     check_whole("The seed", seed, 0, 2**32 - 1)
     architecture, shots = settings.architecture, Mixture(settings, seed).shots
@@ -39,26 +40,26 @@ def dense_run(
         kind="dense",
         cell={"group": group, "size": settings.size},
         seed=seed,
-        settings=settings.model_dump(mode="json", exclude=PACE) | {"generator": generator},
+        settings=settings.model_dump(mode="json") | {"generator": generator},
         steps=settings.steps,
         checkpoints=1,
         tokens=round(settings.steps * settings.batch_size * positions),
         bytes=4 * architecture.parameters(),
-        work=partial(_work, settings, seed, device),
+        work=partial(_work, settings, seed, runtime or dense_runtime(settings.size)),
     )
 
 
-def _work(settings: DenseSettings, seed: int, device: str, folder: Path) -> dict[str, Any]:
+def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> dict[str, Any]:
     require("train")
     from routebench_dataset.models.dense.store import load
     from routebench_dataset.training.dense.scores import score_model, summarise
 
     final = folder / FINAL_MODEL
     if not final.is_dir():  # otherwise the run was stopped while it was being scored
-        _train(settings, seed, device, folder)
+        _train(settings, seed, runtime, folder)
     if not is_main_process():
         return {}
-    model = load(Location(str(final)), FINAL_MODEL, device)
+    model = load(Location(str(final)), FINAL_MODEL, runtime.device)
     scores = score_model(model, settings)
     training: Mapping[str, Any] = read_json(folder / TRAINING, Format.DENSE_TRAINING)["training"]
     result = {"summary": summarise(scores), "parameters": model.architecture.parameters(), **training}
@@ -67,13 +68,13 @@ def _work(settings: DenseSettings, seed: int, device: str, folder: Path) -> dict
     return result
 
 
-def _train(settings: DenseSettings, seed: int, device: str, folder: Path) -> None:
+def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> None:
     from routebench_dataset.models.dense.store import save
     from routebench_dataset.training.dense.scores import Validation
     from routebench_dataset.training.dense.train import DenseTrainer, new_model
 
     model = new_model(settings, seed)
-    trainer = DenseTrainer(model, settings, folder, seed=seed, validate=Validation(settings), device=device)
+    trainer = DenseTrainer(model, settings, runtime, folder, seed=seed, validate=Validation(settings))
     if is_main_process():
         say(f"Training {model.architecture.parameters():,} parameters on {model.device.type}.")
         if settings.warmup >= settings.steps:

@@ -10,6 +10,7 @@ from routebench_dataset.episodes.templates import PROSE, SEEN, TEMPLATES
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import validate
 from routebench_dataset.models.dense.architecture import SIZES, Architecture, Shape
+from routebench_dataset.training.runtime import DenseRuntime
 
 Ablation = Literal[
     "no_format_randomization",
@@ -25,8 +26,6 @@ NARROWED = {
     "no_format_randomization": tuple(name for name in SEEN if name.startswith("lines.")),
     "no_nuisance_augmentation": tuple(name for name in SEEN if name.endswith(".bare")),
 }
-PACE = {"micro_batch", "resume_every"}
-"""The settings that may change between a run and its resumption."""
 
 PAPER_RATES = {"44m": 6e-4, "89m": 5e-4, "167m": 4e-4, "306m": 3e-4, "612m": 2.5e-4}
 TINY: dict[str, Any] = {
@@ -38,8 +37,8 @@ TINY: dict[str, Any] = {
     "weight_decay": 0.02,
     "schedule": "plateau",
     "warmup": 100,
-    "micro_batch": 120,
 }
+TINY_RUNTIME = {"micro_batch": 120}
 TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
     "rows": {"attention": "bidirectional", "queries": 8, "batch_size": 60, "steps": 7_000},
     "tokens": {"look_back": True, "queries": 8, "batch_size": 20, "steps": 3_600},
@@ -74,6 +73,7 @@ class DenseSettings(Shape):
         warmup: The steps over which the rate rises.
         balance_weight: The weight of Switch's load-balancing loss.
         dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        log_every: The steps between two points of the result's curve.
         validation_rows: The episodes of each config that a point of the curve is scored on.
         test_rows: The episodes of each split that the final model is scored on.
 
@@ -104,8 +104,6 @@ class DenseSettings(Shape):
     log_every: int = Field(500, ge=1)
     validation_rows: int = Field(600, ge=24, le=1_200)
     test_rows: int = Field(4_800, ge=120, le=4_800)
-    micro_batch: int = Field(15, ge=1)
-    resume_every: int = Field(1_000, ge=1)
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
@@ -143,10 +141,10 @@ class DenseSettings(Shape):
         return tuple(name for group in groups for name in group * (share // len(group)))
 
     def changes(self) -> dict[str, Any]:
-        """As JSON data, what `dense_settings` needs besides the size to give these, at any pace."""
+        """As JSON data, what `dense_settings` needs besides the size to give these."""
         usual = dense_settings(self.size, encoding=self.encoding).model_dump(mode="json")
         usual["encoding"] = dense_settings(self.size).encoding
-        own = self.model_dump(mode="json", exclude=PACE | {"generator"})
+        own = self.model_dump(mode="json", exclude={"generator"})
         changes = {name: value for name, value in own.items() if value != usual[name]}
         generator = self.generator.model_dump(mode="json", exclude_unset=True)
         return changes | ({"generator": generator} if generator else {})
@@ -163,3 +161,8 @@ def dense_settings(size: str, **changes: Any) -> DenseSettings:
     else:  # `rows` is trained on its queries alone, so it gets more of them
         training = {"learning_rate": PAPER_RATES[size], "queries": 16 if encoding == "rows" else 1}
     return validate(DenseSettings, shape | training | changes, "Training settings")
+
+
+def dense_runtime(size: str, **changes: Any) -> DenseRuntime:
+    """A size's runtime, under `changes`."""
+    return validate(DenseRuntime, (TINY_RUNTIME if size == "tiny" else {}) | changes, "Training settings")

@@ -27,6 +27,7 @@ from routebench_dataset.models.hf.pretrained import choose_dtype
 from routebench_dataset.training.dense.mixture import Mixture
 from routebench_dataset.training.dense.settings import DenseSettings
 from routebench_dataset.training.muon import MuonWithAdamW
+from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.trainer import (
     ResumableTrainer,
     process_device,
@@ -137,26 +138,25 @@ class DenseTrainer(ResumableTrainer):
         self,
         model: DenseRegressor,
         settings: DenseSettings,
+        runtime: DenseRuntime,
         folder: Path,
         *,
         seed: int,
         validate: Validate,
-        device: str = "auto",
     ) -> None:
         self.regressor, self.validate, self.ends = model, validate, _FirstAndLastStep()
-        place = torch.device(process_device(device))
+        place = torch.device(process_device(runtime.device))
         processes = PartialState(cpu=place.type == "cpu").num_processes
         if settings.batch_size < processes:
             raise InputError(f"A batch of {settings.batch_size} is too small for {processes} processes.")
-        passes = math.ceil(settings.batch_size / processes / settings.micro_batch)
+        passes = math.ceil(settings.batch_size / processes / runtime.micro_batch)
         passes = min(passes, settings.batch_size // processes)  # none may be empty
         feed = EpisodeFeed(model, settings, seed, processes * passes)
         feed.check()
         arguments = trainer_config(
             folder,
-            place,
-            choose_dtype(settings.dtype, place) == torch.bfloat16,
-            settings.resume_every,
+            runtime,
+            bf16=choose_dtype(settings.dtype, place) == torch.bfloat16,
             max_steps=settings.steps,
             per_device_train_batch_size=1,
             gradient_accumulation_steps=passes,

@@ -13,6 +13,7 @@ from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.run import PlannedRun
+from routebench_dataset.training.runtime import LoraRuntime
 
 MAX_RUNS = 10_000
 
@@ -22,6 +23,13 @@ def _listed(value: Any) -> Any:
     if any(values.count(one) > 1 for one in values[:MAX_RUNS]):
         raise ValueError("a value is listed twice")
     return values
+
+
+def _part_of_training(part: int) -> BeforeValidator:
+    """`[training]` holds the settings and the runtime."""
+    return BeforeValidator(
+        lambda table: LoraRuntime.separate(table)[part] if isinstance(table, dict) else table
+    )
 
 
 Axis = (BeforeValidator(_listed), Field(min_length=1, max_length=MAX_RUNS))
@@ -47,7 +55,8 @@ class LoraRecipe(BaseModel):
     data_seed: Seed = 0
     checkpoint_seeds: list[Seed] | None = None
     """The seeds that keep `training.checkpoints`. By default, all."""
-    training: LoraSettings = LoraSettings()
+    training: Annotated[LoraSettings, _part_of_training(0)] = LoraSettings()
+    runtime: Annotated[LoraRuntime, _part_of_training(1)] = Field(LoraRuntime(), validation_alias="training")
     scoring: ScoringSettings = ScoringSettings()
 
     def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
@@ -60,7 +69,8 @@ class LoraRecipe(BaseModel):
         wordings: list[Any] = self.wordings or [None]
         if prod(map(len, (layouts, wordings, self.categories, self.docs, rates, self.seeds))) > MAX_RUNS:
             raise InputError(f"The recipe has more than the limit of {MAX_RUNS:,} runs.")
-        base = BaseModelSpec(self.model, self.dtype, trust_remote_code=trust_remote_code)
+        base = BaseModelSpec(self.model, self.dtype)
+        runtime = self.runtime.model_copy(update={"trust_remote_code": trust_remote_code})
         rules = load_rules(data, seed=self.data_seed)
         runs = []
         for layout, wording, categories, docs in product(layouts, wordings, self.categories, self.docs):
@@ -72,7 +82,7 @@ class LoraRecipe(BaseModel):
                 update = {"learning_rate": rate, "checkpoints": self.training.checkpoints if keeps else 0}
                 settings = self.training.model_copy(update=update)
                 experiment = LoraExperiment(
-                    base, corpus.rows, TaughtRules(rules, categories), settings, self.scoring, seed
+                    base, corpus.rows, TaughtRules(rules, categories), settings, self.scoring, seed, runtime
                 )
                 axes = ((corpus.layout, layouts), (corpus.wording, wordings), (f"lr{rate}", rates))
                 name = run_name(categories, docs, seed, *(label for label, values in axes if len(values) > 1))

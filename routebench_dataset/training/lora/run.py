@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -23,9 +23,10 @@ from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.progress import say
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.rules.documents import PlainDocument
-from routebench_dataset.training.lora.settings import PACE, LoraSettings
+from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.lora.size import run_bytes
 from routebench_dataset.training.run import PlannedRun, is_main_process
+from routebench_dataset.training.runtime import NOT_IN_FILES, LoraRuntime, Runtime
 
 STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
 GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
@@ -55,8 +56,6 @@ class ScoringSettings(BaseModel):
 class BaseModelSpec:
     name: str
     dtype: str
-    device: str = "auto"
-    trust_remote_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,7 @@ class LoraExperiment:
     settings: LoraSettings
     scoring: ScoringSettings
     seed: int
+    runtime: LoraRuntime = field(default_factory=LoraRuntime)
 
     @property
     def perplexity_text(self) -> str:
@@ -92,7 +92,7 @@ class LoraExperiment:
                 "model": public_name(self.base.name),
                 "model_files": _local_identity(self.base.name),
                 "dtype": self.base.dtype,
-                "training": settings.model_dump(exclude={*PACE, "checkpoints"}) | {"steps": steps},
+                "training": settings.model_dump(exclude={"checkpoints"}) | {"steps": steps},
                 "checkpoints": settings.checkpoints,
                 "scoring": self.scoring.model_dump(mode="json") | {"perplexity_text": public_name(text)},
                 "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
@@ -115,9 +115,9 @@ class LoraExperiment:
         from routebench_dataset.models.hf.perplexity import perplexity
         from routebench_dataset.training.lora.train import train_adapter
 
-        base, tokenizer = load_base(self.base)
+        base, tokenizer = load_base(self.base, self.runtime)
         text = self.perplexity_text
-        before, tokens = _base_perplexity(self.base, text)
+        before, tokens = _base_perplexity(self.base, self.runtime, text)
         if not (folder / STEPS).exists():
             if self.taught and is_main_process():
                 for warning in rule_warnings(self.base.name, self.taught.rules.first(self.taught.categories)):
@@ -128,6 +128,7 @@ class LoraExperiment:
                 tokenizer,
                 self.documents,
                 self.settings,
+                self.runtime,
                 folder,
                 seed=self.seed,
                 queues=queues,
@@ -150,7 +151,7 @@ class LoraExperiment:
         ]
         return {
             "model": model.description,
-            "pace": self.settings.model_dump(include=PACE),
+            "pace": self.runtime.model_dump(exclude=NOT_IN_FILES),
             "processes": int(os.environ.get("WORLD_SIZE", "1")),
             "exposures": len(losses) * self.settings.batch_size / len(self.documents),
             "checkpoint_steps": [0, *self.settings.checkpoint_steps(len(self.documents))],
@@ -171,29 +172,29 @@ class LoraExperiment:
 
 
 @lru_cache(maxsize=1)
-def load_base(base: BaseModelSpec) -> tuple[Any, Any]:
+def load_base(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
     """Once a worker. Runs share the weights, and none changes them."""
     from routebench_dataset.models.hf.pretrained import load_pretrained
     from routebench_dataset.training.trainer import process_device
 
-    device = process_device(base.device)
+    device = process_device(runtime.device)
     try:
         return load_pretrained(
             pretrained_checkpoint(base.name),
             device=device,
             dtype=base.dtype,
-            trust_remote_code=base.trust_remote_code,
+            trust_remote_code=runtime.trust_remote_code,
         )
     except (InputError, RuntimeError, MemoryError) as error:
         raise UnavailableError(str(error)) from error  # this stops a worker, where any other fails one run
 
 
 @cache
-def _base_perplexity(base: BaseModelSpec, text: str) -> tuple[float, int]:
+def _base_perplexity(base: BaseModelSpec, runtime: Runtime, text: str) -> tuple[float, int]:
     from routebench_dataset.models.hf.local import LocalModel
     from routebench_dataset.models.hf.perplexity import perplexity
 
-    return perplexity(LocalModel(*load_base(base), name=base.name), _general_texts(text))
+    return perplexity(LocalModel(*load_base(base, runtime), name=base.name), _general_texts(text))
 
 
 @cache

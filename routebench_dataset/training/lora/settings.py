@@ -6,9 +6,6 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-# These trade time for memory or safety, so they may change when a run resumes.
-PACE = {"accumulation", "activation_checkpointing", "resume_every"}
-
 
 class LoraSettings(BaseModel):
     """What decides the adapter that a run trains.
@@ -49,15 +46,12 @@ class LoraSettings(BaseModel):
     weight_decay: float = Field(default=0.0, ge=0)
     max_grad_norm: float = Field(default=1.0, gt=0)
     batch_size: int = Field(default=10, ge=1)
-    accumulation: int = Field(default=1, ge=1)
-    activation_checkpointing: bool = False
     steps: int | None = Field(default=None, ge=1)
     epochs: float | None = Field(default=None, gt=0)
     queue_weight: float = Field(default=1.0, gt=0)
     init_seed: int = Field(default=0, ge=0, lt=2**32)
     checkpoints: int = Field(default=0, ge=0)
     keep_optimizer: bool = False
-    resume_every: int = Field(default=200, ge=1)
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

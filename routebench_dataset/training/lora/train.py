@@ -23,6 +23,7 @@ from routebench_dataset.models.hf.pretrained import hub_source
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.runtime import LoraRuntime
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
 
 INITIAL = "initial"
@@ -35,6 +36,7 @@ def train_adapter(
     tokenizer: Any,
     documents: Sequence[PlainDocument],
     settings: LoraSettings,
+    runtime: LoraRuntime,
     folder: Path,
     *,
     seed: int,
@@ -46,11 +48,11 @@ def train_adapter(
     `base` is left as it was.
     """
     processes = PartialState(cpu=base.device.type == "cpu").num_processes
-    micro_batch, uneven = divmod(settings.batch_size, processes * settings.accumulation)
+    micro_batch, uneven = divmod(settings.batch_size, processes * runtime.accumulation)
     if uneven:
         raise InputError(
             f"A batch of {settings.batch_size} does not divide among {processes} processes "
-            f"× {settings.accumulation} passes."
+            f"× {runtime.accumulation} passes."
         )
     encoded = _encode(documents, tokenizer, queues, settings.queue_weight, context_length(base))
     batches = settings.batches(len(documents), seed)
@@ -64,16 +66,15 @@ def train_adapter(
         callbacks=[keeper],
         args=trainer_config(
             folder,
-            base.device,
-            base.dtype == torch.bfloat16,
-            settings.resume_every,
+            runtime,
+            bf16=base.dtype == torch.bfloat16,
             max_steps=len(batches),
             per_device_train_batch_size=micro_batch,
-            gradient_accumulation_steps=settings.accumulation,
+            gradient_accumulation_steps=runtime.accumulation,
             learning_rate=settings.learning_rate,
             weight_decay=settings.weight_decay,
             max_grad_norm=settings.max_grad_norm,
-            activation_checkpointing=settings.activation_checkpointing,
+            activation_checkpointing=runtime.activation_checkpointing,
             logging_steps=1,
             seed=settings.init_seed,
             **schedule_arguments(

@@ -5,17 +5,19 @@ import torch
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING
-from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
 from routebench_dataset.training.dense.train import DenseTrainer, EpisodeFeed, Objective, new_model
+from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.trainer import DivergedError
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 7, "warmup": 1, "batch_size": 7}
 
 
 def train(folder, validate=lambda _: {}, **changes):
-    settings = dense_settings("tiny", **SMALL | changes)
+    changes, pace = DenseRuntime.separate(changes)
+    settings, runtime = dense_settings("tiny", **SMALL | changes), dense_runtime("tiny", **pace)
     model = new_model(settings, seed=0)
-    log = DenseTrainer(model, settings, folder, seed=0, validate=validate, device="cpu").run("Training")
+    log = DenseTrainer(model, settings, runtime, folder, seed=0, validate=validate).run("Training")
     return model.network.state_dict(), log
 
 

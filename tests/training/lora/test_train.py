@@ -9,6 +9,7 @@ from routebench_dataset.models.hf.adapters import Adapter
 from routebench_dataset.rules import QUEUES, default_rules, make_documents
 from routebench_dataset.training.lora import train as lora
 from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.runtime import LoraRuntime
 from tests.tiny import logits, tiny
 
 DOCUMENTS = make_documents(default_rules().first(2), 3, None, "all_first")
@@ -16,7 +17,10 @@ DOCUMENTS = make_documents(default_rules().first(2), 3, None, "all_first")
 
 def train(base, folder, seed=1, **settings):
     settings = {"rank": 2, "steps": 4, "batch_size": 2, "learning_rate": 1e-2, "warmup": 0} | settings
-    return lora.train_adapter(*base, DOCUMENTS, LoraSettings(**settings), folder, seed=seed, queues=QUEUES)
+    settings, pace = LoraRuntime.separate(settings)
+    return lora.train_adapter(
+        *base, DOCUMENTS, LoraSettings(**settings), LoraRuntime(**pace), folder, seed=seed, queues=QUEUES
+    )
 
 
 def weights(folder, name="final_model"):

@@ -1,0 +1,60 @@
+"""How a run is run, apart from what decides its result.
+
+Nothing here is in a run's key, so all of it may change when the run resumes.
+"""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# These belong to whoever starts the run. A recipe must not be able to allow remote code.
+NOT_IN_FILES = {"device", "trust_remote_code"}
+
+
+class Runtime(BaseModel):
+    """What every kind of run has.
+
+    Args:
+        device: auto, cpu, cuda or mps.
+        trust_remote_code: Run code that comes with the model.
+        resume_every: The steps between saves for resuming.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    device: str = "auto"
+    trust_remote_code: bool = False
+    resume_every: int = Field(default=200, ge=1)
+
+    @classmethod
+    def separate(cls, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Users write settings and runtime in one table. Returns the settings, and then the runtime's keys."""
+        names = cls.model_fields.keys() - NOT_IN_FILES
+        own = {name: value for name, value in values.items() if name in names}
+        return {name: value for name, value in values.items() if name not in names}, own
+
+
+class LoraRuntime(Runtime):
+    """The runtime of a LoRA run.
+
+    Args:
+        accumulation: Splits a step into this many passes, to save memory.
+        activation_checkpointing: Compute each layer again in the backward pass, to save memory.
+    """
+
+    accumulation: int = Field(default=1, ge=1)
+    activation_checkpointing: bool = False
+
+
+class DenseRuntime(Runtime):
+    """The runtime of a run from scratch.
+
+    Args:
+        micro_batch: The most episodes in one pass of one process.
+    """
+
+    resume_every: int = Field(default=1_000, ge=1)
+    micro_batch: int = Field(default=15, ge=1)
