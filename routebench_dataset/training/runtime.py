@@ -31,7 +31,7 @@ class Runtime(BaseModel):
 
     @classmethod
     def separate(cls, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Users write settings and runtime in one table. Returns the settings, and then the runtime's keys."""
+        """Users write settings and runtime in one table. Returns the settings' part, then ours."""
         names = cls.model_fields.keys() - NOT_IN_FILES
         own = {name: value for name, value in values.items() if name in names}
         return {name: value for name, value in values.items() if name not in names}, own

@@ -1,6 +1,5 @@
 """One LoRA run: documents in, adapters and a log of every step out."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +10,19 @@ from accelerate import PartialState
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 from transformers import TrainerCallback, set_seed
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.hf.adapters import share_weights
-from routebench_dataset.models.hf.likelihood import padded
 from routebench_dataset.models.hf.local import context_length
 from routebench_dataset.models.hf.pretrained import hub_source
 from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.results.runs import LoraStep
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.training.lora.folding import fold_narrow_layers
+from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents, step_loss
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.runtime import LoraRuntime
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
@@ -42,7 +43,7 @@ def train_adapter(
     seed: int,
     queues: Sequence[str],
     taught: TaughtRules | None = None,
-) -> list[dict[str, Any]]:
+) -> list[LoraStep]:
     """Train on each document's `text`, save the adapters in `folder`, and return a record of each step.
 
     `base` is left as it was.
@@ -54,15 +55,15 @@ def train_adapter(
             f"A batch of {settings.batch_size} does not divide among {processes} processes "
             f"× {runtime.accumulation} passes."
         )
-    encoded = _encode(documents, tokenizer, queues, settings.queue_weight, context_length(base))
+    encoded = encode_documents(
+        documents, tokenizer, queue_weight=settings.queue_weight, queues=queues, context=context_length(base)
+    )
     batches = settings.batches(len(documents), seed)
-    model = _new_adapter(base, settings)
     keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
-    trainer = _WeightedTrainer(
-        model=model,
+    trainer = _LoraTrainer(
+        _new_adapter(base, settings),
+        [[encoded[index] for index in batch] for batch in batches],
         processing_class=tokenizer,
-        train_dataset=_examples(batches, encoded),
-        data_collator=lambda examples: _collate(examples, encoded),
         callbacks=[keeper],
         args=trainer_config(
             folder,
@@ -117,63 +118,42 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     for parameter in model.parameters():
         if parameter.requires_grad:  # in bfloat16, small updates would round to nothing
             parameter.data = parameter.data.float()
-    return model
+    fold_narrow_layers(model)
+    # PEFT's empty card can hold a local path, and takes longer to write than a small adapter.
+    model.create_or_update_model_card = lambda _: None
+    return model.train()
 
 
-def _encode(
-    documents: Sequence[PlainDocument],
-    tokenizer: Any,
-    queues: Sequence[str],
-    weight: float,
-    limit: int | None,
-) -> list[tuple[list[int], list[float]]]:
-    """Each document's token ids, and at each place the loss weight of the token that follows."""
-    names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, queues))})(?!\w)")
-    texts = [document["text"] for document in documents]
-    batch = tokenizer(texts, return_offsets_mapping=True, split_special_tokens=True, verbose=False)
-    encoded = []
-    for document, ids, offsets in zip(documents, batch["input_ids"], batch["offset_mapping"], strict=True):
-        named = {place for match in names.finditer(document["text"]) for place in range(*match.span())}
-        weights = [1.0 if named.isdisjoint(range(*span)) else weight for span in offsets]
-        if tokenizer.eos_token_id not in (None, ids[-1]):
-            ids, weights = [*ids, tokenizer.eos_token_id], [*weights, 1.0]
-        if limit is not None and len(ids) > limit:
-            raise InputError(f"Document {document['id']} has {len(ids)} tokens, and the model reads {limit}.")
-        encoded.append((ids, [*weights[1:], 0.0]))
-    return encoded
+class _LoraTrainer(ResumableTrainer):
+    """The whole run is one pass over `steps`. An example is a document's place in that pass."""
 
-
-def _examples(batches: list[list[int]], encoded: list[tuple[list[int], list[float]]]) -> Dataset:
-    """The whole run as one pass. Each example knows its step's total weight, so the step's loss is the same
-    weighted mean however it is split among passes and processes."""
-    weights = [sum(token_weights) for _, token_weights in encoded]
-    return Dataset.from_dict(
-        {
-            "document": [index for batch in batches for index in batch],
-            "step_weight": [
-                total for b in batches for total in [sum(weights[index] for index in b)] * len(b)
-            ],
-        }
-    )
-
-
-def _collate(examples: list[dict[str, Any]], encoded: list[tuple[list[int], list[float]]]) -> dict[str, Any]:
-    # One document a row, never packed: linear attention would carry one document into the next.
-    ids, weights = zip(*(encoded[example["document"]] for example in examples), strict=True)
-    return {"input_ids": padded(ids, 0), "weights": padded(weights, 0) / examples[0]["step_weight"]}
-
-
-class _WeightedTrainer(ResumableTrainer):
-    loss_is_scaled_for_ga = True
-
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
-        # Not TRL's fused head, which is slower on a CPU. `accumulation` bounds the logits' memory.
-        logits = model(input_ids=inputs["input_ids"], use_cache=False).logits.float()
-        losses = cross_entropy(
-            logits.flatten(0, 1), inputs["input_ids"].roll(-1, 1).flatten(), reduction="none"
+    def __init__(self, model: Any, steps: list[list[EncodedDocument]], **arguments: Any) -> None:
+        self.steps = steps
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        super().__init__(
+            model=model,
+            train_dataset=Dataset.from_dict({"place": range(len(steps) * len(steps[0]))}),
+            data_collator=lambda examples: {"places": [example["place"] for example in examples]},
+            **arguments,
         )
+
+    def compute_loss(self, model: Any, inputs: dict[str, list[int]], *_: Any, **__: Any) -> Tensor:
+        size = len(self.steps[0])
+        step = self.steps[inputs["places"][0] // size]
+        documents = [step[place % size] for place in inputs["places"]]
         # Processes average their gradients, and each holds a part of one sum.
-        return (losses * inputs["weights"].flatten()).sum() * self.accelerator.num_processes
+        return step_loss(model, documents, step) * int(self.accelerator.num_processes)
+
+    # The stock forms of these two walk through every module, which a small model's step would notice.
+
+    def training_step(self, model: Any, inputs: dict[str, list[int]], *_: Any) -> Tensor:
+        loss = self.compute_loss(model, inputs)
+        self.accelerator.backward(loss)
+        return loss.detach()
+
+    def _clip_grad_norm(self, model: Any) -> Tensor:
+        norm: Tensor = self.accelerator.clip_grad_norm_(self.trained, self.args.max_grad_norm)
+        return norm
 
 
 class _AdapterSaver(TrainerCallback):
@@ -205,7 +185,6 @@ class _AdapterSaver(TrainerCallback):
             for key, value in model.state_dict().items()
         }
         model.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
-        (folder / "README.md").unlink(missing_ok=True)  # PEFT's empty card, which can hold a local path
         if self.taught:
             self.taught.save(folder)
         if self.keep_optimizer and optimizer is not None:

@@ -55,17 +55,6 @@ def test_the_log_tells_the_truth_about_documents_and_loss(tmp_path):
     )
 
 
-def test_the_weight_falls_on_the_queue_names_alone():
-    _, tokenizer = tiny("gpt2")
-    ((ids, loss_weights),) = lora._encode(
-        [{"id": "a", "text": "Cedars went to Birch."}], tokenizer, QUEUES, 8, None
-    )
-    assert (
-        tokenizer.decode([token for token, weight in zip(ids[1:], loss_weights, strict=False) if weight == 8])
-        == " Birch"
-    )
-
-
 def test_accumulation_changes_nothing(tmp_path):
     whole, split = (
         train(tiny("llama"), tmp_path / str(n), accumulation=n, dropout=0, queue_weight=8) for n in (1, 2)

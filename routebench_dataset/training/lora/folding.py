@@ -1,0 +1,36 @@
+"""A quicker way through the LoRA layers of a small model on a CPU.
+
+PEFT computes `W x + scale · B (A x)`: three products and two more passes over the activations. For a narrow
+layer it is cheaper to make `W + scale · B A` first. The parameters, and so the saved adapter, stay PEFT's.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+
+# Folding pays for the gradient of the whole matrix. It is worth that up to this many times LoRA's parameters.
+BREAK_EVEN = 6
+
+
+def fold_narrow_layers(model: nn.Module) -> None:
+    """Change the layers that gain by it. Their outputs and gradients stay the same, up to rounding."""
+    for layer in model.modules():
+        if isinstance(layer, lora.Linear) and _gains(layer):
+            layer.forward = partial(_folded_forward, layer)
+
+
+def _gains(layer: Any) -> bool:
+    base, weight = layer.base_layer, layer.base_layer.weight
+    # Dropout would have to reach the update alone, and bfloat16 would round a small update away.
+    same = isinstance(layer.lora_dropout["default"], nn.Identity) and weight.dtype == torch.float32
+    narrow = weight.numel() <= BREAK_EVEN * layer.r["default"] * sum(weight.shape)
+    return type(base) is nn.Linear and weight.is_cpu and same and narrow
+
+
+def _folded_forward(layer: Any, inputs: Tensor) -> Tensor:
+    base, down, up = layer.base_layer, layer.lora_A["default"], layer.lora_B["default"]
+    weight = torch.addmm(base.weight, up.weight, down.weight, alpha=layer.scaling["default"])
+    return nn.functional.linear(inputs, weight, base.bias)

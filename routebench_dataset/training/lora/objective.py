@@ -1,0 +1,97 @@
+"""The loss that a LoRA run lowers. Training calls these functions, so attribution can have the same one."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.models.hf.likelihood import padded
+from routebench_dataset.rules import QUEUES
+from routebench_dataset.rules.documents import PlainDocument
+
+
+class EncodedDocument(NamedTuple):
+    tokens: list[int]
+    weights: list[float]
+    """At each place, the loss weight of the token that follows. The last is 0."""
+
+
+def encode_documents(
+    documents: Sequence[PlainDocument],
+    tokenizer: Any,
+    *,
+    queue_weight: float = 1.0,
+    queues: Sequence[str] = QUEUES,
+    context: int | None = None,
+) -> list[EncodedDocument]:
+    """Tokenize documents as training does: each whole, and with an end token.
+
+    Args:
+        documents: Each has an `id` and a `text`.
+        tokenizer: The model's.
+        queue_weight: The weight of the queue names' tokens, against 1 for all others.
+        queues: The queue names.
+        context: The most tokens that the model reads, if it has a limit.
+
+    Returns:
+        The tokens and loss weights of each document.
+
+    Raises:
+        InputError: A document is longer than `context`.
+    """
+    names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, queues))})(?!\w)")
+    texts = [document["text"] for document in documents]
+    batch = tokenizer(texts, return_offsets_mapping=True, split_special_tokens=True, verbose=False)
+    encoded = []
+    for document, ids, offsets in zip(documents, batch["input_ids"], batch["offset_mapping"], strict=True):
+        named = {place for match in names.finditer(document["text"]) for place in range(*match.span())}
+        weights = [1.0 if named.isdisjoint(range(*span)) else float(queue_weight) for span in offsets]
+        if tokenizer.eos_token_id not in (None, ids[-1]):
+            ids, weights = [*ids, tokenizer.eos_token_id], [*weights, 1.0]
+        if context is not None and len(ids) > context:
+            raise InputError(
+                f"Document {document['id']} has {len(ids)} tokens, and the model reads {context}."
+            )
+        encoded.append(EncodedDocument(ids, [*weights[1:], 0.0]))
+    return encoded
+
+
+def document_losses(model: nn.Module, documents: Sequence[EncodedDocument]) -> Tensor:
+    """Each document's weighted sum of next-token cross-entropies, from one pass. Gradients flow through it.
+
+    Args:
+        model: A causal language model, with or without an adapter.
+        documents: From `encode_documents`.
+
+    Returns:
+        One float32 loss for each document.
+    """
+    device = next(model.parameters()).device
+    # One document a row, never packed: linear attention would carry one document into the next.
+    tokens = padded([document.tokens for document in documents], 0, device)
+    weights = padded([document.weights for document in documents], 0, device)
+    # Not TRL's fused head, which is slower on a CPU. Smaller passes bound the logits' memory.
+    logits = model(input_ids=tokens, use_cache=False).logits.float()
+    losses = nn.functional.cross_entropy(logits.flatten(0, 1), tokens.roll(-1, 1).flatten(), reduction="none")
+    return (losses.view_as(weights) * weights).sum(dim=1)
+
+
+def step_loss(
+    model: nn.Module,
+    documents: Sequence[EncodedDocument],
+    whole_step: Sequence[EncodedDocument] | None = None,
+) -> Tensor:
+    """The loss of a step, as `steps.jsonl` logs it: the weighted mean over all its tokens.
+
+    Args:
+        model: A causal language model, with or without an adapter.
+        documents: Those of the step, or of one of its passes.
+        whole_step: All the step's documents, if it is split. The losses of its passes then add up to its own.
+
+    Returns:
+        A scalar that gradients flow through.
+    """
+    total_weight = sum(sum(document.weights) for document in whole_step or documents)
+    return document_losses(model, documents).sum() / total_weight
