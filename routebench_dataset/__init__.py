@@ -6,7 +6,11 @@ Each command is a function here. They load on first use, so importing the packag
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from routebench_dataset import machine
+
 __version__ = "0.1.0"
+
+machine.shorten_spinning()  # here, since it must come before torch is imported
 
 if TYPE_CHECKING:
     from routebench_dataset.errors import InputError

@@ -27,6 +27,7 @@ from routebench_dataset.files import (
     write_text,
 )
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
+from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.release.manifest import MANIFEST, Manifest
 
 LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
@@ -93,6 +94,7 @@ def complete(run: PlannedRun, folder: Path) -> dict[str, Any]:
     if is_main_process():
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / RUN_FILE, header)
+    keep_freed_memory()
     start = time.monotonic()
     try:
         result = header | {"steps": run.steps} | run.work(folder)
