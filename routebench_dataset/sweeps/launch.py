@@ -1,4 +1,4 @@
-"""Starting several workers: one a GPU on this machine, or a Slurm array."""
+"""Starting several workers: processes on this machine, or a Slurm array."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from routebench_dataset.sweeps import worker
 from routebench_dataset.sweeps.worker import WorkerOrders
 
 SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 4, "timeout_min": 24 * 60, "name": "routebench"}
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")  # torch's and the tokenizer's
 
 
 def visible_gpus() -> list[str]:
@@ -24,10 +25,17 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 
+def usable_cores() -> int:
+    """Within this process's affinity and its container's quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
 def run_processes(orders: WorkerOrders, workers: int, gpus: list[str]) -> None:
     """Run the workers to their end. Each sees one GPU, or takes its share of the cores."""
     command = [sys.executable, "-m", worker.__name__, json.dumps(asdict(orders))]
-    threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // workers))}
+    threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, usable_cores() // workers)))
     processes = []
     try:
         for index in range(workers):

@@ -1,12 +1,15 @@
-"""Finding a recipe, built in or the user's own, and turning it into runs."""
+"""Finding a recipe, built in or the user's own, and reading it."""
 
 from importlib.resources import files
 from pathlib import Path
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, read_toml, validate
-from routebench_dataset.training.run import PlannedRun
+from routebench_dataset.training.dense.recipe import DenseRecipe
+from routebench_dataset.training.lora.recipe import LoraRecipe
+from routebench_dataset.training.recipe import Recipe
 
+KINDS: dict[str, type[Recipe]] = {"lora": LoraRecipe, "dense": DenseRecipe}
 BUILT_IN = {
     path.stem: path for path in sorted(Path(str(files("routebench_dataset")), "recipes").glob("*.toml"))
 }
@@ -20,19 +23,8 @@ def recipe_path(recipe: StrPath) -> Path:
     return Path(recipe)
 
 
-def plan_runs(
-    recipe: StrPath, data: StrPath | None = None, trust_remote_code: bool = False
-) -> list[PlannedRun]:
-    path = recipe_path(recipe)
-    values = read_toml(path)
+def read_recipe(recipe: StrPath) -> Recipe:
+    values = read_toml(recipe_path(recipe))
     kind = str(values.get("kind", "lora"))
-    check_choice("kind of recipe", kind, ("lora", "dense"))
-    if kind == "dense":
-        from routebench_dataset.training.dense.recipe import DenseRecipe
-
-        if data is not None:
-            raise InputError("A dense recipe trains on the endless stream. Leave out --data.")
-        return validate(DenseRecipe, values, str(recipe)).runs()
-    from routebench_dataset.training.lora.recipe import LoraRecipe
-
-    return validate(LoraRecipe, values, str(recipe)).runs(data, trust_remote_code)
+    check_choice("kind of recipe", kind, KINDS)
+    return validate(KINDS[kind], values, str(recipe))

@@ -18,7 +18,7 @@ from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.sweeps.archive import Archive
 from routebench_dataset.sweeps.folder import SweepFolder
-from routebench_dataset.sweeps.recipes import plan_runs
+from routebench_dataset.sweeps.recipes import read_recipe
 from routebench_dataset.training.lora.run import release_base
 from routebench_dataset.training.run import PlannedRun, complete
 
@@ -57,13 +57,14 @@ def work(
                 time.sleep(POLL_SECONDS)
             left = held
     finally:
+        gc.unfreeze()
         release_base()
 
 
 def run_worker(orders: WorkerOrders, wait: bool = True) -> None:
     """The whole life of a worker in a process of its own."""
     folder = SweepFolder(Path(orders.out))
-    runs = folder.keep_names(plan_runs(orders.recipe, orders.data, orders.trust_remote_code))
+    runs = folder.keep_names(read_recipe(orders.recipe).runs(orders.data, orders.trust_remote_code))
     if [run.key for run in runs] != [entry["key"] for entry in folder.plan()]:
         raise InputError(f"{orders.recipe}, or its data, has changed since the sweep began.")
     archive = (
@@ -108,6 +109,7 @@ def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: A
             return True
         finally:
             gc.collect()  # a trainer is a reference cycle that holds its optimizer's memory
+            gc.freeze()  # what is left is mostly the libraries, which take half a second to go through
         folder.gather()
         say(f"Finished {run.name} in {result['seconds']:,.0f} s.")
         if archive:

@@ -11,7 +11,7 @@ from routebench_dataset.report.sweep_table import summarise_cells
 from routebench_dataset.sweeps import launch
 from routebench_dataset.sweeps.archive import Archive
 from routebench_dataset.sweeps.folder import PLAN, SweepFolder, plan_entries
-from routebench_dataset.sweeps.recipes import plan_runs, recipe_path
+from routebench_dataset.sweeps.recipes import read_recipe, recipe_path
 from routebench_dataset.sweeps.worker import WorkerOrders, work
 from routebench_dataset.training.run import PlannedRun
 
@@ -38,7 +38,7 @@ def sweep(
         data: The folder that `build --out` named, or a Hub namespace. By default, corpora are made here.
         dry_run: List the runs and estimate their cost, and do nothing.
         table: Show what has finished, and train nothing.
-        workers: Processes or Slurm tasks. By default, one a GPU.
+        workers: Processes or Slurm tasks. By default, one a GPU; without any, as the recipe says.
         slurm: submitit's parameters. The workers are submitted as an array, and the call returns.
         push: Upload each finished run to this model repo.
         public: Allow a public repo. A new one is otherwise private.
@@ -62,7 +62,8 @@ def sweep(
         raise InputError(f"The number of workers must be 1 or more, not {workers}.")
     path = recipe_path(recipe)
     folder = SweepFolder(Path("runs", path.stem) if out is None else Path(out))
-    runs = folder.keep_names(plan_runs(recipe, data, trust_remote_code))
+    described = read_recipe(recipe)
+    runs = folder.keep_names(described.runs(data, trust_remote_code))
     if dry_run:
         return _estimate(runs)
     folder.check(runs)
@@ -92,7 +93,8 @@ def sweep(
         return _status(folder, runs) | {"submitted": [submitted.job_id for submitted in jobs]}
 
     gpus = launch.visible_gpus()
-    if (workers := min(workers or len(gpus), len(runs))) > 1:
+    usual = len(gpus) or (launch.usable_cores() if described.one_worker_per_core else 1)
+    if (workers := min(workers or usual, len(runs))) > 1:
         launch.run_processes(orders, workers, gpus)
     work(orders, runs, archive)  # after several workers, only what a dead one left behind
     folder.gather()

@@ -9,6 +9,7 @@ import torch
 
 from routebench_dataset import InputError, sweep, verify
 from routebench_dataset.models.hf import pretrained
+from routebench_dataset.sweeps import launch
 from tests.workflows.sweeps import stamps, write_recipe
 
 
@@ -36,6 +37,29 @@ def test_the_whole_grid_is_planned_offline(recipe, cli, tmp_path, hub):
     }
     assert plan["bytes"] > 0
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("vary", "count"), [("together", 12), ("alone", 5)])
+def test_axes_vary_together_or_alone(tmp_path, vary, count):
+    recipe = write_recipe(tmp_path, docs=[1], seeds=[1], rates=[0.1, 0.2, 0.3])
+    axes = f'vary = "{vary}"\nlayouts = ["log8", "rule_first"]\nwordings = ["fixed", "paraphrased"]'
+    recipe.write_text(axes + recipe.read_text())
+    names = [run["name"] for run in sweep(recipe, dry_run=True)["runs"]]
+    assert (len(set(names)), names[0]) == (count, "c2_d1_log8_fixed_lr0.1_s1")
+    assert "c2_d1_log8_paraphrased_lr0.1_s1" in names
+    assert ("c2_d1_rule_first_fixed_lr0.2_s1" in names) == (vary == "together")
+
+
+@pytest.mark.parametrize(("asked", "gpus", "workers"), [(True, [], [3]), (False, [], []), (True, "01", [2])])
+def test_a_recipe_may_ask_for_a_worker_on_each_core(tmp_path, monkeypatch, asked, gpus, workers):
+    started, recipe = [], write_recipe(tmp_path)
+    recipe.write_text(f"one_worker_per_core = {json.dumps(asked)}" + recipe.read_text())
+    monkeypatch.setattr(launch, "usable_cores", lambda: 3)
+    monkeypatch.setattr(launch, "visible_gpus", lambda: list(gpus))
+    monkeypatch.setattr(launch, "run_processes", lambda _orders, count, _gpus: started.append(count))
+    monkeypatch.setattr("routebench_dataset.workflows.sweep.work", lambda *_: None)
+    sweep(recipe, tmp_path / "out")
+    assert started == workers
 
 
 def test_a_sweep_grows_and_repeats_nothing(tmp_path, monkeypatch, cli):

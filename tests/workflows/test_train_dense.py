@@ -14,7 +14,7 @@ from routebench_dataset.cli.app import app
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import validate
 from routebench_dataset.models import dense
-from routebench_dataset.sweeps.recipes import plan_runs, recipe_path
+from routebench_dataset.sweeps.recipes import read_recipe, recipe_path
 from routebench_dataset.training.dense.recipe import DenseRecipe
 from routebench_dataset.training.dense.settings import Ablation, dense_settings
 from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
@@ -122,7 +122,7 @@ def test_bad_input_is_refused_and_leaves_nothing(tmp_path, words, message):
 
 
 def test_the_paper_recipe_has_the_papers_runs():
-    runs = plan_runs("dense-paper")
+    runs = read_recipe("dense-paper").runs()
     main = [run for run in runs if run.cell["group"] == "main"]
     assert Counter(run.cell["size"] for run in main) == {"44m": 1, "89m": 5, "167m": 5, "306m": 5, "612m": 1}
     assert len({run.tokens for run in main}) == 1
@@ -139,7 +139,7 @@ def test_the_paper_recipe_has_the_papers_runs():
 
 
 def test_planning_needs_no_torch():
-    code = "from routebench_dataset.sweeps.recipes import plan_runs; plan_runs('dense-smoke')"
+    code = "from routebench_dataset.sweeps.recipes import read_recipe; read_recipe('dense-smoke').runs()"
     subprocess.run([sys.executable, "-c", f"import sys; sys.modules['torch'] = None; {code}"], check=True)
 
 

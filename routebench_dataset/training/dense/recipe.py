@@ -4,14 +4,24 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath
 from routebench_dataset.training.dense.run import dense_run
 from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
+from routebench_dataset.training.recipe import Recipe
 from routebench_dataset.training.run import PlannedRun
 from routebench_dataset.training.runtime import DenseRuntime
 
 
 class RunGroup(BaseModel):
-    """One run for each size and seed."""
+    """One run for each size and seed.
+
+    Args:
+        name: With a size, it names a cell of the sweep's table.
+        sizes: Such as tiny or 167m.
+        seeds: Each seeds the weights and the training episodes.
+        settings: Laid over the recipe's.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -19,15 +29,22 @@ class RunGroup(BaseModel):
     sizes: tuple[str, ...] = Field(min_length=1)
     seeds: tuple[int, ...] = Field((0,), min_length=1)
     settings: dict[str, Any] = {}
-    """Laid over the recipe's."""
 
 
-class DenseRecipe(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class DenseRecipe(Recipe):
+    """Models to train from scratch.
+
+    Args:
+        kind: Always "dense".
+        settings: Those of `DenseSettings` and `DenseRuntime`, for every group, over each size's defaults.
+        groups: The runs.
+
+    Raises:
+        pydantic.ValidationError: A setting is wrong, or two runs would share a name or a cell.
+    """
 
     kind: Literal["dense"]
-    settings: dict[str, Any] = {}
-    """For every group, laid over each size's defaults."""
+    settings: dict[str, Any] = Field(default_factory=dict)
     groups: tuple[RunGroup, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
@@ -42,7 +59,9 @@ class DenseRecipe(BaseModel):
                 raise ValueError(f"two groups named {group.name} differ in their settings: rename one")
         return self
 
-    def runs(self) -> list[PlannedRun]:
+    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
+        if data is not None:
+            raise InputError("A dense recipe trains on the endless stream. Leave out --data.")
         runs = []
         for group in self.groups:
             settings, pace = DenseRuntime.separate(self.settings | group.settings)

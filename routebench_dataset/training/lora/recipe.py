@@ -1,10 +1,10 @@
 """A grid of LoRA runs, as a recipe file describes it."""
 
-from itertools import product
-from math import prod
-from typing import Annotated, Any, Literal
+from functools import cache, partial
+from itertools import islice, product, starmap
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from routebench_dataset.data.load_rules import load_corpus, load_rules
 from routebench_dataset.errors import InputError
@@ -12,6 +12,7 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
 from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.recipe import Recipe
 from routebench_dataset.training.run import PlannedRun
 from routebench_dataset.training.runtime import LoraRuntime
 
@@ -37,10 +38,36 @@ Count = Annotated[int, Field(strict=True, ge=1)]
 Seed = Annotated[int, Field(strict=True, ge=0)]
 
 
-class LoraRecipe(BaseModel):
-    """Each axis is one value or a list, and every combination is a run."""
+class Variant(NamedTuple):
+    """One way to train a cell. None is the data's own layout or wording."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    layout: str | None
+    wording: str | None
+    learning_rate: float
+
+
+class LoraRecipe(Recipe):
+    """Adapters to train. Each axis is one value or a list, and every combination is a run.
+
+    Args:
+        kind: Always "lora".
+        model: The base model: a folder, a Hub id or a builtin: name.
+        dtype: float32 or bfloat16.
+        categories: An axis: how many categories are taught.
+        docs: An axis: documents a category.
+        seeds: An axis: the seed of the shuffle.
+        learning_rates: An axis, instead of `training.learning_rate`.
+        layouts: An axis: how a document is laid out.
+        wordings: An axis: paraphrased or fixed.
+        vary: together, or alone: layouts, wordings and rates each vary while the others keep their first.
+        data_seed: The seed that draws the rules.
+        checkpoint_seeds: The seeds that keep `training.checkpoints`. By default, all.
+        training: Those of `LoraSettings` and `LoraRuntime`.
+        scoring: Those of `ScoringSettings`.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range, or is listed twice.
+    """
 
     kind: Literal["lora"] = "lora"
     model: str
@@ -49,12 +76,11 @@ class LoraRecipe(BaseModel):
     docs: Annotated[list[Count], *Axis]
     seeds: Annotated[list[Seed], *Axis]
     learning_rates: Annotated[list[Annotated[float, Field(gt=0)]], *Axis] | None = None
-    """Instead of `training.learning_rate`."""
     layouts: Annotated[list[str], *Axis] | None = None
     wordings: Annotated[list[str], *Axis] | None = None
+    vary: Literal["together", "alone"] = "together"
     data_seed: Seed = 0
     checkpoint_seeds: list[Seed] | None = None
-    """The seeds that keep `training.checkpoints`. By default, all."""
     training: Annotated[LoraSettings, _part_of_training(0)] = LoraSettings()
     runtime: Annotated[LoraRuntime, _part_of_training(1)] = Field(LoraRuntime(), validation_alias="training")
     scoring: ScoringSettings = ScoringSettings()
@@ -64,36 +90,47 @@ class LoraRecipe(BaseModel):
             raise InputError("The recipe gives both learning_rates and training.learning_rate. Keep one.")
         if strays := set(self.checkpoint_seeds or ()) - set(self.seeds):
             raise InputError(f"The recipe's checkpoint seed {min(strays)} is not among its seeds.")
-        rates = self.learning_rates or [self.training.learning_rate]
-        layouts: list[Any] = self.layouts or [None]
-        wordings: list[Any] = self.wordings or [None]
-        if prod(map(len, (layouts, wordings, self.categories, self.docs, rates, self.seeds))) > MAX_RUNS:
+        variants = self._variants()
+        if len(variants) * len(self.categories) * len(self.docs) * len(self.seeds) > MAX_RUNS:
             raise InputError(f"The recipe has more than the limit of {MAX_RUNS:,} runs.")
         base = BaseModelSpec(self.model, self.dtype)
         runtime = self.runtime.model_copy(update={"trust_remote_code": trust_remote_code})
         rules = load_rules(data, seed=self.data_seed)
+        corpus_of = cache(partial(load_corpus, data, seed=self.data_seed))
         runs = []
-        for layout, wording, categories, docs in product(layouts, wordings, self.categories, self.docs):
-            corpus = load_corpus(
-                data, categories=categories, docs=docs, seed=self.data_seed, layout=layout, wording=wording
-            )
-            for rate, seed in product(rates, self.seeds):
-                keeps = self.checkpoint_seeds is None or seed in self.checkpoint_seeds
-                update = {"learning_rate": rate, "checkpoints": self.training.checkpoints if keeps else 0}
-                settings = self.training.model_copy(update=update)
+        for (layout, wording, rate), categories, docs in product(variants, self.categories, self.docs):
+            corpus = corpus_of(categories=categories, docs=docs, layout=layout, wording=wording)
+            variant, taught = Variant(corpus.layout, corpus.wording, rate), TaughtRules(rules, categories)
+            cell = {"categories": categories, "docs": docs} | variant._asdict()
+            for seed in self.seeds:
                 experiment = LoraExperiment(
-                    base, corpus.rows, TaughtRules(rules, categories), settings, self.scoring, seed, runtime
+                    base, corpus.rows, taught, self._settings(rate, seed), self.scoring, seed, runtime
                 )
-                axes = ((corpus.layout, layouts), (corpus.wording, wordings), (f"lr{rate}", rates))
-                name = run_name(categories, docs, seed, *(label for label, values in axes if len(values) > 1))
-                cell = {
-                    "categories": categories,
-                    "docs": docs,
-                    "layout": corpus.layout,
-                    "wording": corpus.wording,
-                }
-                runs.append(experiment.plan(name, cell | {"learning_rate": rate}))
+                runs.append(experiment.plan(run_name(categories, docs, seed, *self._labels(variant)), cell))
         return runs
+
+    def _variants(self) -> list[Variant]:
+        layouts, wordings = self.layouts or (None,), self.wordings or (None,)
+        rates = self.learning_rates or [self.training.learning_rate]
+        if self.vary == "together":  # one past the limit is enough to be refused
+            return list(islice(starmap(Variant, product(layouts, wordings, rates)), MAX_RUNS + 1))
+        first = Variant(layouts[0], wordings[0], rates[0])
+        return [
+            *(first._replace(layout=layout) for layout in layouts),
+            *(first._replace(wording=wording) for wording in wordings[1:]),
+            *(first._replace(learning_rate=rate) for rate in rates[1:]),
+        ]
+
+    def _settings(self, rate: float, seed: int) -> LoraSettings:
+        keeps = self.checkpoint_seeds is None or seed in self.checkpoint_seeds
+        checkpoints = self.training.checkpoints if keeps else 0
+        return self.training.model_copy(update={"learning_rate": rate, "checkpoints": checkpoints})
+
+    def _labels(self, variant: Variant) -> list[str]:
+        """Only an axis with several values is in a run's name."""
+        labels = (str(variant.layout), str(variant.wording), f"lr{variant.learning_rate}")
+        axes = (self.layouts, self.wordings, self.learning_rates)
+        return [label for label, values in zip(labels, axes, strict=True) if values and len(values) > 1]
 
 
 def run_name(categories: int, docs: int, seed: int, *labels: str) -> str:

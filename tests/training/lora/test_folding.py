@@ -25,6 +25,7 @@ def test_folded_layers_give_pefts_loss_and_gradients(kind):
     assert folded_layers(folded)
     outcomes = []
     for model in (stock, folded):
+        model.double()  # so that only a real difference shows
         loss = model(tokens, labels=tokens).loss
         outcomes.append((loss, torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])))
     torch.testing.assert_close(*outcomes)
