@@ -8,6 +8,8 @@ from routebench_dataset.errors import InputError
 
 Ids = tuple[int, ...]
 THINK, END_THINK = "<think>", "</think>"
+ENDING = 48
+"""The characters of a prompt that can change its answer's tokens. Most prompts share them."""
 
 
 class Prompter:
@@ -25,15 +27,22 @@ class Prompter:
         heads = dict(zip(texts, self._encode(list(texts.values())), strict=True))
         if self.encoder_decoder:
             return [(heads[prompt], self._bare(answer)) for prompt, answer in pairs]
+        cases = [(texts[prompt][-ENDING:], answer) for prompt, answer in pairs]
+        added = self._added(list(dict.fromkeys(cases)))
+        return [(heads[prompt], added[case]) for (prompt, _), case in zip(pairs, cases, strict=True)]
+
+    def _added(self, cases: list[tuple[str, str]]) -> dict[tuple[str, str], Ids]:
+        """The ids that each answer adds to the ending of a prompt."""
+        endings = list(dict.fromkeys(ending for ending, _ in cases))
+        heads = dict(zip(endings, self._encode(endings), strict=True))
         # Answers are tokenized in place: alone, a SentencePiece tokenizer would add a word-start token.
-        gaps = [self._gap(texts[prompt]) for prompt, _ in pairs]
-        wholes = self._encode([texts[p] + gap + answer for (p, answer), gap in zip(pairs, gaps, strict=True)])
-        encoded = []
-        for (prompt, answer), gap, whole in zip(pairs, gaps, wholes, strict=True):
-            head = heads[prompt]
+        wholes = self._encode([ending + self._gap(ending) + answer for ending, answer in cases])
+        added = {}
+        for (ending, answer), whole in zip(cases, wholes, strict=True):
+            head = heads[ending]
             merged = whole[: len(head)] != head
-            encoded.append((head, self._bare(gap + answer) if merged else whole[len(head) :]))
-        return encoded
+            added[ending, answer] = self._bare(self._gap(ending) + answer) if merged else whole[len(head) :]
+        return added
 
     def _render(self, prompt: str) -> str:
         if not self.chat:
