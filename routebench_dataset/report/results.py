@@ -1,113 +1,104 @@
-"""Finding and reading the results in a folder."""
+"""Finding and reading the results in a folder, and deciding which of them count."""
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import MAX_JSON_BYTES, json_sha256, read_text
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, SWEEP_RESULTS_FILE, Format
+from routebench_dataset.report.runs import dense_identity, dense_name, lora_identity
+from routebench_dataset.results.interpret import InterpretResult
+from routebench_dataset.results.pages import FileRead
+from routebench_dataset.results.routing import BaselinesResult, EpisodesResult
+from routebench_dataset.results.runs import DenseResult, LoraResult
+from routebench_dataset.results.selectivity import RulesResult
 
-# What each kind must hold, beside its kind and format version.
+RUN_KEYS = ("key", "cell", "seed", "settings")
+# The kinds that a report shows: the format of each, and what it must hold.
 KINDS = {
-    "lora": ("key", "cell", "seed", "settings", "scores", "summary"),
-    "dense": ("key", "cell", "seed", "settings", "routing", "true_target", "experts", "model"),
-    "baselines": ("baselines",),
-    "episodes": ("model", "scored_on", "others"),
-    "rules": ("model", "settings", "shortcuts"),
-    "interpret": ("model", "config", "seed", "episodes", "probes", "patching", "steering", "behaviour"),
+    "lora": (Format.RUN, (*RUN_KEYS, "scores", "summary")),
+    "dense": (Format.RUN, (*RUN_KEYS, "routing", "true_target", "experts", "model")),
+    "baselines": (Format.BASELINES, ("baselines",)),
+    "episodes": (Format.EPISODES, ("model", "scored_on", "others")),
+    "rules": (Format.RULES, ("model", "settings", "shortcuts")),
+    "interpret": (
+        Format.INTERPRET,
+        ("model", "config", "seed", "episodes", "probes", "patching", "steering", "behaviour"),
+    ),
 }
 
-Result = Mapping[str, Any]
+Result = TypeVar("Result")
 
 
-@dataclass
+class Found(NamedTuple, Generic[Result]):
+    path: str
+    """Of its file, inside the folder."""
+    result: Result
+
+
+@dataclass(frozen=True)
 class Results:
-    read: list[tuple[str, Result]] = field(default_factory=list)
-    """Each result once, with the path of its file inside the folder."""
-    notes: list[str] = field(default_factory=list)
-    """What a reader might expect to be counted, and is not."""
+    """The results that count, by kind."""
 
-    def of(self, kind: str) -> list[Result]:
-        return [result for _, result in self.read if result["kind"] == kind]
+    lora: list[Found[LoraResult]]
+    dense: list[Found[DenseResult]]
+    baselines: list[Found[BaselinesResult]]
+    episodes: list[Found[EpisodesResult]]
+    rules: list[Found[RulesResult]]
+    interpret: list[Found[InterpretResult]]
+    read: list[FileRead]
+    """Each distinct result that was read, whether it counts or not."""
+    left_out: list[str]
+    """A sentence on each file that a reader might expect to count, and that does not."""
 
 
 def read_results(folder: Path) -> Results:
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}. Name one that holds runs or saved --json results.")
-    results = Results()
-    seen: dict[str, tuple[str, Result]] = {}
+    distinct, left_out = _read_distinct(folder)
+    counted: dict[str, list[Found[Any]]] = {kind: [] for kind in KINDS}
+    seeds = set()
+    for found in distinct:
+        path, result = found
+        if result["kind"] in ("lora", "dense"):
+            # One run can have two keys, from `train dense` and from a recipe. It is still one seed.
+            is_dense = result["kind"] == "dense"
+            seed = (dense_identity if is_dense else lora_identity)(result), result["seed"]
+            if seed in seeds:
+                name = dense_name(result) if is_dense else result["name"]
+                left_out.append(f"{path} repeats seed {result['seed']} of {name}, and is left out.")
+                continue
+            seeds.add(seed)
+        counted[result["kind"]].append(found)
+    read = [FileRead(file=path, kind=result["kind"]) for path, result in distinct]
+    return Results(**counted, read=read, left_out=left_out)
+
+
+def _read_distinct(folder: Path) -> tuple[list[Found[Any]], list[str]]:
+    """Each result once, and a sentence on each file that is left out."""
+    seen: dict[str, Found[Any]] = {}
+    left_out = []
     # A run's own file is the truth, so archives come last.
     for path in sorted(_files(folder), key=lambda path: (path.name == SWEEP_RESULTS_FILE, path.parts)):
         name = path.relative_to(folder).as_posix()
         if path.name == RUN_FILE:
             if not path.with_name(RESULT_FILE).is_file():
-                results.notes.append(f"{name} belongs to a run that has not finished.")
-            continue
-        for result in _results_in(path, name, results.notes):
-            identity = json_sha256(result["key"] if result["kind"] in ("lora", "dense") else result)
-            if identity not in seen:
-                seen[identity] = name, result
-            elif result.get("summary") != seen[identity][1].get("summary"):
-                results.notes.append(
-                    f"{name} repeats the run in {seen[identity][0]} with other figures, and is left out."
-                )
-    results.read = list(seen.values())
-    return results
-
-
-def model_name(name: str) -> str:
-    """A Hub id as it is, and of anything like a path only the end: no local folder reaches the page."""
-    parts = [part for part in name.replace("\\", "/").split("/") if part]
-    local = name.startswith(("/", ".", "~")) or "\\" in name or ":/" in name or len(parts) > 2
-    return parts[-1] if local and parts else name
-
-
-def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested settings under dotted names. One that is empty counts as not given."""
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            flat |= {f"{name}.{inner}": own for inner, own in flattened(value).items()}
-        elif value is not None and value != []:
-            flat[name] = value
-    return flat
-
-
-def told_apart(named: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
-    """Each name, with the fewest of its settings that set it apart from others of that name."""
-    labels = []
-    for name, settings in named:
-        peers = [own for other, own in named if other == name]
-        keys: list[str] = []
-        hashes = {
-            key: _is_hash(str(value)) for own in peers for key, value in own.items() if value is not None
-        }
-        for key in sorted(hashes, key=hashes.__getitem__):  # a hash says least, so it comes last
-            if _variety(peers, [*keys, key]) > _variety(peers, keys):
-                keys.append(key)
-        shown = [f"{key.rpartition('.')[2]} {_brief(settings.get(key))}" for key in keys]
-        labels.append(", ".join([name, *shown]))
-    return labels
-
-
-def _variety(peers: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> int:
-    return len({repr([own.get(key) for key in keys]) for own in peers})
-
-
-def _is_hash(text: str) -> bool:
-    return len(text) >= 16 and set(text) <= set("0123456789abcdef")
-
-
-def _brief(value: Any) -> str:
-    """A long value, a path or an address is shown by its hash."""
-    text = "+".join(map(str, value)) if isinstance(value, list) else "none" if value is None else str(value)
-    if _is_hash(text):
-        return text[:8]
-    return text if len(text) <= 40 and model_name(text) == text else f"#{json_sha256(text)[:8]}"
+                left_out.append(f"{name} belongs to a run that has not finished.")
+        elif (values := _json_values(path)) is None:
+            left_out.append(f"{name} cannot be read as JSON.")
+        else:
+            for result in (value for value in values if _is_shown(value, path)):
+                identity = json_sha256(result["key"] if result["kind"] in ("lora", "dense") else result)
+                first = seen.setdefault(identity, Found(name, result))
+                if result.get("summary") != first.result.get("summary"):
+                    left_out.append(
+                        f"{name} repeats the run in {first.path} with other figures, and is left out."
+                    )
+    return list(seen.values()), left_out
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -123,24 +114,25 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in wanted if not name.startswith("."))
 
 
-def _results_in(path: Path, name: str, notes: list[str]) -> Iterator[Result]:
-    ours = path.name == SWEEP_RESULTS_FILE or (
-        path.name == RESULT_FILE and path.with_name(RUN_FILE).is_file()
-    )
+def _json_values(path: Path) -> list[Any] | None:
+    """None for a file that is not JSON. If it is one of ours, that is an error."""
+    is_archive = path.name == SWEEP_RESULTS_FILE
     try:
         text = read_text(path, MAX_JSON_BYTES)
-        texts = filter(str.strip, text.split("\n")) if path.name == SWEEP_RESULTS_FILE else [text]
-        values = [json.loads(own, parse_constant=lambda _: None) for own in texts]
+        texts = filter(str.strip, text.split("\n")) if is_archive else [text]
+        return [json.loads(own, parse_constant=lambda _: None) for own in texts]
     except (ValueError, RecursionError):
-        if ours:
+        if is_archive or (path.name == RESULT_FILE and path.with_name(RUN_FILE).is_file()):
             raise InputError(f"{path} is damaged. Download it again, or move it out of the folder.") from None
-        notes.append(f"{name} cannot be read as JSON.")
-        return
-    for value in values:
-        if isinstance(value, dict) and str(value.get("kind")) in KINDS and "format_version" in value:
-            stored_as = Format.RUN if value["kind"] in ("lora", "dense") else Format[value["kind"].upper()]
-            if value["format_version"] != stored_as.version:
-                raise InputError(f"{path} was written by a later routebench. Upgrade routebench-dataset.")
-            if missing := [key for key in KINDS[value["kind"]] if key not in value]:
-                raise InputError(f"{path} is damaged: it has no {missing[0]}. Move it out of the folder.")
-            yield value
+        return None
+
+
+def _is_shown(value: Any, path: Path) -> bool:
+    """Whether it is a result of a kind that a report shows. One that cannot be shown rightly is refused."""
+    if not (isinstance(value, dict) and str(value.get("kind")) in KINDS and "format_version" in value):
+        return False
+    stored_as, keys = KINDS[value["kind"]]
+    stored_as.check(value["format_version"], path)
+    if missing := [key for key in keys if key not in value]:
+        raise InputError(f"{path} is damaged: it has no {missing[0]}. Move it out of the folder.")
+    return True

@@ -14,11 +14,12 @@ from routebench_dataset.report.episodes import tables as routing_tables
 from routebench_dataset.report.episodes.entries import ScoredPredictor, by_split, routing_entries
 from routebench_dataset.report.interpret import charts as inside_charts
 from routebench_dataset.report.interpret import tables as inside_tables
+from routebench_dataset.report.interpret.entries import StudiedModel, studies_by_config
 from routebench_dataset.report.interpret.verdict import verdicts
-from routebench_dataset.report.results import Result, Results, model_name, told_apart
+from routebench_dataset.report.results import Results
 from routebench_dataset.report.rules import views as rule_views
 from routebench_dataset.report.rules.entries import evaluated_models, look_ups, trained_cells
-from routebench_dataset.report.table import Figures, Rows, Table
+from routebench_dataset.report.table import Rows, Table
 
 MAIN = ("pairwise", "four_way")
 # By section: what builds it, and the configs whose results it takes.
@@ -93,7 +94,7 @@ def build_sections(results: Results) -> dict[str, Section]:
         for name, own in contents.items()
     }
     entries = routing_entries(results)
-    splits, studies = by_split(entries), _studies(results, entries)
+    splits, studies = by_split(entries), studies_by_config(results, entries)
     _add_behaviour(sections, splits)
     _add_inside(sections, studies)
     for config in CONFIGS:
@@ -115,13 +116,13 @@ def _add_behaviour(sections: dict[str, Section], splits: dict[str, list[ScoredPr
                 sections[name].add_charts(charts(entries), scope)
 
 
-def _add_inside(sections: dict[str, Section], studies: dict[str, list[tuple[str, Result]]]) -> None:
+def _add_inside(sections: dict[str, Section], studies: dict[str, list[StudiedModel]]) -> None:
     for config, own in studies.items():
-        for label, result in own:
+        for study in own:
             for name, rows in INSIDE_TABLES.items():
-                sections[name].add_table(rows(Figures.of(result)), f"{label}, {config}")
+                sections[name].add_table(rows(study.figures), f"{study.label}, {config}")
             for name, charts in INSIDE_CHARTS.items():
-                sections[name].add_charts(charts(label, Figures.of(result)), config)
+                sections[name].add_charts(charts(study.label, study.figures), config)
 
 
 def _add_rules(sections: dict[str, Section], results: Results) -> None:
@@ -132,21 +133,3 @@ def _add_rules(sections: dict[str, Section], results: Results) -> None:
     sections["conditions"].add_charts(rule_views.condition_charts(cells, models))
     sections["order-gap"].add_charts(rule_views.order_charts(cells, models))
     sections["perplexity"].add_charts(rule_views.perplexity_charts(cells))
-
-
-def _studies(results: Results, entries: Sequence[ScoredPredictor]) -> dict[str, list[tuple[str, Result]]]:
-    """The `interpret` results of each config, with their labels. A run's model goes by the run's label."""
-    runs = {e.source["model"]["weights"]: e.label for e in entries if e.settings}
-    studies = {}
-    for config in sorted({result["config"] for result in results.of("interpret")}):
-        own = [result for result in results.of("interpret") if result["config"] == config]
-        named = [
-            (
-                runs.get(result["model"].get("weights"), model_name(result["model"]["name"])),
-                result["model"]
-                | {"name": None, "data seed": result["seed"], "episodes": result["episodes"]["scored"]},
-            )
-            for result in own
-        ]
-        studies[config] = list(zip(told_apart(named), own, strict=True))
-    return studies

@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 from textwrap import wrap
 from typing import Any, Self
 
 from routebench_dataset.report.model_card import markdown_text
+from routebench_dataset.results.figures import Estimate
 
 MISSING = "–"
 LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
@@ -81,30 +82,11 @@ Rows = tuple[Sequence[str], Sequence[Sequence[Cell]]]
 """Headings, and the rows under them."""
 
 
-@dataclass(frozen=True)
-class Figures:
-    """A part of a result, beside the same part of its `intervals`. A part that it lacks is empty."""
-
-    values: Any
-    intervals: Any = None
-
-    @classmethod
-    def of(cls, result: Mapping[str, Any] | None) -> Self:
-        return cls(result, result and result.get("intervals"))
-
-    def __getitem__(self, key: str) -> Self:
-        return type(self)(
-            *(own.get(key) if isinstance(own, dict) else None for own in (self.values, self.intervals))
-        )
-
-    def __bool__(self) -> bool:
-        return self.values not in (None, {})
-
-    def items(self) -> list[tuple[str, Self]]:
-        return [(key, self[key]) for key in self.values or ()]
-
-    def number(self, digits: int = 1) -> Number | None:
-        return None if self.values is None else Number(self.values, digits, self.intervals)
+def number(figure: Estimate | float | None, digits: int = 1) -> Number | None:
+    """A figure as a cell, if it was measured."""
+    if isinstance(figure, Estimate):
+        return Number(figure.value, digits, figure.interval)
+    return None if figure is None else Number(figure, digits)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,10 @@ class Estimate(NamedTuple):
     interval: Interval = None
 
 
+def estimate(value: Value, interval: Interval = None) -> Estimate | None:
+    return None if value is None else Estimate(value, interval)
+
+
 def join_intervals(values: Mapping[str, Any], intervals: Mapping[str, Any]) -> Any:
     """Turn a `Shape[Value]` and its intervals into a `Shape[Estimate | None]`."""
     joined = dict(values)

@@ -2,21 +2,20 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.episodes.splits import Split
-from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.files import json_sha256
+from routebench_dataset.formats import Format
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.experts import score_experts
 from routebench_dataset.scoring.routing import score_suite
 from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.training.dense.run import dense_run
-from routebench_dataset.training.dense.settings import dense_settings
-from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
-from routebench_dataset.training.lora.settings import LoraSettings
 
+RELEASED_RUNS = Path(__file__).parents[1] / "compatibility" / "stored" / "runs"
+PARAMETERS = {"tiny": 330_000, "44m": 44_000_000}
 OTHERS = ("nuisance", "regime_swap", "natural_language", "shots", "transitions")
 
 
@@ -44,24 +43,33 @@ def routing(noise, config="pairwise", count=120, suite=False):
 
 
 def evaluated(name, scores, **model):
-    return {"kind": "episodes", "format_version": 1, "model": {"name": name, **model}} | scores
+    return scores | Format.EPISODES.tag | {"model": {"name": name, **model}}
+
+
+def released_run(kind, cell, seed, **settings):
+    """The header of a real run, at another place in the grid and with other settings."""
+    run = json.loads((RELEASED_RUNS / kind / "run.json").read_text(encoding="utf-8"))
+    run |= {"cell": run["cell"] | cell, "seed": seed, "settings": run["settings"] | settings}
+    return run | {"key": json_sha256(run)[:16]}
 
 
 def dense(scores, seed=0, size="tiny", **changes):
-    settings = dense_settings(size, encoding="rows", configs=["pairwise_tiny"], **changes)
-    run, config = dense_run(settings, seed), "pairwise_tiny"
+    run, config = (
+        released_run("dense", {"size": size}, seed, size=size, batch_size=60, **changes),
+        "pairwise_tiny",
+    )
     experts = score_experts(np.array([[[0]], [[1]]]), ["ridge", "knn"])
-    return run.header() | {
+    return run | {
         "model": {
             "name": "final_model",
             "encoding": "rows",
-            "weights": run.key,
-            "parameters": run.bytes // 4,
+            "weights": run["key"],
+            "parameters": PARAMETERS[size],
         },
         "summary": {"nrmse": scores["nrmse"]},
         "routing": {config: scores},
         "true_target": {config: {"route_f1": 61.0, "route_f1_multi": 82.0}},
-        "experts": {config: experts} if settings.experts else {},
+        "experts": {config: experts} if run["settings"]["experts"] else {},
     }
 
 
@@ -74,15 +82,16 @@ def selectivity(learned):
     )
 
 
-def lora(learned, seed, docs=1, data_seed=0, **training):
-    corpus = load_corpus(categories=4, docs=docs, seed=data_seed)
-    job = LoraExperiment(
-        BaseModelSpec("builtin:random-qwen3.5", "float32"),
-        corpus.rows,
-        TaughtRules(corpus.rules, 4),
-        LoraSettings(**training),
-        ScoringSettings(),
+def lora(learned, seed, docs=1, data_seed=0, checkpoints=0, steps=1000, epochs=None):
+    run = released_run(
+        "lora",
+        {"categories": 4, "docs": docs},
         seed,
+        training={"epochs": epochs, "steps": epochs * docs if epochs else steps},
+        checkpoints=checkpoints,
+        documents=4 * docs,
+        rules_sha256=json_sha256(data_seed),
+        corpus_sha256=json_sha256([data_seed, docs]),
     )
-    run = job.run(f"c4_d{docs}_s{seed}", {"categories": 4, "docs": docs})
-    return run.header() | {"scores": selectivity(learned), "summary": {"perplexity_ratio": 1 + learned / 10}}
+    scores = {"scores": selectivity(learned), "summary": {"perplexity_ratio": 1 + learned / 10}}
+    return run | {"name": f"c4_d{docs}_s{seed}"} | scores

@@ -81,10 +81,10 @@ def test_another_process_writes_the_same_bytes_and_needs_no_torch(tmp_path):
     store(tmp_path, "a.json", lora(2, 1) | {"scores": {"gold": lora(2, 1)["scores"]["gold"]}})
     write_report(tmp_path)
     script = (
-        "import sys; sys.modules['torch'] = None; import routebench_dataset.workflows.write_browser, typer; "
-        "from routebench_dataset.cli.report import report; typer.run(report)"
+        "import sys; sys.modules['torch'] = None; import routebench_dataset.workflows.write_browser; "
+        "from routebench_dataset.cli.app import main; main()"
     )
-    command = [sys.executable, "-c", script, tmp_path, "--out", tmp_path / "again", "--json"]
+    command = [sys.executable, "-c", script, "report", tmp_path, "--out", tmp_path / "again", "--json"]
     assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["figures"]
     assert read_manifest(tmp_path / "again") == read_manifest(tmp_path / "report")
 

@@ -1,17 +1,12 @@
 """Which figure lands in which cell."""
 
-import copy
-import json
-
 import pytest
 
-from routebench_dataset.errors import InputError
 from routebench_dataset.report.interpret.verdict import Threshold, judge
-from routebench_dataset.report.page import report_notes
-from routebench_dataset.report.results import model_name, read_results
+from routebench_dataset.report.labels import model_name
+from routebench_dataset.report.results import read_results
 from routebench_dataset.report.sections import build_sections
 from routebench_dataset.report.table import Number
-from routebench_dataset.workflows.write_report import write_report
 from tests.interpret.planted import planted_study
 from tests.report.stored import dense, evaluated, lora, routing, selectivity, store
 
@@ -101,38 +96,6 @@ def test_a_grid_is_one_line_even_when_its_steps_follow_from_epochs(sections):
     assert [[(x, y.value) for x, y in own.points] for own in chart.series] == [[(1, 0.25), (5, 0.75)]]
 
 
-def test_a_run_in_an_archive_too_counts_once(tmp_path):
-    local, archived = lora(4, 1), lora(2, 2)
-    store(tmp_path, "sweep/a/result.json", local)
-    store(tmp_path, "sweep/b/run.json", archived)
-    lines = [local, archived, local | {"summary": {"perplexity_ratio": 9}}]
-    (tmp_path / "sweep_results.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    store(tmp_path, "config.json", {"kind": ["lora"]})
-    (tmp_path / "empty.json").touch()
-    (tmp_path / "loop").symlink_to(tmp_path)
-    results = read_results(tmp_path)
-    assert results.read == [("sweep/a/result.json", local), ("sweep_results.jsonl", archived)]
-    assert [note.split()[0] for note in results.notes] == [
-        "empty.json",
-        "sweep/b/run.json",
-        "sweep_results.jsonl",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("a.json", '{"kind": "rules", "format_version": 2}', "later routebench"),
-        ("a.json", '{"kind": "rules", "format_version": 1}', "has no model"),
-        ("sweep_results.jsonl", '{"kind": "lo', "is damaged"),
-    ],
-)
-def test_a_damaged_result_is_refused(tmp_path, name, text, message):
-    (tmp_path / name).write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_results(tmp_path)
-
-
 def test_the_verdict_tells_a_used_route_from_one_that_is_only_there(sections):
     used, unused = (planted_study(written=True, used=used) for used in (True, False))
     scored = evaluated("scored", routing(0.001, suite=True), weights=used["model"]["weights"])
@@ -168,7 +131,7 @@ def test_one_seed_trained_under_two_group_names_counts_once(tmp_path):
     (row,) = rows(build_sections(results)["table-15"])
     assert row["Seeds"].value == 2
     assert row["NRMSE"].value == pytest.approx((routing(0.05)["nrmse"] + routing(0.1)["nrmse"]) / 2)
-    assert results.notes == ["b.json repeats seed 0 of tiny rows, and is left out."]
+    assert results.left_out == ["b.json repeats seed 0 of tiny rows, and is left out."]
 
 
 def test_a_model_that_was_asked_twice_is_charted_twice(sections):
@@ -180,28 +143,3 @@ def test_a_model_that_was_asked_twice_is_charted_twice(sections):
     built = sections(asked(1), asked(3))["conditions"]
     assert [own.points[0][1].value for own in built.charts[0].series] == [0.25, 0.75]
     assert len({row["Model"] for row in rows(built)}) == 2
-
-
-def test_what_was_not_scored_or_not_read_is_noted(tmp_path):
-    reason = "An episode takes 1,100 positions, and the model's context is 1,024."
-    store(tmp_path, "a.json", dense(routing(0.05)) | {"not_scored": {"pairwise/test_ood/format": reason}})
-    store(tmp_path, "b.json", evaluated("m", routing(0.05) | {"unparseable_extra": 7}))
-    assert [note.split(",")[0] for note in write_report(tmp_path)["notes"]] == [
-        "a.json: pairwise/test_ood/format was not scored",
-        "b.json: 7 episodes have a further answer that could not be read",
-    ]
-
-
-def test_an_ablation_with_a_shorter_training_is_noted(tmp_path):
-    store(tmp_path, "a.json", dense(routing(0.05), steps=100))
-    store(tmp_path, "b.json", dense(routing(0.1), steps=10, ablation="no_mixed_batches"))
-    (note,) = report_notes(read_results(tmp_path))
-    assert note.endswith("600 for b.json; 6,000 for a.json.")
-
-
-def test_a_patch_that_spoils_answers_is_noted(tmp_path):
-    study = copy.deepcopy(planted_study(written=True, used=True))
-    study["patching"]["conditions"]["matched"]["single"]["unparseable"] = 9
-    store(tmp_path, "a.json", study)
-    (note,) = report_notes(read_results(tmp_path))
-    assert note == "a.json: the matched patch left 9 episodes without a readable answer."

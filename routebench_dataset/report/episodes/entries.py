@@ -1,13 +1,24 @@
 """RouteBench results as the rows of tables: one entry for each predictor and split, never an average."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from routebench_dataset.episodes.scale import at_scale_of
-from routebench_dataset.files import json_sha256
-from routebench_dataset.report.results import Result, Results, flattened, model_name, told_apart
-from routebench_dataset.report.table import Figures
+from routebench_dataset.report.labels import flattened, model_name, told_apart
+from routebench_dataset.report.results import Results
+from routebench_dataset.report.runs import dense_name
+from routebench_dataset.results.figures import Estimate, estimate
+from routebench_dataset.results.routing import (
+    BaselinesResult,
+    EpisodesResult,
+    RoutingScores,
+    SplitFigures,
+    SuiteEstimates,
+    Summary,
+    routing_estimates,
+)
+from routebench_dataset.results.runs import DenseResult
 
 BASELINES = {
     "global_mixture": "Global mixture",
@@ -33,54 +44,46 @@ class ScoredPredictor:
     label: str
     role: str
     """`MODEL`, or the name of a baseline."""
-    figures: Figures
+    figures: SuiteEstimates
     sample: str
     """Equal for entries that were scored on the same episodes."""
-    source: Result = field(default_factory=dict)
+    model: Mapping[str, Any] = field(default_factory=dict)
+    """Its back end's description. A baseline has none."""
+    run: DenseResult | None = None
+    """The run that trained it, if that is where the figures come from."""
     first_seed: bool = True
     setup: str = ""
     """A run's label without its seed."""
 
     @property
     def split(self) -> str:
-        return str(self.figures["scored_on"].values)
+        return self.figures["scored_on"]
 
     @property
     def config(self) -> str:
         return self.split.partition("/")[0]
 
     @property
-    def settings(self) -> Result:
-        """Those of a training run; empty for any other entry."""
-        return dict(self.source["settings"]) if self.source.get("kind") == "dense" else {}
-
-    @property
     def is_main(self) -> bool:
         """As in the paper, the main tables show one run of each model, and no ablation."""
-        return self.role == MODEL and self.first_seed and not self.settings.get("ablation")
+        return self.role == MODEL and self.first_seed and not (self.run and self.run["settings"]["ablation"])
 
-    def on(self, config: str, split: str = "test") -> Figures:
-        """Its figures on another config of the same scale."""
+    def on(self, config: str, split: str = "test") -> SplitFigures[Estimate | None] | None:
+        """Its figures on another config of the same scale, if it was scored there."""
         name = f"{at_scale_of(self.config, config)}/{split}"
-        return self.figures if name == self.split else self.figures["others"][name]
+        return self.figures if name == self.split else self.figures["others"].get(name)
 
 
 def routing_entries(results: Results) -> list[ScoredPredictor]:
-    """Adds to the notes of `results` if a run is left out."""
-    models = [*_trained(results), *_evaluated(results.of("episodes"))]
-    baselines: dict[tuple[str, str], list[ScoredPredictor]] = {}
-    for result in results.of("baselines"):
-        for role, scores in result["baselines"].items():
-            entry = _entry(BASELINES.get(role, role), role, scores, result)
-            same = baselines.setdefault((entry.sample, role), [])
-            if all(other.figures != entry.figures for other in same):
-                same.append(entry)
-    references = []
-    for same in baselines.values():
-        made = [(e.label, {key: e.source.get(key) for key in ("seed", "train_rows")}) for e in same]
-        references += [replace(e, label=label) for e, label in zip(same, told_apart(made), strict=True)]
-    implied = {(e.sample, e.role): e for model in models for e in _implied(model)}
-    return [*models, *references, *(entry for key, entry in implied.items() if key not in baselines)]
+    """The models, then the baselines that were run, then those that only a model's own result holds."""
+    models = [
+        *_trained([run for _, run in results.dense]),
+        *_evaluated([result for _, result in results.episodes]),
+    ]
+    baselines = list(_baselines(result for _, result in results.baselines))
+    measured = {(entry.sample, entry.role) for entry in baselines}
+    implied = {(entry.sample, entry.role): entry for model in models for entry in _implied(model)}
+    return [*models, *baselines, *(entry for key, entry in implied.items() if key not in measured)]
 
 
 def by_split(entries: Iterable[ScoredPredictor]) -> dict[str, list[ScoredPredictor]]:
@@ -104,78 +107,86 @@ def pick(entries: Sequence[ScoredPredictor], *roles: str) -> list[ScoredPredicto
         own = [entry for entry in entries if entry.sample == sample]
         for role in roles:
             if role == "solvers":
-                picked += [e for e in own if e.role in own[0].figures["solver_nrmse"].values]
+                picked += [e for e in own if e.role in own[0].figures["solver_nrmse"]]
             elif role == "best_fixed":
-                best = own[0].figures["best_fixed"].values
+                best = own[0].figures["best_fixed"]
                 picked += [replace(e, label=f"Best fixed: {e.label}") for e in own if e.role == best]
             else:
                 picked += [e for e in own if e.role == role and (role != MODEL or e.is_main)]
     return picked
 
 
-def _entry(label: str, role: str, scores: Result, source: Result) -> ScoredPredictor:
+def _entry(label: str, role: str, scores: RoutingScores) -> ScoredPredictor:
     # The solvers' errors are a fingerprint of the episodes, whatever the seed, limit and generator settings.
     errors = {name: value and f"{value:.6g}" for name, value in scores["solver_nrmse"].items()}
-    return ScoredPredictor(label, role, Figures.of(scores), f"{scores['scored_on']} {errors}", source)
+    return ScoredPredictor(label, role, routing_estimates(scores), f"{scores['scored_on']} {errors}")
 
 
-def _trained(results: Results) -> Iterator[ScoredPredictor]:
-    # `train dense` and a recipe's main group give one run two keys, and it must not pass for two seeds.
-    distinct: dict[str, Result] = {}
-    for path, run in results.read:
-        if run["kind"] == "dense":
-            name, seed = _run_name(run), run["seed"]
-            if distinct.setdefault(json_sha256([name, flattened(run["settings"]), seed]), run) is not run:
-                results.notes.append(f"{path} repeats seed {seed} of {name}, and is left out.")
-    runs = sorted(distinct.values(), key=lambda run: (run["model"]["parameters"], run["seed"]))
-    setups = told_apart([(_run_name(run), flattened(run["settings"])) for run in runs])
+def _trained(runs: Sequence[DenseResult]) -> Iterator[ScoredPredictor]:
+    runs = sorted(runs, key=lambda run: (run["model"]["parameters"], run["seed"]))
+    setups = told_apart([(dense_name(run), flattened(run["settings"])) for run in runs])
     for place, (run, setup) in enumerate(zip(runs, setups, strict=True)):
         for scores in run["routing"].values():
-            entry = _entry(f"{setup}, seed {run['seed']}", MODEL, scores, run)
-            yield replace(entry, setup=setup, first_seed=setups.index(setup) == place)
+            entry = _entry(f"{setup}, seed {run['seed']}", MODEL, scores)
+            yield replace(
+                entry, model=run["model"], run=run, setup=setup, first_seed=setups.index(setup) == place
+            )
 
 
-def _run_name(run: Result) -> str:
-    settings, group = run["settings"], run["cell"]["group"]
-    parts = [f"{run['cell']['size']} {settings['encoding']}"]
-    if settings["experts"]:
-        parts.append(f"top-{settings['top_k']} of {settings['experts']} experts")
-    if settings["ablation"]:
-        parts.append(settings["ablation"].replace("_", " "))
-    return ", ".join(parts) + (f" ({group})" if group not in ("dense", "main", settings["ablation"]) else "")
-
-
-def _evaluated(results: Sequence[Result]) -> Iterator[ScoredPredictor]:
+def _evaluated(results: Sequence[EpisodesResult]) -> Iterator[ScoredPredictor]:
     for split in dict.fromkeys(result["scored_on"] for result in results):
         own = [result for result in results if result["scored_on"] == split]
         named = [
             (model_name(r["model"]["name"]), r["model"] | {"name": None, "rows": r["rows"]}) for r in own
         ]
         for result, label in zip(own, told_apart(named), strict=True):
-            yield _entry(label, MODEL, result, result)
+            yield replace(_entry(label, MODEL, result), model=result["model"])
+
+
+def _baselines(results: Iterable[BaselinesResult]) -> Iterator[ScoredPredictor]:
+    """A baseline appears twice on one sample only if its figures differ, and then its label says why."""
+    fits: dict[tuple[str, str], list[tuple[ScoredPredictor, BaselinesResult]]] = {}
+    for result in results:
+        for role, scores in result["baselines"].items():
+            entry = _entry(BASELINES.get(role, role), role, scores)
+            same = fits.setdefault((entry.sample, role), [])
+            if all(other.figures != entry.figures for other, _ in same):
+                same.append((entry, result))
+    for same in fits.values():
+        labels = told_apart([(e.label, {"seed": r["seed"], "train_rows": r["train_rows"]}) for e, r in same])
+        yield from (replace(entry, label=label) for (entry, _), label in zip(same, labels, strict=True))
 
 
 def _implied(model: ScoredPredictor) -> Iterator[ScoredPredictor]:
     """The reference rows that a model's own result holds, in case `baselines` did not see its episodes."""
-
-    def part(figures: Figures, role: str) -> Figures:
-        if role != "oracle_router":
-            return figures["solver_nrmse"][role]
-        return figures["oracle_nrmse"] or figures["solver_nrmse"][figures["oracle_route"].values]
-
-    def gather(role: str, side: str) -> dict[str, Any]:
-        def nrmse(figures: Figures) -> dict[str, Any]:
-            return {"nrmse": getattr(part(figures, role), side)}
-
-        nested = {
-            key: {n: nrmse(own) for n, own in model.figures[key].items()}
-            for key in ("per_regime", "per_contrast")
-        }
-        return nrmse(model.figures) | nested
-
-    shared = {key: model.figures[key].values for key in ("scored_on", "solver_nrmse", "best_fixed")}
-    for role in (*shared["solver_nrmse"], "oracle_router"):
-        figures = Figures(shared | gather(role, "values"), gather(role, "intervals"))
+    scored = model.figures
+    for role in (*scored["solver_nrmse"], "oracle_router"):
+        figures = _unmeasured(scored)
+        figures["nrmse"] = _reference_nrmse(scored, role)
+        for name, contrast in scored["per_contrast"].items():
+            figures["per_contrast"][name]["nrmse"] = _reference_nrmse(contrast, role)
+        for name, regime in scored["per_regime"].items():
+            solver = regime["oracle_route"] if role == "oracle_router" else role
+            figures["per_regime"][name]["nrmse"] = regime["solver_nrmse"][solver]
         yield ScoredPredictor(BASELINES.get(role, role), role, figures, model.sample)
-    if truth := model.source.get("true_target", {}).get(model.config):
-        yield ScoredPredictor(BASELINES["true_target"], "true_target", Figures(shared | truth), model.sample)
+    if model.run and (truth := model.run["true_target"].get(model.config)):
+        figures = _unmeasured(scored)
+        figures["route_f1"] = estimate(truth["route_f1"])
+        figures["route_f1_multi"] = estimate(truth["route_f1_multi"])
+        yield ScoredPredictor(BASELINES["true_target"], "true_target", figures, model.sample)
+
+
+def _reference_nrmse(figures: Summary[Estimate | None], role: str) -> Estimate | None:
+    return figures["oracle_nrmse"] if role == "oracle_router" else figures["solver_nrmse"][role]
+
+
+def _unmeasured(figures: SuiteEstimates) -> SuiteEstimates:
+    """The same contrasts, regimes and solvers, with None for every figure."""
+
+    def emptied(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: emptied(inner) for name, inner in part.items()}
+        return None if isinstance(part, Estimate) else part
+
+    blank: SuiteEstimates = emptied({**figures, "per_variant": {}, "others": {}})
+    return blank

@@ -1,11 +1,16 @@
 """The counterparts of the paper's tables of behaviour. Each function takes the entries of one split."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from routebench_dataset.report.episodes.entries import MODEL, ScoredPredictor, pick
-from routebench_dataset.report.table import Cell, Figures, Number, Rows
+from routebench_dataset.report.table import Cell, Number, Rows, number
+from routebench_dataset.results.figures import Estimate
+from routebench_dataset.results.routing import FigureName, Summary, VariantFigures, figure_named
+from routebench_dataset.results.runs import DenseResult
 
-HEADINGS = {
+FigureNames = tuple[FigureName, ...]
+
+HEADINGS: dict[FigureName, str] = {
     "nrmse": "NRMSE",
     "nrmse_ood": "OOD NRMSE",
     "route_f1": "Route F1",
@@ -16,11 +21,17 @@ HEADINGS = {
     "regime_sensitivity": "Sensitivity",
     "prior_shift_gap_closed": "Prior-shift gap closed",
     "ood_composite": "OOD composite",
-    "delta_nrmse": "ΔNRMSE",
 }
-RECOVERY = ("nrmse", "route_f1", "route_f1_multi")
-ACCURACY = ("nrmse", "nrmse_ood", "route_f1", "route_f1_multi", "gap_closed", "gap_closed_within")
-GROUNDING = ("nuisance_consistency", "regime_sensitivity")
+RECOVERY: FigureNames = ("nrmse", "route_f1", "route_f1_multi")
+ACCURACY: FigureNames = (
+    "nrmse",
+    "nrmse_ood",
+    "route_f1",
+    "route_f1_multi",
+    "gap_closed",
+    "gap_closed_within",
+)
+GROUNDING: FigureNames = ("nuisance_consistency", "regime_sensitivity")
 SHIFTS = ("format", "order", "lexical")
 ADAPTIVE = ("global_mixture", "conditioned_mixture", "gumbel_router")
 CEILINGS = ("privileged_stat_router", "oracle_router")
@@ -33,8 +44,14 @@ RENDERINGS = {
 }
 
 
-def figure(figures: Figures, key: str) -> Number | None:
-    return figures[key].number(3 if "nrmse" in key else 1)
+def figure(figures: Summary[Estimate | None] | None, name: FigureName) -> Number | None:
+    return None if figures is None else number(figure_named(figures, name), 3 if "nrmse" in name else 1)
+
+
+def variants(entry: ScoredPredictor, config: str) -> dict[str, VariantFigures[Estimate | None]]:
+    """Empty if the entry was not scored on that config."""
+    figures = entry.on(config)
+    return figures["per_variant"] if figures else {}
 
 
 def aggregate(entries: Sequence[ScoredPredictor]) -> Rows:
@@ -44,15 +61,14 @@ def aggregate(entries: Sequence[ScoredPredictor]) -> Rows:
 
 def by_contrast(entries: Sequence[ScoredPredictor]) -> Rows:
     contrasts = _keys(entry.figures["per_contrast"] for entry in entries)
-    totals = ("nrmse", "route_f1", "gap_closed", "nuisance_consistency")
+    totals: FigureNames = ("nrmse", "route_f1", "gap_closed", "nuisance_consistency")
     rows = []
     for entry in pick(entries, "solvers", "global_mixture", MODEL, *CEILINGS, "true_target"):
         row: list[Cell] = [entry.label]
+        ood = entry.figures["others"].get(f"{entry.config}/test_ood")
         for name in contrasts:
-            own, shifted = (
-                f["per_contrast"][name]
-                for f in (entry.figures, entry.figures["others"][f"{entry.config}/test_ood"])
-            )
+            own = entry.figures["per_contrast"].get(name)
+            shifted = ood["per_contrast"].get(name) if ood else None
             row += [figure(own, "nrmse"), figure(shifted, "nrmse"), figure(own, "route_f1")]
         rows.append([*row, *_figures(entry.figures, totals)])
     headings = [f"{name.replace('_', ' / ')} {kind}" for name in contrasts for kind in ("NRMSE", "OOD", "F1")]
@@ -60,11 +76,11 @@ def by_contrast(entries: Sequence[ScoredPredictor]) -> Rows:
 
 
 def perturbations(entries: Sequence[ScoredPredictor]) -> Rows:
-    keys = ("prior_shift_gap_closed", *GROUNDING, "ood_composite")
+    keys: FigureNames = ("prior_shift_gap_closed", *GROUNDING, "ood_composite")
     rows = [
         [
             e.label,
-            *(e.figures["delta_nrmse"][shift].number(3) for shift in SHIFTS),
+            *(number(e.figures["delta_nrmse"][shift], 3) for shift in SHIFTS),
             *_figures(e.figures, keys),
         ]
         for e in pick(entries, "global_mixture", MODEL, *CEILINGS, "true_target")
@@ -74,11 +90,13 @@ def perturbations(entries: Sequence[ScoredPredictor]) -> Rows:
 
 
 def renderings(entries: Sequence[ScoredPredictor]) -> Rows:
-    keys = (*RECOVERY, "nuisance_consistency")
+    keys: FigureNames = (*RECOVERY, "nuisance_consistency")
     rows: list[list[Cell]] = []
     for entry in pick(entries, MODEL, "oracle_router", "true_target"):
-        if prose := entry.on("natural_language")["per_variant"]:
-            own = {"Numeric": entry.on("pairwise")} | {title: prose[key] for key, title in RENDERINGS.items()}
+        if prose := variants(entry, "natural_language"):
+            own = {"Numeric": entry.on("pairwise")} | {
+                title: prose.get(key) for key, title in RENDERINGS.items()
+            }
             rows += [
                 [entry.label, title, *_figures(figures, keys)] for title, figures in own.items() if figures
             ]
@@ -91,53 +109,55 @@ def routers(entries: Sequence[ScoredPredictor]) -> Rows:
 
 
 def experts(entries: Sequence[ScoredPredictor]) -> Rows:
-    runs = [entry for entry in pick(entries, MODEL) if entry.settings]
-    keys = (*RECOVERY, "nuisance_consistency")
+    runs = [(entry, entry.run) for entry in pick(entries, MODEL) if entry.run]
+    keys: FigureNames = (*RECOVERY, "nuisance_consistency")
     rows = []
-    for entry in runs if any(entry.settings["experts"] for entry in runs) else []:
-        own = Figures(entry.source["experts"])[entry.config]
-        purity = own["expert_purity"].number(), own["chance_purity"].number(), own["expert_mi"].number(2)
+    for entry, run in runs if any(run["settings"]["experts"] for _, run in runs) else []:
+        purity: list[Cell] = [None] * 3
+        if own := run["experts"].get(entry.config):
+            purity = [number(own["expert_purity"]), number(own["chance_purity"]), number(own["expert_mi"], 2)]
         rows.append([entry.label, *_figures(entry.figures, keys), *purity])
     return ["Model", *_headings(keys), "Expert purity", "Chance purity", "Expert MI"], rows
 
 
 def by_regime(entries: Sequence[ScoredPredictor]) -> Rows:
     routes = {
-        regime: own["oracle_route"].values
+        regime: own["oracle_route"]
         for entry in entries
         for regime, own in entry.figures["per_regime"].items()
-        if own["oracle_route"]
     }
-    rows = [
-        [entry.label, *(figure(entry.figures["per_regime"][regime], "nrmse") for regime in routes)]
-        for entry in pick(entries, "solvers", "global_mixture", MODEL, "oracle_router")
-    ]
+    rows: list[list[Cell]] = []
+    for entry in pick(entries, "solvers", "global_mixture", MODEL, "oracle_router"):
+        errors = {regime: own["nrmse"] for regime, own in entry.figures["per_regime"].items()}
+        rows.append([entry.label, *(number(errors.get(regime), 3) for regime in routes)])
     return ["Predictor", *(f"{regime} ({route})" for regime, route in routes.items())], rows
 
 
 def ablations(entries: Sequence[ScoredPredictor]) -> Rows:
-    def model(entry: ScoredPredictor) -> list[object]:
-        return [entry.settings[key] for key in ("size", "encoding", "experts")]
+    def model(run: DenseResult) -> tuple[object, ...]:
+        return run["settings"]["size"], run["settings"]["encoding"], run["settings"]["experts"]
 
-    runs = [entry for entry in entries if entry.settings and entry.first_seed]
-    ablated = [entry for entry in runs if entry.settings["ablation"]]
-    whole = [entry for entry in runs if entry.is_main and model(entry) in map(model, ablated)]
-    return _listing([*whole, *ablated], *RECOVERY, *GROUNDING)
+    models = [(entry, model(entry.run)) for entry in entries if entry.run and entry.first_seed]
+    ablated = {own for entry, own in models if not entry.is_main}
+    shown = [entry for entry, own in models if own in ablated]
+    return _listing(sorted(shown, key=lambda entry: not entry.is_main), *RECOVERY, *GROUNDING)
 
 
 def shots(entries: Sequence[ScoredPredictor]) -> Rows:
-    keys = ("nrmse", "route_f1")
-    shown = [
-        (e.label, e.on("shots")["per_variant"]) for e in pick(entries, MODEL, "oracle_router", "true_target")
+    keys: FigureNames = ("nrmse", "route_f1")
+    shown = [(e.label, variants(e, "shots")) for e in pick(entries, MODEL, "oracle_router", "true_target")]
+    sizes = _keys(own for _, own in shown)
+    rows = [
+        [label, *(figure(own.get(size), key) for size in sizes for key in keys)]
+        for label, own in shown
+        if own
     ]
-    variants = _keys(own for _, own in shown)
-    rows = [[label, *(figure(own[v], key) for v in variants for key in keys)] for label, own in shown if own]
-    headings = [f"{variant.partition('=')[2]} shots {HEADINGS[key]}" for variant in variants for key in keys]
+    headings = [f"{size.partition('=')[2]} shots {HEADINGS[key]}" for size in sizes for key in keys]
     return ["Predictor", *headings], rows
 
 
 def seeds(entries: Sequence[ScoredPredictor]) -> Rows:
-    keys = (*RECOVERY, "gap_closed_within", *GROUNDING)
+    keys: FigureNames = (*RECOVERY, "gap_closed_within", *GROUNDING)
     rows: list[list[Cell]] = [
         [setup, Number(len(own), 0), *(Number.mean([figure(e.figures, key) for e in own]) for key in keys)]
         for setup, own in repeated_runs(entries).items()
@@ -149,24 +169,24 @@ def repeated_runs(entries: Sequence[ScoredPredictor]) -> dict[str, list[ScoredPr
     """The runs that differ from another in their seed alone."""
     groups: dict[str, list[ScoredPredictor]] = {}
     for entry in entries:
-        if entry.settings:
+        if entry.run:
             groups.setdefault(entry.setup, []).append(entry)
     return {setup: own for setup, own in groups.items() if len(own) > 1}
 
 
-def _listing(entries: Sequence[ScoredPredictor], *keys: str) -> Rows:
+def _listing(entries: Sequence[ScoredPredictor], *keys: FigureName) -> Rows:
     return ["Predictor", *_headings(keys)], [
         [entry.label, *_figures(entry.figures, keys)] for entry in entries
     ]
 
 
-def _figures(figures: Figures, keys: Sequence[str]) -> list[Cell]:
+def _figures(figures: Summary[Estimate | None], keys: FigureNames) -> list[Cell]:
     return [figure(figures, key) for key in keys]
 
 
-def _headings(keys: Sequence[str]) -> list[str]:
+def _headings(keys: FigureNames) -> list[str]:
     return [HEADINGS[key] for key in keys]
 
 
-def _keys(parts: Iterator[Figures]) -> list[str]:
-    return list(dict.fromkeys(key for part in parts for key, _ in part.items()))
+def _keys(parts: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(key for part in parts for key in part))

@@ -1,11 +1,19 @@
 """The counterparts of the paper's Tables 6, 8, 9, 10 and 16. Each function takes one `interpret` result."""
 
 from collections.abc import Iterator
+from typing import Literal
 
-from routebench_dataset.report.results import Result, model_name
-from routebench_dataset.report.table import Cell, Figures, Rows, Table
+from routebench_dataset.report.interpret.readouts import SINGLE, Readout, measured_readouts
+from routebench_dataset.report.labels import model_name
+from routebench_dataset.report.table import Cell, Rows, Table, number
+from routebench_dataset.results.figures import Estimate
+from routebench_dataset.results.interpret import (
+    ControlledPatch,
+    InterpretResult,
+    StudyEstimates,
+    study_estimates,
+)
 
-READOUTS = {"single": "one query", "multi": "multi-query"}
 TARGETS = {
     "route": "Route",
     "answer": "Answer",
@@ -29,111 +37,105 @@ SITES = {
     "probe_peak": "Residual, at its probe peak",
     "last": "Residual, last",
 }
+CONTROLLED: tuple[Literal["matched", "same_route"], ...] = ("matched", "same_route")
 FLIPS = ("Target flip", "Same-route flip")
 
 
-def readouts(study: Figures) -> Iterator[tuple[str, str, str]]:
-    """The key, the name and the routing metric's suffix of each readout that was measured."""
-    for key, _ in study["patching"]["selectivity"].items():
-        yield key, READOUTS[key], "_multi" * (key == "multi")
-
-
-def evidence(study: Figures) -> Rows:
-    route, steering = study["probes"]["route"], study["steering"]
-    probes = [
-        own["peak_auc"].number(2) for own in (route, study["untrained"]["route"], study["probes"]["answer"])
+def evidence(study: StudyEstimates) -> Rows:
+    route, conditions = study["probes"]["route"], study["patching"]["conditions"]
+    probed = route, study["untrained"]["route"], study["probes"]["answer"]
+    rows = [
+        [
+            readout.title,
+            *(number(probe["peak_auc"], 2) for probe in probed),
+            number(route["earliest_layer"], 0),
+            *(number(conditions[name][readout.key]["target_flip"]) for name in CONTROLLED),
+            *(number(study["steering"][name]["1"][readout.key]["shift"]) for name in ("route", "random")),
+            number(conditions["matched"][readout.key]["retention"]),
+            number(study["behaviour"][readout.consistency]),
+        ]
+        for readout in measured_readouts(study)
     ]
-    rows: list[list[Cell]] = []
-    for key, name, suffix in readouts(study):
-        conditions = study["patching"]["conditions"]
-        shifts = [steering[direction]["1"][key]["shift"].number() for direction in ("route", "random")]
-        kept = conditions["matched"][key]["retention"], study["behaviour"][f"nuisance_consistency{suffix}"]
-        rows.append(
-            [name, *probes, route["earliest_layer"].number(0), *_flips(conditions, key), *shifts]
-            + [own.number() for own in kept]
-        )
     headings = ["Route AUC", "Untrained route AUC", "Answer AUC", "Earliest layer at 0.75", *FLIPS]
     return ["Readout", *headings, "Steering shift", "Random shift", "Retention", "Consistency"], rows
 
 
-def margins(study: Figures) -> Rows:
+def margins(study: StudyEstimates) -> Rows:
     rows: list[list[Cell]] = []
-    for key, name, suffix in readouts(study):
-        for subset, own in study["patching"]["margin_subsets"].items():
-            proxy = study["behaviour"]["margin_subsets"][subset]
-            agreement = None if suffix else proxy["oracle_agreement"].number()
+    for readout in measured_readouts(study):
+        for subset, patch in study["patching"]["margin_subsets"].items():
+            recovery = study["behaviour"]["margin_subsets"][subset]
+            agreement = number(recovery["oracle_agreement"]) if readout == SINGLE else None
             title = subset.replace("_", " ").capitalize() + "%" * (subset != "all")
-            figures = [proxy[f"route_f1{suffix}"].number(), agreement, own["route_auc"].number(2)]
-            rows.append([name, title, *figures, *_flips(own, key), own["matched"][key]["retention"].number()])
+            figures = [number(recovery[readout.route_f1]), agreement, number(patch["route_auc"], 2)]
+            rows.append([readout.title, title, *figures, *_flips_and_retention(patch, readout)])
     return ["Readout", "Margin", "Route F1", "Oracle agreement", "Route AUC", *FLIPS, "Retention"], rows
 
 
-def probes(study: Figures) -> Rows:
-    contrasts = [name for name, _ in study["probes"]["route"]["per_contrast"].items()]
+def probes(study: StudyEstimates) -> Rows:
+    contrasts = list(study["probes"]["route"]["per_contrast"])
     probed = {TARGETS[target]: own for target, own in study["probes"].items()}
     probed |= {f"{TARGETS[target]}, untrained model": own for target, own in study["untrained"].items()}
     rows = [
-        [name, own["peak_auc"].number(2), own["earliest_layer"].number(0)]
-        + [own["per_contrast"][contrast]["peak_auc"].number(2) for contrast in contrasts]
+        [name, number(own["peak_auc"], 2), number(own["earliest_layer"], 0)]
+        + [number(own["per_contrast"][contrast]["peak_auc"], 2) for contrast in contrasts]
         for name, own in probed.items()
     ]
-    return [
-        "Probe target",
-        "Peak AUC",
-        "Earliest layer at 0.75",
-        *(c.replace("_", " / ") for c in contrasts),
-    ], rows
+    headings = [contrast.replace("_", " / ") for contrast in contrasts]
+    return ["Probe target", "Peak AUC", "Earliest layer at 0.75", *headings], rows
 
 
-def controls(study: Figures) -> Rows:
+def controls(study: StudyEstimates) -> Rows:
     patching = study["patching"]
     patches = {CONDITIONS[condition]: own for condition, own in patching["conditions"].items()}
-    if len(contrasts := patching["per_contrast"].items()) > 1:
-        patches |= {
-            f"{CONDITIONS[c]}, {name} only": own for name, both in contrasts for c, own in both.items()
-        }
-    digits = {"eligible": 0, "target_flip": 1, "non_target_flip": 1, "retention": 1, "delta_nrmse": 3}
-    rows = [
-        [name, patch, *(own[key][figure].number(places) for figure, places in digits.items())]
-        for key, name, _ in readouts(study)
-        for patch, own in patches.items()
-    ]
+    if len(patching["per_contrast"]) > 1:
+        for name, patch in patching["per_contrast"].items():
+            patches |= {f"{CONDITIONS[condition]}, {name} only": patch[condition] for condition in CONTROLLED}
+    rows: list[list[Cell]] = []
+    for readout in measured_readouts(study):
+        for name, readouts in patches.items():
+            effect = readouts[readout.key]
+            rates = map(number, (effect["target_flip"], effect["non_target_flip"], effect["retention"]))
+            rows.append(
+                [readout.title, name, number(effect["eligible"], 0), *rates, number(effect["delta_nrmse"], 3)]
+            )
     return ["Readout", "Patch", "Eligible", "Target flip", "Non-target flip", "Retention", "ΔNRMSE"], rows
 
 
-def components(study: Figures) -> Rows:
+def components(study: StudyEstimates) -> Rows:
     rows = [
         [
-            *(
-                name,
-                SITES[site],
-                own["layer"].number(0),
-                own["route_auc"].number(2),
-                own["consistency"].number(),
-            ),
-            *(*_flips(own, key), own["matched"][key]["retention"].number()),
+            readout.title,
+            SITES[site],
+            number(patch["layer"], 0),
+            number(patch["route_auc"], 2),
+            number(patch["consistency"]),
+            *_flips_and_retention(patch, readout),
         ]
-        for key, name, _ in readouts(study)
-        for site, own in study["patching"]["components"].items()
+        for readout in measured_readouts(study)
+        for site, patch in study["patching"]["components"].items()
     ]
     return ["Readout", "Component", "Layer", "Route AUC", "Probe consistency", *FLIPS, "Retention"], rows
 
 
-def steering(study: Figures) -> Rows:
+def steering(study: StudyEstimates) -> Rows:
     rows = [
         [
-            *(name, strength, own[key]["shift"].number()),
-            *(study["steering"]["random"][strength][key]["shift"].number(), own[key]["retention"].number()),
+            readout.title,
+            strength,
+            number(effects[readout.key]["shift"]),
+            number(study["steering"]["random"][strength][readout.key]["shift"]),
+            number(effects[readout.key]["retention"]),
         ]
-        for key, name, _ in readouts(study)
-        for strength, own in study["steering"]["route"].items()
+        for readout in measured_readouts(study)
+        for strength, effects in study["steering"]["route"].items()
     ]
     return ["Readout", "Strength", "Steering shift", "Random shift", "Retention"], rows
 
 
-def study_tables(result: Result) -> Iterator[Table]:
+def study_tables(result: InterpretResult) -> Iterator[Table]:
     """What the command prints."""
-    study, patching = Figures.of(result), result["patching"]
+    study, patching = study_estimates(result), result["patching"]
     titles = {
         probes: f"Residual-stream probes of {model_name(result['model']['name'])} ({result['config']})",
         controls: f"Patching a subspace of rank {patching['rank']} at layer {patching['layer']}",
@@ -145,5 +147,6 @@ def study_tables(result: Result) -> Iterator[Table]:
         yield Table(build.__name__, title, *build(study))
 
 
-def _flips(conditions: Figures, readout: str) -> list[Cell]:
-    return [conditions[condition][readout]["target_flip"].number() for condition in ("matched", "same_route")]
+def _flips_and_retention(patch: ControlledPatch[Estimate | None], readout: Readout) -> list[Cell]:
+    matched, control = patch["matched"][readout.key], patch["same_route"][readout.key]
+    return [number(matched["target_flip"]), number(control["target_flip"]), number(matched["retention"])]

@@ -1,12 +1,13 @@
 """The paper's three grounding criteria, judged by intervals. It gives no thresholds, so these are ours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from routebench_dataset.report.episodes.entries import ScoredPredictor
-from routebench_dataset.report.interpret.tables import READOUTS
-from routebench_dataset.report.results import Result
-from routebench_dataset.report.table import Cell, Figures, Number, Rows
+from routebench_dataset.report.interpret.entries import StudiedModel
+from routebench_dataset.report.interpret.readouts import MULTI, SINGLE, BehaviourName, Readout
+from routebench_dataset.report.table import Cell, Number, Rows, number
 
 # A route that ignores the regime reaches the swapped one's at most p(1 − p) of the time.
 SENSITIVITY = 25
@@ -33,18 +34,47 @@ class Threshold:
         return f"{self.name} {shown}, needs over {self.above}"
 
 
-def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[tuple[str, Result]]) -> Rows:
+@dataclass(frozen=True)
+class Evidence:
+    """All that was measured of one model: its scores, a study of it, or both."""
+
+    label: str
+    model: Mapping[str, Any]
+    scored: ScoredPredictor | None
+    study: StudiedModel | None
+
+    def behaviour(self, name: BehaviourName) -> Number | None:
+        scored = self.scored.figures[name] if self.scored else None
+        studied = self.study.figures["behaviour"][name] if self.study else None
+        return number(scored or studied)
+
+    def criteria(self, readout: Readout) -> dict[str, list[Threshold]]:
+        edit = self.study.figures["patching"]["selectivity"].get(readout.key) if self.study else None
+        over_controls, over_damage = (edit["over_controls"], edit["over_damage"]) if edit else (None, None)
+        return {
+            "Structural necessity": [
+                Threshold("Gap closed within contrasts", self.behaviour("gap_closed_within"), 0),
+                Threshold("sensitivity", self.behaviour(readout.sensitivity), SENSITIVITY),
+            ],
+            "Nuisance invariance": [
+                Threshold("Consistency", self.behaviour(readout.consistency), CONSISTENCY)
+            ],
+            "Causal editability": [
+                Threshold("Target flip less the best control’s", number(over_controls), OVER_CONTROLS),
+                Threshold("target flip less lost retention", number(over_damage), 0),
+            ],
+        }
+
+
+def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> Rows:
     """`entries` and `studies` are of one config. A study goes with the entries that have its weights."""
-    rows: list[list[Cell]] = []
-    joined = []
+    models = []
     for entry in (entry for entry in entries if entry.is_main):
-        own = [(label, s) for label, s in studies if _identity(s) == _identity(entry.source)]
-        joined += own[:1]
-        study = Figures.of(own[0][1] if own else None)
-        rows += _rows(config, entry.label, entry.source, entry.figures, study)
-    for label, result in studies:
-        if (label, result) not in joined:
-            rows += _rows(config, label, result, Figures(None), Figures.of(result))
+        study = next((study for study in studies if _identity(study.model) == _identity(entry.model)), None)
+        models.append(Evidence(entry.label, entry.model, entry, study))
+    joined = [evidence.study for evidence in models]
+    models += [Evidence(study.label, study.model, None, study) for study in studies if study not in joined]
+    rows = [row for evidence in models for row in _rows(config, evidence)]
     return ["Model", "Criterion", "Verdict", "Readout", "Evidence (95% interval)"], rows
 
 
@@ -57,44 +87,25 @@ def judge(tests: Sequence[Threshold]) -> str:
     return "Undecided" if all(test.figure for test in tests) else "Not measured"
 
 
-def _identity(result: Result) -> object:
-    model = result["model"]
+def _identity(model: Mapping[str, Any]) -> object:
     return (model["weights"], model.get("dtype"), model.get("chat")) if "weights" in model else object()
 
 
-def _rows(config: str, label: str, source: Result, scores: Figures, study: Figures) -> Iterator[list[Cell]]:
-    def behaviour(key: str) -> Number | None:
-        return (scores[key] or study["behaviour"][key]).number()
-
-    def criteria(readout: str) -> dict[str, list[Threshold]]:
-        suffix, edit = "_multi" * (readout == "multi"), study["patching"]["selectivity"][readout]
-        return {
-            "Structural necessity": [
-                Threshold("Gap closed within contrasts", behaviour("gap_closed_within"), 0),
-                Threshold("sensitivity", behaviour(f"regime_sensitivity{suffix}"), SENSITIVITY),
-            ],
-            "Nuisance invariance": [
-                Threshold("Consistency", behaviour(f"nuisance_consistency{suffix}"), CONSISTENCY)
-            ],
-            "Causal editability": [
-                Threshold(
-                    "Target flip less the best control’s", edit["over_controls"].number(), OVER_CONTROLS
-                ),
-                Threshold("target flip less lost retention", edit["over_damage"].number(), 0),
-            ],
-        }
-
-    readouts = list(READOUTS)[: 1 + bool(behaviour("route_f1_multi"))]
-    for criterion in criteria("single"):
+def _rows(config: str, evidence: Evidence) -> Iterator[list[Cell]]:
+    readouts = [SINGLE, MULTI] if evidence.behaviour("route_f1_multi") else [SINGLE]
+    run = evidence.scored.run if evidence.scored else None
+    for criterion in evidence.criteria(SINGLE):
         for readout in readouts:
-            tests = criteria(readout)[criterion]
-            verdict, evidence = judge(tests), "; ".join(map(str, tests)) + "."
+            tests = evidence.criteria(readout)[criterion]
+            verdict, reasons = judge(tests), "; ".join(map(str, tests)) + "."
             if criterion == "Nuisance invariance":
-                if source["model"].get("encoding") == "rows":
+                if evidence.model.get("encoding") == "rows":
                     verdict = "By construction" if verdict == "Met" else verdict
-                    evidence += " A rows model never sees the format."
-                elif identical := source.get("identical_nuisance_pairs"):
-                    evidence += f" {identical:.0f}% of the pairs tokenize alike, and must agree."
-            if verdict == "Not measured" and not study:  # a study measures everything that the criteria need
-                evidence += f" To measure it: routebench interpret MODEL --config {config} --json"
-            yield [label, criterion, verdict, READOUTS[readout], evidence]
+                    reasons += " A rows model never sees the format."
+                elif run and (identical := run.get("identical_nuisance_pairs")):
+                    reasons += f" {identical:.0f}% of the pairs tokenize alike, and must agree."
+            if (
+                verdict == "Not measured" and not evidence.study
+            ):  # a study measures all that the criteria need
+                reasons += f" To measure it: routebench interpret MODEL --config {config} --json"
+            yield [evidence.label, criterion, verdict, readout.title, reasons]

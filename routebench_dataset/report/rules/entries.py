@@ -1,15 +1,22 @@
 """Cedar/Birch results as the rows of tables. Runs are averaged only if they differ in their seed alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from routebench_dataset.files import json_sha256
-from routebench_dataset.report.results import Result, Results, flattened, model_name, told_apart
-from routebench_dataset.report.table import Figures, Number
-
-# These follow from a run's place in the grid, or do not change what is learned.
-NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256", "checkpoints")
+from routebench_dataset.report.labels import model_name, told_apart
+from routebench_dataset.report.results import Results
+from routebench_dataset.report.runs import lora_data, lora_identity, lora_setup
+from routebench_dataset.report.table import Number, number
+from routebench_dataset.results.figures import Value
+from routebench_dataset.results.runs import LoraResult
+from routebench_dataset.results.selectivity import (
+    CategoryMeans,
+    ConditionSummary,
+    FigureName,
+    RulesResult,
+    conditions_of,
+)
 
 
 @dataclass(frozen=True)
@@ -19,42 +26,38 @@ class ScoredSetup:
     setup: str
     categories: int | None
     docs: int | None
-    scores: Sequence[Result]
-    perplexity_ratios: Sequence[float] = ()
+    scores: Sequence[Mapping[str, ConditionSummary]]
+    """For each seed, by condition."""
+    perplexity_ratios: Sequence[Value] = ()
 
     @property
     def line(self) -> str:
         """The cells that share it differ only in their documents a category."""
         return f"{self.setup}, {self.categories} categories"
 
-    def figure(self, condition: str, key: str, twins: bool = False) -> Number | None:
-        parts = [own.get(condition) or {} for own in self.scores]
-        return Number.mean([Figures.of(own.get("twins") if twins else own)[key].number(3) for own in parts])
+    def figure(self, condition: str, name: FigureName, twins: bool = False) -> Number | None:
+        asked = [conditions.get(condition) for conditions in self.scores]
+        return Number.mean([_number(own["twins"] if own and twins else own, name) for own in asked])
 
     def perplexity(self) -> Number | None:
-        return Number.mean([Number(ratio) for ratio in self.perplexity_ratios])
+        return Number.mean([number(ratio, 3) for ratio in self.perplexity_ratios])
 
 
 def trained_cells(results: Results) -> list[ScoredSetup]:
-    """Adds to the notes of `results` if a run is left out."""
-    cells: dict[str, dict[int, Result]] = {}
-    for path, run in results.read:
-        if run["kind"] == "lora":
-            place = [run["cell"].get("categories"), run["cell"].get("docs")]
-            seeds = cells.setdefault(json_sha256([_setup(run), place, _hashes(run)]), {})
-            if seeds.setdefault(run["seed"], run) is not run:
-                results.notes.append(f"{path} repeats seed {run['seed']} of {run['name']}, and is left out.")
-    groups = [[seeds[seed] for seed in sorted(seeds)] for seeds in cells.values()]
+    cells: dict[str, list[LoraResult]] = {}
+    for _, run in results.lora:
+        cells.setdefault(lora_identity(run), []).append(run)
+    groups = [sorted(runs, key=lambda run: run["seed"]) for runs in cells.values()]
     firsts = [group[0] for group in groups]
     setups = told_apart(
-        [(model_name(run["settings"]["model"]), _setup(run) | _clashes(run, firsts)) for run in firsts]
+        [(model_name(run["settings"]["model"]), lora_setup(run) | _clashes(run, firsts)) for run in firsts]
     )
     scored = [
         ScoredSetup(
             setup,
             runs[0]["cell"].get("categories"),
             runs[0]["cell"].get("docs"),
-            [run["scores"] or {} for run in runs],
+            [conditions_of(run["scores"]) if run["scores"] else {} for run in runs],
             [run["summary"]["perplexity_ratio"] for run in runs],
         )
         for setup, runs in zip(setups, groups, strict=True)
@@ -63,12 +66,12 @@ def trained_cells(results: Results) -> list[ScoredSetup]:
 
 
 def evaluated_models(results: Results) -> list[ScoredSetup]:
-    asked = results.of("rules")
+    asked = [result for _, result in results.rules]
     # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
     named = [
         (
             model_name(r["model"]["name"]),
-            r["model"] | {"name": None} | r["settings"] | {"result": json_sha256(r)},
+            {**r["model"], "name": None, **r["settings"], "result": json_sha256(r)},
         )
         for r in asked
     ]
@@ -77,14 +80,14 @@ def evaluated_models(results: Results) -> list[ScoredSetup]:
         label + _rule_mark(result, asked) for label, result in zip(told_apart(named), asked, strict=True)
     ]
     return [
-        ScoredSetup(label, r["settings"]["categories"], None, [r])
+        ScoredSetup(label, r["settings"]["categories"], None, [conditions_of(r)])
         for label, r in zip(labels, asked, strict=True)
     ]
 
 
 def look_ups(results: Results) -> list[ScoredSetup]:
     """What copying the nearest trained case scores, on each rule set that a model was asked about."""
-    asked = results.of("rules")
+    asked = [result for _, result in results.rules]
     return [
         ScoredSetup(
             f"Nearest-case look-up{_rule_mark(result, asked)}",
@@ -96,7 +99,13 @@ def look_ups(results: Results) -> list[ScoredSetup]:
     ]
 
 
-def _rule_mark(result: Result, asked: Sequence[Result]) -> str:
+def _number(means: CategoryMeans | None, name: FigureName) -> Number | None:
+    if means is None or (value := means.get(name)) is None:
+        return None
+    return Number(value, 3, means["intervals"].get(name))
+
+
+def _rule_mark(result: RulesResult, asked: Sequence[RulesResult]) -> str:
     own = result["settings"]
     clash = any(
         r["settings"]["categories"] == own["categories"] and r["settings"]["rules"] != own["rules"]
@@ -105,27 +114,17 @@ def _rule_mark(result: Result, asked: Sequence[Result]) -> str:
     return f" [rules {own['rules'][:8]}]" * clash
 
 
-def _setup(run: Result) -> dict[str, Any]:
-    setup = flattened({**run["cell"], **run["settings"]})
-    derived = ["training.steps"] if setup.get("training.epochs") else []
-    return {key: value for key, value in setup.items() if key not in (*NOT_SETUP, *derived)}
-
-
-def _hashes(run: Result) -> dict[str, Any]:
-    return {name: run["settings"][f"{name}_sha256"] for name in ("rules", "corpus")}
-
-
-def _clashes(run: Result, others: Sequence[Result]) -> dict[str, Any]:
+def _clashes(run: LoraResult, others: Sequence[LoraResult]) -> dict[str, str | None]:
     """The hashes of its rules and corpus, where another cell in the same place has others."""
-    setup, clashes = _setup(run), {}
+    setup, clashes = lora_setup(run), {}
     peers = [other for other in others if other["cell"].get("categories") == run["cell"].get("categories")]
-    peers = [other for other in peers if _setup(other) == setup]
-    for name, digest in _hashes(run).items():
-        if any(_hashes(other)[name] != digest for other in peers):
+    peers = [other for other in peers if lora_setup(other) == setup]
+    for name, digest in lora_data(run).items():
+        if any(lora_data(other)[name] != digest for other in peers):
             clashes[name] = digest
         peers = [
             o
             for o in peers
-            if _hashes(o)[name] == digest and o["cell"].get("docs") == run["cell"].get("docs")
+            if lora_data(o)[name] == digest and o["cell"].get("docs") == run["cell"].get("docs")
         ]
     return clashes

@@ -5,16 +5,24 @@ from collections.abc import Callable, Iterator, Sequence
 from routebench_dataset.report.chart import FRACTION, Chart, Series
 from routebench_dataset.report.rules.entries import ScoredSetup
 from routebench_dataset.report.table import Cell, Number, Rows
+from routebench_dataset.results.selectivity import FigureName
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
 
 GAP = (-0.25, 0.25)
 PLACE = ("Model", "Categories", "Documents", "Seeds")
-SELECTIVITY = {"selectivity": "Selectivity", "selectivity_held_out": "Held-out selectivity"}
-DIRECT = SELECTIVITY | {
+SELECTIVITY: dict[FigureName, str] = {
+    "selectivity": "Selectivity",
+    "selectivity_held_out": "Held-out selectivity",
+}
+DIRECT: dict[FigureName, str] = {
+    **SELECTIVITY,
     "selectivity_directed": "Directed selectivity",
     "accuracy": "Accuracy",
     "order_gap": "Order gap",
 }
+# What each condition's columns hold, and how their headings end.
+CHOICE_COLUMNS: dict[FigureName, str] = {"selectivity": "", "selectivity_held_out": " held-out"}
+RETRIEVAL_COLUMNS: dict[FigureName, str] = {"accuracy": " accuracy"}
 
 
 def direct_table(scored: Sequence[ScoredSetup]) -> Rows:
@@ -30,11 +38,7 @@ def conditions_table(scored: Sequence[ScoredSetup]) -> Rows:
     columns = {
         f"{condition.replace('_', ' ')}{suffix}": (condition, key)
         for condition in CONDITIONS
-        for key, suffix in (
-            [("accuracy", " accuracy")]
-            if condition in RETRIEVAL
-            else zip(SELECTIVITY, ("", " held-out"), strict=True)
-        )
+        for key, suffix in (RETRIEVAL_COLUMNS if condition in RETRIEVAL else CHOICE_COLUMNS).items()
         if any(own.figure(condition, key) for own in scored)
     }
     rows = [[*_place(own), *(own.figure(*at) for at in columns.values())] for own in scored]
@@ -101,7 +105,7 @@ def perplexity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
 
 
 def _by_documents(
-    cells: Sequence[ScoredSetup], key: str, heading: str, span: tuple[float, float]
+    cells: Sequence[ScoredSetup], key: FigureName, heading: str, span: tuple[float, float]
 ) -> Iterator[Chart]:
     for setup, own in _grouped([cell for cell in cells if cell.docs], lambda cell: cell.setup).items():
         series = [

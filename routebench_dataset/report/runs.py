@@ -1,0 +1,44 @@
+"""What a report calls a training run, and which runs it takes for seeds of one experiment."""
+
+from typing import Any
+
+from routebench_dataset.files import json_sha256
+from routebench_dataset.report.labels import flattened
+from routebench_dataset.results.runs import DenseResult, LoraResult
+
+# These follow from a run's place in the grid, or do not change what is learned.
+NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256", "checkpoints")
+
+
+def dense_name(run: DenseResult) -> str:
+    settings, group = run["settings"], run["cell"]["group"]
+    parts = [f"{run['cell']['size']} {settings['encoding']}"]
+    if settings["experts"]:
+        parts.append(f"top-{settings['top_k']} of {settings['experts']} experts")
+    if settings["ablation"]:
+        parts.append(settings["ablation"].replace("_", " "))
+    return ", ".join(parts) + (f" ({group})" if group not in ("dense", "main", settings["ablation"]) else "")
+
+
+def dense_identity(run: DenseResult) -> str:
+    """Equal for runs that differ in their seed alone."""
+    return json_sha256([dense_name(run), flattened(run["settings"])])
+
+
+def lora_setup(run: LoraResult) -> dict[str, Any]:
+    """The settings that the cells of one grid share, under dotted names."""
+    setup = flattened({**run["cell"], **run["settings"]})
+    derived = ["training.steps"] if setup.get("training.epochs") else []
+    return {key: value for key, value in setup.items() if key not in (*NOT_SETUP, *derived)}
+
+
+def lora_data(run: LoraResult) -> dict[str, str | None]:
+    """The hashes of what it was taught."""
+    return {"rules": run["settings"]["rules_sha256"], "corpus": run["settings"]["corpus_sha256"]}
+
+
+def lora_identity(run: LoraResult) -> str:
+    """Equal for runs that differ in their seed alone."""
+    return json_sha256(
+        [lora_setup(run), run["cell"].get("categories"), run["cell"].get("docs"), lora_data(run)]
+    )
