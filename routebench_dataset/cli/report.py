@@ -1,30 +1,25 @@
 """`routebench report`"""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
-
+import routebench_dataset
+from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, run
+from routebench_dataset.cli.output import run
+from routebench_dataset.results.pages import ReportResult
 
 
-def report(
-    folder: Annotated[Path, Argument(help="Holds runs, and results saved from --json.")] = Path("runs"),
-    out: Annotated[Path | None, Option(help="The report's folder.", show_default="FOLDER/report")] = None,
-    as_json: Json = False,
-) -> None:
+@options_of("workflows.write_report:write_report", "FOLDER --out")
+def report(as_json: Json = False, **options: Any) -> None:
     """Turn a results folder into one page, with tables as CSV, Markdown and LaTeX, and figures as SVG."""
-    from routebench_dataset.workflows.write_report import write_report
-
-    run(lambda: write_report(folder, out), _render, as_json)
+    run(lambda: routebench_dataset.write_report(**options), _render, as_json)
 
 
-def _render(result: Result) -> Iterator[str]:
+def _render(result: ReportResult) -> Iterator[str]:
     yield from result["notes"]
-    counts = {name: len(value) for name, value in result.items() if isinstance(value, list)}
-    yield "Results read: {read}. Tables: {tables}. Figures: {figures}.".format_map(counts)
-    if counts["empty"]:
-        yield f"Sections with no results yet: {counts['empty']}. Each shows the command that fills it."
+    read, tables, figures = len(result["read"]), len(result["tables"]), len(result["figures"])
+    yield f"Results read: {read}. Tables: {tables}. Figures: {figures}."
+    if empty := result["empty"]:
+        yield f"Sections with no results yet: {len(empty)}. Each shows the command that fills it."
     yield f"Open {result['page']}"

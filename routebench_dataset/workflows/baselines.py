@@ -50,7 +50,7 @@ def baselines(
         only: The baselines to run. By default, all.
         limit: Use at most this many rows of each split.
         seed: The seed of the rows that are made, of the learned routers and of the noise.
-        settings: Generator and solver settings: a TOML file, a mapping or a `Settings`.
+        settings: A TOML file of generator and solver settings. In Python, also a `Settings`.
         resamples: How many bootstrap resamples make the intervals. 0 skips them.
 
     Returns:

@@ -31,8 +31,8 @@ def evaluate_episodes(
     """Ask a model RouteBench episodes, and score it with the `routing` metric.
 
     Args:
-        model: A folder or Hub id of a model or an adapter, a `builtin:`, `anthropic:` or `python:` name, a
-            loaded model, a callable or a `Model`.
+        model: A folder or Hub id of a model or an adapter, builtin:NAME, anthropic:MODEL or
+            python:MODULE:FUNCTION. In Python, also a loaded model, a callable or a `Model`.
         config: The RouteBench config. By default, the model's own, or `pairwise`.
         split: `test`, `validation` or `test_ood`.
         suite: Also ask the shifted and paired splits.
@@ -42,8 +42,7 @@ def evaluate_episodes(
         data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
         seed: The seed of the rows that are made.
         save: Keep every answer in this JSON Lines file, and resume from it.
-        **options: How to load the model: `adapter`, `tokenizer`, `chat`, `device`, `dtype`, `batch_size`,
-            `trust_remote_code` and `base_url`. See docs/evaluation.md.
+        **options: How to load the model, such as `adapter` and `device`: see `models.load.ModelOptions`.
 
     Returns:
         The `routing` metric's result, with a description of the `model`.

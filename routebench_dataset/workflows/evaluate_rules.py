@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from routebench_dataset.data.load_rules import choose_rules
+from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
 from routebench_dataset.files import StrPath
@@ -34,7 +35,7 @@ def evaluate_rules(
     data: StrPath | None = None,
     categories_file: StrPath | None = None,
     seed: int | None = None,
-    queues: Sequence[str] | None = None,
+    queues: tuple[str, str] | Sequence[str] | None = None,
     save: StrPath | None = None,
     **options: Unpack[ModelOptions],
 ) -> RulesResult:
@@ -44,10 +45,11 @@ def evaluate_rules(
     asked about those in `data` or `categories_file`, or else about the built-in ones.
 
     Args:
-        model: A folder or Hub id of a model or an adapter, a `builtin:`, `anthropic:` or `python:` name, a
-            loaded model, a callable or a `Model`.
+        model: A folder or Hub id of a model or an adapter, builtin:NAME, anthropic:MODEL or
+            python:MODULE:FUNCTION. In Python, also a loaded model, a callable or a `Model`.
         categories: How many of the first categories to ask about. By default, the adapter's, or all.
-        conditions: The conditions to ask in. By default, all but `gold_reversed`.
+        conditions: Any of direct, cloze, gold, self, retrieval_property, retrieval_rule and gold_reversed. By
+            default, all but the last.
         untrained: Further categories to ask as a control, which is reported apart.
         all_nouns: Ask about every held-out noun.
         question_template: The wording, with {noun}, {description} or {p1} to {p4}, {first} and {second}.
@@ -56,8 +58,7 @@ def evaluate_rules(
         seed: The seed that drew the rules. By default, the adapter's, or 0.
         queues: The two queue names. By default, Cedar and Birch.
         save: Keep every answer in this JSON Lines file, and resume from it.
-        **options: How to load the model: `adapter`, `tokenizer`, `chat`, `device`, `dtype`, `batch_size`,
-            `trust_remote_code` and `base_url`. See docs/evaluation.md.
+        **options: How to load the model, such as `adapter` and `device`: see `models.load.ModelOptions`.
 
     Returns:
         The metrics of each condition, their `reading`, and what the `shortcuts` score on the same rules.
@@ -69,6 +70,7 @@ def evaluate_rules(
     conditions = [conditions] if isinstance(conditions, str) else conditions or DEFAULT_CONDITIONS
     template = TEMPLATE if question_template is None else question_template
     check_wording(conditions, template)
+    check_whole("The number of untrained categories", untrained, 0)
     named = choose_rules(data, categories_file, seed, queues)
     asked = load_model(model, **options)
     if not isinstance(asked, Model):
@@ -116,7 +118,7 @@ def _rules_to_ask(
     elif model.description.get("adapter") and categories is None:
         say(f"This adapter does not record its rules. Asking about {trained} categories: see --categories.")
     rules = whole.first(trained if categories is None else categories)
-    if not 0 <= untrained <= len(whole) - trained:
+    if untrained > len(whole) - trained:
         raise InputError(f"There are {len(whole) - trained} untrained categories, not {untrained}.")
     return rules, replace(whole, categories=whole.categories[trained : trained + untrained])
 

@@ -36,15 +36,15 @@ def interpret_model(
     """Look for a route variable inside a model: probes, patching and steering, each with its controls.
 
     Args:
-        model: `builtin:tiny`, a folder or Hub id of our model or of a stock decoder, or a loaded one.
+        model: builtin:tiny, or a folder or Hub id of our model or of a stock decoder. In Python, also a
+            loaded one.
         config: `pairwise`, `four_way` or a `_tiny` twin. By default, the model's own, or `pairwise_tiny`.
         limit: How many regime-swap episodes to use. By default, 3600, or 720 for a language model.
         extra_queries: Give a language model the multi-query readout too. A model trained on RouteBench always
             has it.
         data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
         seed: Draws the episodes, the controls and the untrained twin.
-        **options: How to load the model: `adapter`, `tokenizer`, `chat`, `device`, `dtype`, `batch_size`,
-            `trust_remote_code` and `base_url`. See docs/evaluation.md.
+        **options: How to load the model, such as `adapter` and `device`: see `models.load.ModelOptions`.
 
     Returns:
         The figures of the `probes`, of `patching` and of `steering`, and the model's own `behaviour`.

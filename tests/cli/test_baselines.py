@@ -1,21 +1,13 @@
-import json
-
-from typer import Typer
-from typer.testing import CliRunner
-
-from routebench_dataset.cli.baselines import baselines
 from routebench_dataset.cli.output import show
 from routebench_dataset.cli.routing_tables import routing_tables
 from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.scoring.routing import score_routing
 
 
-def test_the_table_and_the_json_agree():
-    app = Typer()
-    app.command()(baselines)
-    arguments = ["--config", "shots_tiny", "--limit", "96", "--only", "gumbel_router"]
-    text = CliRunner().invoke(app, arguments).stdout
-    score = json.loads(CliRunner().invoke(app, [*arguments, "--json"]).stdout)["baselines"]["gumbel_router"]
+def test_the_table_and_the_json_agree(cli):
+    arguments = ["baselines", "--config", "shots_tiny", "--limit", "96", "--only", "gumbel_router"]
+    text = cli(*arguments).out
+    score = cli(*arguments, "--json").json()["baselines"]["gumbel_router"]
     shown = [line.split()[1] for line in text.splitlines() if "gumbel_router" in line]
     assert shown == [f"{figures['nrmse']:.3f}" for figures in (score, *score["per_variant"].values())]
 

@@ -104,6 +104,8 @@ def test_an_adapter_is_asked_about_what_it_was_taught():
     assert result["settings"]["rules"] == default_rules(5).first(2).fingerprint()[:16]
     assert list(result["cloze"]["per_category"]) == [c.id for c in RULES.categories[:2]]
     assert list(result["untrained"]["cloze"]["per_category"]) == [c.id for c in RULES.categories[2:5]]
+    with pytest.raises(InputError, match="at least 0, not -1"):
+        evaluate_rules(model, untrained=-1)
     with pytest.raises(InputError, match="--untrained 98"):
         evaluate_rules(model, categories=100)
     with pytest.raises(InputError, match="other rules"):
