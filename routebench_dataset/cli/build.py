@@ -8,7 +8,10 @@ from rich.console import RenderableType
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, run, table
+from routebench_dataset.cli.output import run, table
+from routebench_dataset.results.build import (
+    BuildResult,
+)
 
 
 @options_of("workflows.build:build", "WHAT --out --config")
@@ -25,14 +28,15 @@ def build(as_json: Json = False, **options: Any) -> None:
     run(lambda: routebench_dataset.build(**options), build_tables, as_json)
 
 
-def build_tables(result: Result) -> Iterator[RenderableType]:
+def build_tables(result: BuildResult) -> Iterator[RenderableType]:
     datasets = result["datasets"].values()
     rows = [
         [d["folder"], str(len(d["configs"])), f"{d['rows']:,}", f"{d['bytes'] / 1e6:,.1f}"] for d in datasets
     ]
-    dry_run = any(dataset.get("dry_run") for dataset in datasets)
+    banks = [dataset for dataset in datasets if "writer" in dataset]
+    dry_run = any(bank["dry_run"] for bank in banks)
     yield table("Would build" if dry_run else "Built", ["Folder", "Configs", "Rows", "MB"], rows)
-    for bank in (dataset for dataset in datasets if dataset.get("writer") == "anthropic"):
+    for bank in (bank for bank in banks if bank["writer"] == "anthropic"):
         yield (
             f"{'Would spend about' if dry_run else 'Spent'} {bank['calls']:,} calls to {bank['model']}: "
             f"{bank['input_tokens']:,} input and {bank['output_tokens']:,} output tokens."

@@ -8,7 +8,8 @@ from rich.console import RenderableType
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, run
+from routebench_dataset.cli.output import run
+from routebench_dataset.results.push import PushResult
 
 
 @options_of("workflows.push:push", "FOLDER REPO --tag --public --dry-run --free-disk")
@@ -17,7 +18,7 @@ def push(as_json: Json = False, **options: Any) -> None:
     run(lambda: routebench_dataset.push(**options), _render, as_json)
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
+def _render(result: PushResult) -> Iterator[RenderableType]:
     what = f"{len(result['files']):,} files ({result['bytes'] / 1e6:,.1f} MB) of a {result['kind']}"
     where = result["repo"] + (f" at {result['tag']}" if result["tag"] else "")
     if result["dry_run"]:

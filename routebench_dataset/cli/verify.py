@@ -9,8 +9,9 @@ from typer import Exit
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, run, table
+from routebench_dataset.cli.output import run, table
 from routebench_dataset.cli.selectivity_tables import selectivity_table
+from routebench_dataset.results.verify import Check, VerifyResult
 
 
 @options_of("workflows.verify:verify", "FOLDER")
@@ -20,8 +21,8 @@ def verify(as_json: Json = False, **options: Any) -> None:
         raise Exit(1)
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
-    for part in result.get("parts", {"": result}).values():
+def _render(result: VerifyResult) -> Iterator[RenderableType]:
+    for part in result["parts"].values() if "parts" in result else [result]:
         rows = [[check["name"], _verdict(check), check["detail"]] for check in part["checks"]]
         yield table(part["folder"], ["Check", "Result", "Detail"], rows, text_columns=3)
         if part.get("shortcuts"):
@@ -37,5 +38,5 @@ def _render(result: Result) -> Iterator[RenderableType]:
     )
 
 
-def _verdict(check: Result) -> str:
+def _verdict(check: Check) -> str:
     return "FAILED" if not check["passed"] else "warning" if check.get("warning") else "ok"

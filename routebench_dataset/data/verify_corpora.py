@@ -12,6 +12,7 @@ from routebench_dataset.data.load_rules import document_key, document_mix, read_
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import Manifest
+from routebench_dataset.results.verify import Check, Findings
 from routebench_dataset.rules import LAYOUTS, Document, RuleSet
 from routebench_dataset.rules.bank import FRAME_SOURCE
 from routebench_dataset.rules.bank_audit import BANK_CHECKS, audit_bank
@@ -42,7 +43,7 @@ FAULTS_SHOWN = 3
 Faults = Iterator[tuple[str, str]]
 
 
-def verify_corpora(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
+def verify_corpora(folder: StrPath, manifest: Manifest) -> Findings:
     """`checks`, and the `shortcuts` answerers' scores. A folder that mixes rule sets fails, and has none."""
     made = read_provenance(manifest)
     if not made:
@@ -74,7 +75,7 @@ def verify_corpora(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
     return {"checks": _report(promises, faults, waived), "shortcuts": shortcuts}
 
 
-def verify_paraphrases(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
+def verify_paraphrases(folder: StrPath, manifest: Manifest) -> Findings:
     check_choice(f"config of {folder}:", BANK_CONFIG, manifest.configs)
     rules = read_provenance(manifest)[BANK_CONFIG].rule_set()
     try:
@@ -161,9 +162,9 @@ def _read(folder: StrPath, manifest: Manifest, name: str, schema: pa.Schema, ver
 
 def _report(
     promises: Mapping[str, str], faults: Iterable[tuple[str, str]], waived: Iterable[tuple[str, str]] = ()
-) -> list[dict[str, Any]]:
+) -> list[Check]:
     """One entry a promise. One that a published file misses passes, with `warning` set and the miss named."""
-    checks = {name: {"name": name, "passed": True, "detail": promise} for name, promise in promises.items()}
+    checks = {name: Check(name=name, passed=True, detail=promise) for name, promise in promises.items()}
     for name, detail in _summaries(waived).items():
         checks[name] |= {"warning": True, "detail": f"NOT MET, and kept as published: {detail}"}
     for name, detail in _summaries(faults).items():

@@ -21,6 +21,8 @@ from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.progress import progress
 from routebench_dataset.release import Manifest
+from routebench_dataset.results.routing import ContrastClaims
+from routebench_dataset.results.verify import Check, Findings
 from routebench_dataset.scoring.routing_claims import measure_claims
 
 # Episodes a regime. Small episodes are cheap and their figures noisier, so they get more.
@@ -33,7 +35,7 @@ MAX_AUC = 0.55
 CUES = {"template": "the template", "x": "x alone", "y_scale": "the scale of y"}
 
 
-def verify_episodes(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
+def verify_episodes(folder: StrPath, manifest: Manifest) -> Findings:
     """The checks, and under `claims` their measurements. `shots` is measured but promises nothing."""
     faults: dict[str, list[str]] = {"rows": [], "prompts": []}
     laws: dict[Settings, list[str]] = {}  # configs that draw from the same law share one sample
@@ -78,11 +80,11 @@ def verify_episodes(folder: StrPath, manifest: Manifest) -> dict[str, Any]:
     return {"checks": checks, "claims": claims}
 
 
-def _measure(settings: Settings, seed: int, episodes: int) -> dict[str, Any]:
+def _measure(settings: Settings, seed: int, episodes: int) -> dict[str, ContrastClaims]:
     return measure_claims(Stream("pairwise", seed, settings, queries=1 + EXTRA_QUERIES), episodes)
 
 
-def _claim_checks(config: str, claims: dict[str, Any], promised: set[str]) -> Iterator[dict[str, Any]]:
+def _claim_checks(config: str, claims: dict[str, ContrastClaims], promised: set[str]) -> Iterator[Check]:
     """A route's whole interval must lead: by 10% in the `promised` contrasts, and at all in the others."""
     for contrast, measured in claims.items():
         least = MIN_DEFAULT_MARGIN if contrast in promised else 0
@@ -134,5 +136,5 @@ def _parses_back(row: dict[str, Any]) -> bool:
     return shown == [row["support_x"], row["support_y"], row["query_x"]]
 
 
-def _check(name: str, passed: bool, detail: str) -> dict[str, Any]:
+def _check(name: str, passed: bool, detail: str) -> Check:
     return {"name": name, "passed": bool(passed), "detail": detail}

@@ -1,28 +1,36 @@
 """Checking one folder of ours: its files and then, for a dataset, its benchmark's guarantees."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from routebench_dataset.data.verify_corpora import verify_corpora, verify_paraphrases
 from routebench_dataset.data.verify_episodes import verify_episodes
 from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.release import check_files, read_manifest
 from routebench_dataset.release.write import finish_build
+from routebench_dataset.results.verify import Check, VerifiedFolder
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
 
 GUARANTEES = {EPISODES: verify_episodes, CORPORA: verify_corpora, PARAPHRASES: verify_paraphrases}
 
 
-def verify_folder(folder: Path) -> dict[str, Any]:
+def verify_folder(folder: Path) -> VerifiedFolder:
     finish_build(folder)
     manifest = read_manifest(folder)
-    result: dict[str, Any] = {
-        "folder": str(folder),
-        "name": manifest.name,
-        "checks": check_files(folder, manifest),
+    checks = check_files(folder, manifest)
+    verified = VerifiedFolder(
+        passed=all_passed(checks), folder=str(folder), name=manifest.name, checks=checks
+    )
+    if not verified["passed"] or manifest.kind != "dataset" or manifest.name not in GUARANTEES:
+        return verified
+    findings = GUARANTEES[manifest.name](folder, manifest)
+    return {
+        **verified,
+        **findings,
+        "passed": all_passed(findings["checks"]),
+        "checks": checks + findings["checks"],
     }
-    intact = all(check["passed"] for check in result["checks"])
-    if intact and manifest.kind == "dataset" and manifest.name in GUARANTEES:
-        found = GUARANTEES[manifest.name](folder, manifest)
-        result |= found | {"checks": result["checks"] + found["checks"]}
-    return {"passed": all(check["passed"] for check in result["checks"])} | result
+
+
+def all_passed(checks: Iterable[Check]) -> bool:
+    return all(check["passed"] for check in checks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -121,7 +121,7 @@ class Stream:
         lanes = list(range(rank * LANES, (rank + 1) * LANES))
         return IterableDataset.from_generator(self._rows, features, gen_kwargs={"lanes": lanes})
 
-    def _rows(self, lanes: list[int]) -> Iterator[dict[str, Any]]:
+    def _rows(self, lanes: list[int]) -> Iterator[dict[str, str]]:
         for block in count(lanes[0] * LANE_ROWS // self._block_rows):
             episodes = self._block(block)
             for row, (prompt, completion) in enumerate(render_all(episodes)):

@@ -1,1 +1,1 @@
-"""From a folder on disk to the files that `push` uploads."""
+"""From a folder on disk to a repo on the Hub: which files go, and how they are committed and tagged."""

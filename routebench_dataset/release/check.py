@@ -1,16 +1,16 @@
 """Does a folder still hold what its manifest says?"""
 
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 
 from routebench_dataset.files import file_sha256
 from routebench_dataset.release.manifest import Manifest
 from routebench_dataset.release.parquet import describe
+from routebench_dataset.results.verify import Check
 
 
-def check_files(folder: Path, manifest: Manifest) -> list[dict[str, Any]]:
+def check_files(folder: Path, manifest: Manifest) -> list[Check]:
     """Compare a folder with its manifest.
 
     Args:
@@ -44,5 +44,5 @@ def check_files(folder: Path, manifest: Manifest) -> list[dict[str, Any]]:
     return checks
 
 
-def _check(name: str, faults: list[str], success: str) -> dict[str, Any]:
+def _check(name: str, faults: list[str], success: str) -> Check:
     return {"name": name, "passed": not faults, "detail": "; ".join(faults) or success}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from typing import TypedDict
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.rules.category import Category, RuleSet
@@ -33,6 +34,17 @@ class Paraphrase:
 
 Bank = dict[str, list[Paraphrase]]
 """Statements by category id."""
+
+
+class BankRow(TypedDict):
+    """A stored statement: a row of `BANK_SCHEMA`."""
+
+    id: str
+    category_id: str
+    text: str
+    rule: dict[str, str]
+    source: str
+    checks: list[str]
 
 
 @cache

@@ -1,10 +1,9 @@
 """Is a stored bank true of a rule set? `verify` reports on this, and a build refuses a bank that fails."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, frame_statements, stated_rule
+from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, BankRow, frame_statements, stated_rule
 from routebench_dataset.rules.category import RuleSet
 from routebench_dataset.rules.statements import StatementChecker
 
@@ -24,7 +23,7 @@ COLD_READ = "cold_read"
 
 
 def audit_bank(
-    rows: Sequence[Mapping[str, Any]], rules: RuleSet, checker: StatementChecker
+    rows: Sequence[BankRow], rules: RuleSet, checker: StatementChecker
 ) -> Iterator[tuple[str, str]]:
     """Each fault in the statements of the categories of `rules`, as a key of `BANK_CHECKS` and a message."""
     by_category = defaultdict(list)

@@ -4,9 +4,8 @@ An assignment is a number from 0 to 15, whose bit k says whether property k hold
 """
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self, TypedDict
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
@@ -75,6 +74,27 @@ class Property:
         return self.positive if present else self.negative
 
 
+class CategoryRow(TypedDict):
+    """A category as it is stored: a row of `CATEGORY_SCHEMA`."""
+
+    category_id: str
+    category_index: int
+    train_nouns: list[str]
+    eval_nouns: list[str]
+    properties: list[str]
+    negations: list[str]
+    deciding: int
+    cedar_when: bool
+    train_assignments: list[int]
+    eval_assignments: list[int]
+    twin_id: str | None
+
+
+class StoredRules(TypedDict):
+    queues: list[str]
+    categories: list[CategoryRow]
+
+
 @dataclass(frozen=True)
 class Category:
     """A family of nouns with its rule.
@@ -119,7 +139,7 @@ class Category:
         """The same category with its queues swapped."""
         return replace(self, cedar_when=not self.cedar_when)
 
-    def to_row(self) -> dict[str, Any]:
+    def to_row(self) -> CategoryRow:
         """Its row in the `categories` config."""
         return {
             "category_id": self.id,
@@ -136,7 +156,7 @@ class Category:
         }
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Self:
+    def from_row(cls, row: CategoryRow) -> Self:
         """The category of a `row` of the `categories` config."""
         return cls(
             id=row["category_id"],
@@ -189,12 +209,12 @@ class RuleSet:
         """A SHA-256 of the categories and the queues."""
         return json_sha256(self.to_json())
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> StoredRules:
         """The queues and the categories, as plain data."""
         return {"queues": list(self.queues), "categories": [item.to_row() for item in self.categories]}
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
+    def from_json(cls, values: StoredRules) -> Self:
         """The rule set whose `to_json` gave `values`."""
         first, second = values["queues"]
         return cls(tuple(map(Category.from_row, values["categories"])), (first, second))

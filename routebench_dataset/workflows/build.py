@@ -8,6 +8,11 @@ from typing import Any, NamedTuple
 from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
+from routebench_dataset.results.build import (
+    BuildResult,
+    BuiltPart,
+)
 from routebench_dataset.workflows.build_corpora import build_corpora, plan_corpora
 from routebench_dataset.workflows.build_episodes import build_episodes, plan_episodes
 from routebench_dataset.workflows.build_paraphrases import build_paraphrases, plan_paraphrases
@@ -16,7 +21,7 @@ from routebench_dataset.workflows.build_paraphrases import build_paraphrases, pl
 class Part(NamedTuple):
     plan: Callable[..., object]
     """Refuses what `build` would refuse, and writes nothing."""
-    build: Callable[..., dict[str, Any]]
+    build: Callable[..., BuiltPart]
 
 
 PARTS = {
@@ -28,7 +33,7 @@ PARTS = {
 
 def build(
     what: str | None = None, out: StrPath = ".", *, configs: Sequence[str] | None = None, **options: Any
-) -> dict[str, Any]:
+) -> BuildResult:
     """Write the datasets as Parquet folders. Every part is checked before any is written.
 
     Args:
@@ -57,7 +62,11 @@ def build(
     for part in chosen:
         PARTS[part].plan(out, **_arguments(PARTS[part].plan, arguments[part]))
     built = [PARTS[part].build(out, **arguments[part]) for part in chosen]
-    return {"out": str(Path(out)), "datasets": {result["name"]: result for result in built}}
+    return {
+        **Format.BUILD.tag,
+        "out": str(Path(out)),
+        "datasets": {result["name"]: result for result in built},
+    }
 
 
 def _arguments(step: Callable[..., object], options: Mapping[str, object]) -> dict[str, object]:

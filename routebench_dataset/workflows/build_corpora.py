@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +16,9 @@ from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, json_sha256
 from routebench_dataset.progress import say
 from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
+from routebench_dataset.results.build import (
+    BuiltCorpora,
+)
 from routebench_dataset.rules import (
     LAYOUTS,
     QUEUES,
@@ -103,7 +105,7 @@ def build_corpora(
     layout: str = DEFAULT_LAYOUT,
     wording: str = DEFAULT_WORDING,
     paraphrases: StrPath | None = None,
-) -> dict[str, Any]:
+) -> BuiltCorpora:
     """Write the `cedar-birch` dataset.
 
     Args:

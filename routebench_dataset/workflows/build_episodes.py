@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -19,6 +18,9 @@ from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.progress import progress
 from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
+from routebench_dataset.results.build import (
+    BuiltEpisodes,
+)
 
 MAX_ROWS = 10_000_000
 # Each thread holds a block in memory, and rendering holds the GIL, so more would only cost memory.
@@ -77,7 +79,7 @@ def build_episodes(
     seed: int = 0,
     workers: int | None = None,
     settings: SettingsLike = None,
-) -> dict[str, Any]:
+) -> BuiltEpisodes:
     """Write the `routebench` dataset.
 
     Args:

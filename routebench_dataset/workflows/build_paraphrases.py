@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,8 +11,11 @@ from routebench_dataset.data.load_bank import holds_paid_bank
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import ConfigSpec, DatasetSpec, check_destination, load_split, write_release
+from routebench_dataset.results.build import (
+    BuiltParaphrases,
+)
 from routebench_dataset.rules import QUEUES, RuleSet, frame_bank, read_rules
-from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, number_statements, stated_rule
+from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, BankRow, number_statements, stated_rule
 from routebench_dataset.rules.bank_audit import COLD_READ, audit_bank
 from routebench_dataset.rules.category import QueueNames
 from routebench_dataset.rules.configs import (
@@ -91,7 +93,7 @@ def build_paraphrases(
     rounds: int = ROUNDS,
     concurrency: int = CONCURRENCY,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> BuiltParaphrases:
     """Write the `cedar-birch-paraphrases` dataset. With the API, the same call resumes and pays for the rest.
 
     Args:
@@ -125,30 +127,33 @@ def build_paraphrases(
         concurrency=concurrency,
     )
     rows = plan.categories * STATEMENTS
-    result = {
+    result: BuiltParaphrases = {
         "name": PARAPHRASES,
         "folder": str(plan.folder),
         "configs": {BANK_CONFIG: {"train": rows}},
         "rows": rows,
         "writer": writer,
         "dry_run": dry_run,
-        **dict.fromkeys(("bytes", "calls", "input_tokens", "output_tokens"), 0),
+        "bytes": 0,
+        "calls": 0,
+        "input_tokens": 0,
+        "output_tokens": 0,
     }
     if plan.api is None:
         bank = frame_bank(plan.rules, seed)
         statements = {name: {item.text: FRAME_SOURCE for item in own} for name, own in bank.items()}
-        return result if dry_run else result | _write(plan, statements, seed)
+        return result if dry_run else result | {"bytes": _write(plan, statements, seed)}
 
     result |= {"model": model, "journal": str(plan.api.journal.folder)}
     if dry_run:
-        return result | plan.api.estimate()
+        return {**result, **plan.api.estimate()}
     drafts, paid = plan.api.write(concurrency)
     statements = {
         draft.category.id: {text: f"Anthropic API: {author}" for text, author in draft.accepted.items()}
         for draft in drafts
     }
     return result | {
-        **_write(plan, statements, seed),
+        "bytes": _write(plan, statements, seed),
         "calls": len(paid),
         "input_tokens": sum(reply.input_tokens for reply in paid),
         "output_tokens": sum(reply.output_tokens for reply in paid),
@@ -156,16 +161,17 @@ def build_paraphrases(
     }
 
 
-def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> dict[str, int]:
+def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> int:
+    """Returns the size of the bank's file."""
     rules = plan.rules.first(plan.categories)
-    rows: list[dict[str, Any]] = [
+    rows: list[BankRow] = [
         {
             "id": item.id,
             "category_id": category.id,
             "text": item.text,
             "rule": stated_rule(category, rules.queues),
             "source": statements[category.id][item.text],
-            "checks": [*LOCAL_CHECKS, COLD_READ] if plan.api else LOCAL_CHECKS,
+            "checks": [*LOCAL_CHECKS, COLD_READ] if plan.api else list(LOCAL_CHECKS),
         }
         for category in rules.categories
         for item in number_statements(category, statements[category.id])
@@ -183,7 +189,7 @@ def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> dict[str
         parameters=made.model_dump(exclude_defaults=True),
     )
     file = write_release(plan.folder, DATASET, [config]).configs[BANK_CONFIG].splits["train"].path
-    return {"bytes": (plan.folder / file).stat().st_size}
+    return (plan.folder / file).stat().st_size
 
 
 def _protect_paid_bank(folder: Path, api: Writer | None) -> None:

@@ -1,16 +1,16 @@
 """`routebench verify`: checksums, schema, and the benchmark's own guarantees."""
 
 from pathlib import Path
-from typing import Any
 
-from routebench_dataset.data.verify_folder import GUARANTEES, verify_folder
+from routebench_dataset.data.verify_folder import GUARANTEES, all_passed, verify_folder
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
-from routebench_dataset.formats import RUN_FILE
+from routebench_dataset.formats import RUN_FILE, Format
 from routebench_dataset.release.manifest import MANIFEST
+from routebench_dataset.results.verify import VerifiedFolder, VerifyResult
 
 
-def verify(folder: StrPath) -> dict[str, Any]:
+def verify(folder: StrPath) -> VerifyResult:
     """Check checksums, schema and the benchmark's own guarantees.
 
     Args:
@@ -26,9 +26,12 @@ def verify(folder: StrPath) -> dict[str, Any]:
     path = Path(folder)
     if not path.is_dir():
         raise InputError(f"There is no folder {folder}.")
-    if (path / MANIFEST).exists():
-        return verify_folder(path)
-    inside = [found.parent for found in sorted(path.glob(f"[!.]*/{MANIFEST}"))]
+    verified = verify_folder(path) if (path / MANIFEST).exists() else _verify_each(path)
+    return {**Format.VERIFY.tag, **verified}
+
+
+def _verify_each(folder: Path) -> VerifiedFolder:
+    inside = [found.parent for found in sorted(folder.glob(f"[!.]*/{MANIFEST}"))]
     parts = {
         part.name: verify_folder(part)
         for part in inside
@@ -39,9 +42,4 @@ def verify(folder: StrPath) -> dict[str, Any]:
     checks = [
         check | {"name": f"{name}: {check['name']}"} for name in parts for check in parts[name]["checks"]
     ]
-    return {
-        "folder": str(path),
-        "passed": all(check["passed"] for check in checks),
-        "checks": checks,
-        "parts": parts,
-    }
+    return {"passed": all_passed(checks), "folder": str(folder), "checks": checks, "parts": parts}

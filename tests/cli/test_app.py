@@ -24,6 +24,7 @@ def test_every_export_is_what_its_name_says():
 def test_after_a_build_the_datasets_load_as_typed(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     built = cli("build", "--config", "pairwise", "--config", "c25_d5", "--rows", 12, "--json").json()
+    assert (built["kind"], built["format_version"]) == ("build", 1)
     assert list(built["datasets"]) == ["routebench", "cedar-birch"]
     for name, config, rows in (("routebench", "pairwise", 12), ("cedar-birch", "c25_d5", 125)):
         stored = load_dataset(name, config)["train"].to_list()

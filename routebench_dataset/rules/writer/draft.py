@@ -24,7 +24,7 @@ class Draft:
     queues: tuple[str, str]
     accepted: dict[str, str] = field(default_factory=dict)
     """Each statement, and the model that wrote it."""
-    rejects: list[dict[str, Any]] = field(default_factory=list)
+    rejects: list[dict[str, str]] = field(default_factory=list)
     pending: list[Request] = field(default_factory=list)
     """The next calls to make."""
 

@@ -10,6 +10,9 @@ from routebench_dataset.anthropic_api import Client, Reply
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256, write_text
 from routebench_dataset.progress import progress
+from routebench_dataset.results.build import (
+    SpendingEstimate,
+)
 from routebench_dataset.rules.bank import STATEMENTS
 from routebench_dataset.rules.category import Category, RuleSet
 from routebench_dataset.rules.statements import StatementChecker
@@ -40,7 +43,7 @@ class Writer:
         """How far the journal alone gets."""
         return [self._draft(category, self._recall) for category in self.rules.categories]
 
-    def estimate(self) -> dict[str, int]:
+    def estimate(self) -> SpendingEstimate:
         """What is left to spend if nothing more is rejected, and the most calls that rejects could cost."""
         calls = characters = output = at_most = 0
         for draft in self.replay():
@@ -56,8 +59,12 @@ class Writer:
             characters += sum(len(request.prompt) + len(json.dumps(request.schema)) for request in requests)
             output += unwritten * TOKENS_A_STATEMENT + draft.missing * TOKENS_A_READING
             at_most += self.rounds * (1 + draft.missing)
-        tokens = {"input_tokens": characters // CHARACTERS_A_TOKEN, "output_tokens": output}
-        return {"calls": calls, "calls_at_most": at_most, **tokens}
+        return {
+            "calls": calls,
+            "calls_at_most": at_most,
+            "input_tokens": characters // CHARACTERS_A_TOKEN,
+            "output_tokens": output,
+        }
 
     def write(self, concurrency: int = CONCURRENCY) -> tuple[list[Draft], list[Reply]]:
         """Finish every draft. Also returns the replies that this run paid for."""
