@@ -6,7 +6,7 @@ import platform
 
 # Each OpenMP runtime reads its own variable and ignores the other's. GNU's is torch's on Linux, and counts
 # spins. LLVM's and Intel's are torch's on macOS and Windows, and count milliseconds.
-SHORT_WAITS = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
+SHORT_WAITS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "1"}
 OPENBLAS_WAIT = "16"  # cycles, as a power of 2
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
