@@ -80,6 +80,15 @@ def selectivity_metric():
     return Selectivity().compute(predictions=[row["choices"][0] for row in rows], references=rows)
 
 
+# What these return is printed and never read back, but scripts rely on its keys.
+PRINTED = {
+    "build": lambda: build_corpora("built"),
+    "verify": lambda: routebench.verify("data/cedar-birch"),
+    "push": lambda: routebench.push("data/cedar-birch", "org/cedar-birch", dry_run=True),
+    "sweep_estimate": lambda: sweep("planned", dry_run=True),
+}
+
+
 def serve_base(hub):
     """Put the base model on the loopback Hub, at the commit that the stored adapters name."""
     repo = hub.create(BASE)

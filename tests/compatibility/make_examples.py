@@ -56,6 +56,7 @@ def main():
         make_runs()
         make_sweeps()
         make_results()
+        make_printed_results()
         make_pages()
         remove_local_traces()
 
@@ -110,6 +111,12 @@ def make_results():
     }
     for name, result in results.items():
         write_json(f"runs/{name}.json", result)
+
+
+def make_printed_results():
+    for name, call in calls.PRINTED.items():
+        write_json(f"printed/{name}.json", call())
+    shutil.rmtree("built")
 
 
 def make_pages():

@@ -26,6 +26,12 @@ def test_a_result_holds_the_releases_figures(name):
     assert_holds(MEASUREMENTS[name](), f"runs/{name}.json")
 
 
+@pytest.mark.parametrize("name", calls.PRINTED)
+def test_a_printed_result_holds_the_releases_keys(name):
+    """Its values count bytes, which a later Parquet library may change."""
+    assert leaves(calls.PRINTED[name]()).keys() >= leaves(calls.read_json(f"printed/{name}.json")).keys()
+
+
 def test_a_look_inside_holds_the_releases_keys():
     """Its figures count close calls on a barely trained model, which another CPU may decide differently."""
     released, today = calls.read_json("runs/interpret.json"), calls.interpret()
