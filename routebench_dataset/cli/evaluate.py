@@ -1,6 +1,5 @@
 """`routebench eval rules` and `routebench eval episodes`"""
 
-from collections.abc import Mapping
 from typing import Any
 
 import routebench_dataset
@@ -9,6 +8,7 @@ from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import run
 from routebench_dataset.cli.routing_tables import routing_tables
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
+from routebench_dataset.results.model import ModelDescription
 
 model_options = options_of(
     "models.load:ModelOptions",
@@ -50,6 +50,6 @@ def episodes(as_json: Json = False, **options: Any) -> None:
     )
 
 
-def _title(model: Mapping[str, Any]) -> str:
+def _title(model: ModelDescription) -> str:
     where = f"{model['dtype']} on {model['device']}" if "dtype" in model else model["backend"]
     return f"{model['name']} ({where})"

@@ -12,6 +12,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, json_sha256
 from routebench_dataset.formats import Format
 from routebench_dataset.progress import say
+from routebench_dataset.results.model import ModelDescription
 
 OPENING = b'{"format_version": '
 
@@ -25,7 +26,7 @@ Line = TypeVar("Line", bound=AnswerLine)
 
 
 class AnswerFile(Generic[Line]):
-    def __init__(self, path: StrPath | None, model: Mapping[str, Any], questions: Mapping[str, Any]) -> None:
+    def __init__(self, path: StrPath | None, model: ModelDescription, questions: Mapping[str, Any]) -> None:
         """`questions` gives, by id, whatever the model is shown. With no path, answers stay in memory."""
         self.path = None if path is None else Path(path)
         self._model = json_sha256({key: value for key, value in model.items() if key != "device"})[:16]

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.errors import InputError
+from routebench_dataset.results.model import ModelDescription
 
 Row = Mapping[str, Any]
 States = NDArray[np.float32]  # [episodes, queries, width]
@@ -40,7 +41,7 @@ Ask = Callable[[Announce], Floats]
 
 
 class Subject(ABC):
-    description: dict[str, Any]
+    description: ModelDescription
 
     def __init__(self, model: nn.Module) -> None:
         blocks = _blocks(model)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -20,6 +20,37 @@ class GridCell:
     rows: int
     corpus: int
     """The corpus that it is a filter of. Cells that nest share one."""
+
+
+Case = tuple[list[str], int]
+"""An item's phrases, and the queue that it goes to."""
+
+
+class CategoryData(TypedDict):
+    """As browser.js reads it."""
+
+    id: str
+    rule: str
+    condition: str
+    deciding: int
+    twin: str | None
+    trainNouns: Sequence[str]
+    heldOutNouns: Sequence[str]
+    trainCases: list[Case]
+    heldOutCases: list[Case]
+
+
+class DocumentData(TypedDict):
+    """As browser.js reads it."""
+
+    id: str
+    index: int
+    lines: list[str]
+    outcomes: list[int | None]
+    """The queue that each line ends with."""
+    rule: int
+    """The line that states it."""
+    paraphrase: str | None
 
 
 def browser_page(
@@ -48,8 +79,8 @@ def browser_page(
     )
 
 
-def _category(category: Category, queues: Sequence[str]) -> dict[str, Any]:
-    def cases(assignments: Sequence[int]) -> list[tuple[list[str], int]]:
+def _category(category: Category, queues: Sequence[str]) -> CategoryData:
+    def cases(assignments: Sequence[int]) -> list[Case]:
         return [(category.phrases(case), category.queue(case)) for case in assignments]
 
     return {
@@ -65,14 +96,14 @@ def _category(category: Category, queues: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _by_category(rows: Sequence[Document], rules: RuleSet) -> list[list[dict[str, Any]]]:
-    documents: list[list[dict[str, Any]]] = [[] for _ in rules.categories]
+def _by_category(rows: Sequence[Document], rules: RuleSet) -> list[list[DocumentData]]:
+    documents: list[list[DocumentData]] = [[] for _ in rules.categories]
     for row in sorted(rows, key=lambda row: row["doc_index"]):
         documents[row["category_index"]].append(_document(row, rules.queues))
     return documents
 
 
-def _document(row: Document, queues: Sequence[str]) -> dict[str, Any]:
+def _document(row: Document, queues: Sequence[str]) -> DocumentData:
     """By lines, since JavaScript counts characters otherwise than `outcome_spans` does."""
     lines = row["text"].split("\n")
     rule = 1 + LAYOUTS[row["layout"]].before_rule

@@ -3,10 +3,11 @@
 A readout is `single` (the prompt's query) or, if the further queries were asked, `multi`.
 """
 
-from typing import Any, Generic, TypedDict
+from typing import Generic, TypedDict
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.results.figures import Estimate, Figure, Intervals, Value, join_intervals
+from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.results.routing import MarginSubset, PairFigures
 
 
@@ -121,8 +122,7 @@ class StudyScores(StudyFigures[Value]):
 
 
 class InterpretResult(Tag, StudyScores):
-    model: dict[str, Any]
-    """The back end's own description."""
+    model: ModelDescription
     config: str
     seed: int
 

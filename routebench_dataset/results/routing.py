@@ -1,9 +1,10 @@
 """The results of the `routing` metric, `eval episodes` and `baselines`. See docs/routing-metric.md."""
 
-from typing import Any, Generic, Literal, TypedDict, cast
+from typing import Generic, Literal, TypedDict, cast
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.results.figures import Estimate, Figure, Intervals, Value, join_intervals
+from routebench_dataset.results.model import ModelDescription
 
 
 class RouteRecovery(TypedDict, Generic[Figure]):
@@ -99,8 +100,7 @@ class RoutingResult(Tag, RoutingScores):
 
 
 class EpisodesResult(RoutingResult):
-    model: dict[str, Any]
-    """The back end's own description."""
+    model: ModelDescription
 
 
 class BaselinesResult(Tag):

@@ -1,9 +1,10 @@
 """The results of the `selectivity` metric and `eval rules`. See docs/evaluation.md."""
 
-from typing import Any, Generic, Literal, NotRequired, Required, TypedDict, cast, get_args
+from typing import Generic, Literal, NotRequired, Required, TypedDict, cast, get_args
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.results.figures import Figure, Interval, Value
+from routebench_dataset.results.model import ModelDescription
 
 
 class CategoryFigures(TypedDict, Generic[Figure]):
@@ -76,8 +77,7 @@ class QuestionSettings(TypedDict):
 class RulesResult(SelectivityResult):
     untrained: SelectivityScores | None
     shortcuts: dict[str, ConditionSummary]
-    model: dict[str, Any]
-    """The back end's own description."""
+    model: ModelDescription
     settings: QuestionSettings
 
 

@@ -1,7 +1,6 @@
 """The figures of one split. Each is an array: its value in the sample, then in each resample."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -23,6 +22,7 @@ from routebench_dataset.results.routing import (
 )
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
+from routebench_dataset.scoring.routing_cells import RegimeCell, by_contrast, macro_f1, mean_of_defined, share
 
 Mask = NDArray[np.bool_]
 
@@ -35,21 +35,6 @@ MARGIN_SUBSETS = {
 }
 # The variants that the other rows of their group are compared with.
 ANCHORS = ("base", "prose")
-
-
-@dataclass(frozen=True)
-class RegimeCell:
-    """Some rows of one regime of one contrast."""
-
-    contrast: str
-    regime: str
-    oracle: int
-    rows: Integers
-    count: Floats
-    nrmse: Floats
-    solver_nrmse: Floats  # [resamples, solvers]
-    routes: Floats  # how many rows went to each solver
-    multi_routes: Floats
 
 
 class SplitScorer:
@@ -83,7 +68,7 @@ class SplitScorer:
         return {
             **self.summary(cells),
             "per_regime": {name: self._regime(cell) for name, cell in named.items()},
-            "per_contrast": {name: self.summary(own) for name, own in _by_contrast(cells).items()},
+            "per_contrast": {name: self.summary(own) for name, own in by_contrast(cells).items()},
             "per_variant": self._variants(anchors, others),
             "margin_subsets": {name: self._margin_subset(*ends) for name, ends in MARGIN_SUBSETS.items()},
             "residual_tracking": {name: self._tracking(cell) for name, cell in named.items()},
@@ -106,7 +91,7 @@ class SplitScorer:
 
     def summary(self, cells: Sequence[RegimeCell], by_frequency: bool = False) -> Summary[Floats]:
         """The main figures. A contrast's regimes weigh the same, or by their frequency if so asked."""
-        contrasts = list(_by_contrast(cells).values())
+        contrasts = list(by_contrast(cells).values())
         per_contrast = []
         for own in contrasts:
             weights = np.array([cell.count if by_frequency else np.ones_like(cell.count) for cell in own])
@@ -129,7 +114,7 @@ class SplitScorer:
             "best_fixed_nrmse": fixed,
             "oracle_nrmse": oracle,
             "solver_nrmse": self._by_solver(solvers),
-            "route_shares": self._by_solver(100 * _share(cells, [cell.routes for cell in cells])),
+            "route_shares": self._by_solver(100 * share(cells, [cell.routes for cell in cells])),
         }
 
     def _variants(self, anchors: Integers, others: Integers) -> dict[str, VariantFigures[Floats]]:
@@ -151,13 +136,13 @@ class SplitScorer:
 
     def _recovery(self, cells: Sequence[RegimeCell]) -> RouteRecovery[Floats]:
         def f1(readout: str) -> Floats:
-            scores = [_macro_f1(own, readout) for own in _by_contrast(cells).values()]
-            return 100 * _mean_of_defined(scores)
+            scores = [macro_f1(own, readout) for own in by_contrast(cells).values()]
+            return 100 * mean_of_defined(scores)
 
         return {
             "route_f1": f1("routes"),
             "route_f1_multi": f1("multi_routes") if self.has_multi else None,
-            "oracle_agreement": 100 * _share(cells, [c.routes[:, [c.oracle]] for c in cells])[:, 0],
+            "oracle_agreement": 100 * share(cells, [c.routes[:, [c.oracle]] for c in cells])[:, 0],
         }
 
     def _regime(self, cell: RegimeCell) -> RegimeFigures[Floats]:
@@ -166,7 +151,7 @@ class SplitScorer:
             "oracle_route": self.answers.solvers[cell.oracle],
             "nrmse": cell.nrmse,
             "solver_nrmse": self._by_solver(cell.solver_nrmse),
-            "route_shares": self._by_solver(100 * _share([cell], [cell.routes])),
+            "route_shares": self._by_solver(100 * share([cell], [cell.routes])),
         }
 
     def _margin_subset(self, low: float, high: float) -> MarginSubset[Floats]:
@@ -237,27 +222,3 @@ def _grouped(labels: Names, rows: Integers) -> Iterator[tuple[str, Integers]]:
     """The rows of each label, in order of first appearance."""
     own = labels[rows]
     return ((label, rows[own == label]) for label in dict.fromkeys(own.tolist()))
-
-
-def _by_contrast(cells: Sequence[RegimeCell]) -> dict[str, list[RegimeCell]]:
-    return {cell.contrast: [c for c in cells if c.contrast == cell.contrast] for cell in cells}
-
-
-def _share(cells: Sequence[RegimeCell], counts: Sequence[Floats]) -> Floats:
-    return ratio(np.sum(counts, axis=0), np.sum([cell.count for cell in cells], axis=0)[:, None])
-
-
-def _macro_f1(cells: Sequence[RegimeCell], readout: str) -> Floats:
-    """The mean F1 over one contrast's true routes."""
-    scores = []
-    for route in {cell.oracle for cell in cells}:
-        chosen = np.array([getattr(cell, readout)[:, route] for cell in cells])
-        own = np.array([cell.oracle == route for cell in cells])
-        true = np.array([cell.count for cell in cells])[own].sum(axis=0)
-        f1 = ratio(2 * chosen[own].sum(axis=0), true + chosen.sum(axis=0))
-        scores.append(np.where(true > 0, f1, np.nan))
-    return _mean_of_defined(scores)
-
-
-def _mean_of_defined(scores: Sequence[Floats]) -> Floats:
-    return ratio(np.nansum(scores, axis=0), np.sum(~np.isnan(scores), axis=0))

@@ -1,6 +1,6 @@
 """RouteBench results as the rows of tables: one entry for each predictor and split, never an average."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from routebench_dataset.report.labels import flattened, model_name, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.runs import dense_name
 from routebench_dataset.results.figures import Estimate, estimate
+from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.results.routing import (
     BaselinesResult,
     EpisodesResult,
@@ -47,8 +48,8 @@ class ScoredPredictor:
     figures: SuiteEstimates
     sample: str
     """Equal for entries that were scored on the same episodes."""
-    model: Mapping[str, Any] = field(default_factory=dict)
-    """Its back end's description. A baseline has none."""
+    model: ModelDescription = field(default_factory=dict)
+    """Empty for a baseline."""
     run: DenseResult | None = None
     """The run that trained it, if that is where the figures come from."""
     first_seed: bool = True

@@ -1,20 +1,19 @@
 """`interpret` results, each under the label of its model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from routebench_dataset.report.episodes.entries import ScoredPredictor
 from routebench_dataset.report.labels import model_name, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.results.interpret import StudyEstimates, study_estimates
+from routebench_dataset.results.model import ModelDescription
 
 
 @dataclass(frozen=True)
 class StudiedModel:
     label: str
-    model: Mapping[str, Any]
-    """Its back end's description."""
+    model: ModelDescription
     figures: StudyEstimates
 
 

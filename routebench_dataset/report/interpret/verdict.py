@@ -1,13 +1,13 @@
 """The paper's three grounding criteria, judged by intervals. It gives no thresholds, so these are ours."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from routebench_dataset.report.episodes.entries import ScoredPredictor
 from routebench_dataset.report.interpret.entries import StudiedModel
 from routebench_dataset.report.interpret.readouts import MULTI, SINGLE, BehaviourName, Readout
 from routebench_dataset.report.table import Cell, Number, Rows, number
+from routebench_dataset.results.model import ModelDescription
 
 # A route that ignores the regime reaches the swapped one's at most p(1 − p) of the time.
 SENSITIVITY = 25
@@ -39,7 +39,7 @@ class Evidence:
     """All that was measured of one model: its scores, a study of it, or both."""
 
     label: str
-    model: Mapping[str, Any]
+    model: ModelDescription
     scored: ScoredPredictor | None
     study: StudiedModel | None
 
@@ -87,7 +87,7 @@ def judge(tests: Sequence[Threshold]) -> str:
     return "Undecided" if all(test.figure for test in tests) else "Not measured"
 
 
-def _identity(model: Mapping[str, Any]) -> object:
+def _identity(model: ModelDescription) -> object:
     return (model["weights"], model.get("dtype"), model.get("chat")) if "weights" in model else object()
 
 
