@@ -31,7 +31,9 @@ def rules(as_json: Json = False, **options: Any) -> None:
         options["question_template"] = options["question_template"].replace(r"\n", "\n")
     run(
         lambda: routebench_dataset.evaluate_rules(**options),
-        lambda result: selectivity_tables(result, _title(result["model"])),
+        lambda result: selectivity_tables(
+            result, _title(result["model"]), result["shortcuts"]["nearest_case"], result["untrained"]
+        ),
         as_json,
     )
 

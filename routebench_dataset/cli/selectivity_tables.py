@@ -11,7 +11,7 @@ from routebench_dataset.results.selectivity import (
     CategoryMeans,
     ConditionScores,
     ConditionSummary,
-    RulesResult,
+    SelectivityScores,
     conditions_of,
 )
 
@@ -23,19 +23,23 @@ COUNTS: dict[Literal["ties", "unanswered"], str] = {
 LOW_MASS = 0.05
 
 
-def selectivity_tables(result: RulesResult, title: str) -> Iterator[RenderableType]:
-    """Everything that one result has to show."""
-    conditions = conditions_of(result)
+def selectivity_tables(
+    scores: SelectivityScores,
+    title: str,
+    nearest_case: ConditionSummary | None = None,
+    untrained: SelectivityScores | None = None,
+) -> Iterator[RenderableType]:
+    """All that the scores have to show. Only `eval rules` measures the look-up and the control."""
+    conditions = conditions_of(scores)
     count = next(iter(conditions.values()))["categories"]
-    look_up = {"(nearest-case look-up)": result["shortcuts"]["nearest_case"]}
+    look_up = {"(nearest-case look-up)": nearest_case} if nearest_case else {}
     yield selectivity_table(f"{title}, {count} categories", "Condition", {**conditions, **look_up})
     if twins := [_row(name, own["twins"], own["chance"]) for name, own in conditions.items() if own["twins"]]:
         yield table("Twins alone", ["Condition", *COLUMNS], twins)
-    if result["untrained"]:
-        control = conditions_of(result["untrained"])
-        yield selectivity_table("Untrained categories (control)", "Condition", control)
+    if untrained:
+        yield selectivity_table("Untrained categories (control)", "Condition", conditions_of(untrained))
     yield from _remarks(conditions)
-    yield result["reading"]
+    yield scores["reading"]
 
 
 def selectivity_table(title: str, label: str, rows: Mapping[str, ConditionSummary]) -> Table:
