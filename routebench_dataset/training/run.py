@@ -9,7 +9,7 @@ import json
 import os
 import platform
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -128,11 +128,10 @@ def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    names = []
-    for name, value in wanted.items():
-        if isinstance(value, dict) and isinstance(stored.get(name), dict):
-            names += _differences(stored[name], value)
-        elif name != "key" and stored.get(name) != value:
-            names.append(name)
-    return names
+def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterator[str]:
+    for name in {**wanted, **stored}:
+        old, new = stored.get(name), wanted.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new)
+        elif name not in ("key", "versions") and (old != new or (name in stored) != (name in wanted)):
+            yield name

@@ -17,6 +17,7 @@ from routebench_dataset.progress import say
 from routebench_dataset.training.dense.card import model_card
 from routebench_dataset.training.dense.mixture import Mixture
 from routebench_dataset.training.dense.settings import DenseSettings, dense_runtime
+from routebench_dataset.training.keys import DENSE_HISTORY, GENERATOR_HISTORY
 from routebench_dataset.training.run import PlannedRun, is_main_process
 from routebench_dataset.training.runtime import DenseRuntime
 
@@ -33,14 +34,14 @@ def dense_run(
     rows = sum(map(architecture.shots_read, shots)) / len(shots) + settings.queries
     positions = rows * (architecture.dimensions + ROW_TOKENS if settings.encoding == "tokens" else 1)
     generator = {
-        name: settings_for(name, settings.generator).model_dump(mode="json") for name in settings.configs
+        name: GENERATOR_HISTORY.record(settings_for(name, settings.generator)) for name in settings.configs
     }
     return PlannedRun(
         name=f"{group}-{settings.size}-seed{seed}",
         kind="dense",
         cell={"group": group, "size": settings.size},
         seed=seed,
-        settings=settings.model_dump(mode="json") | {"generator": generator},
+        settings=DENSE_HISTORY.record(settings) | {"generator": generator},
         steps=settings.steps,
         checkpoints=1,
         tokens=round(settings.steps * settings.batch_size * positions),

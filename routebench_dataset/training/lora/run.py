@@ -23,6 +23,7 @@ from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.progress import say
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.lora.size import run_bytes
 from routebench_dataset.training.run import PlannedRun, is_main_process
@@ -83,6 +84,8 @@ class LoraExperiment:
             raise InputError(f"{name} would read {examples:,} documents. The limit is {MAX_EXAMPLES:,}.")
         characters = sum(len(document["text"]) for document in self.documents)
         text = self.perplexity_text
+        training = LORA_HISTORY.record(settings) | {"steps": steps}
+        checkpoints = training.pop("checkpoints")  # apart, since the seeds of one cell may differ in it
         return PlannedRun(
             name=name,
             kind="lora",
@@ -92,9 +95,9 @@ class LoraExperiment:
                 "model": public_name(self.base.name),
                 "model_files": _local_identity(self.base.name),
                 "dtype": self.base.dtype,
-                "training": settings.model_dump(exclude={"checkpoints"}) | {"steps": steps},
-                "checkpoints": settings.checkpoints,
-                "scoring": self.scoring.model_dump(mode="json") | {"perplexity_text": public_name(text)},
+                "training": training,
+                "checkpoints": checkpoints,
+                "scoring": SCORING_HISTORY.record(self.scoring) | {"perplexity_text": public_name(text)},
                 "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
                 "documents": count,
                 "corpus_sha256": json_sha256([[row["id"], row["text"]] for row in self.documents]),
