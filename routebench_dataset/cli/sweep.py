@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from rich.console import RenderableType
 from typer import Exit, Option
@@ -11,8 +11,9 @@ import routebench_dataset
 from routebench_dataset.cli import output
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result
+from routebench_dataset.formats import Format
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows
+from routebench_dataset.results.sweeps import SweepEstimate, SweepStatus
 
 FIGURES_A_TABLE = 4  # what a terminal has room for
 
@@ -38,16 +39,22 @@ def sweep(
         return
     result = output.run(
         lambda: routebench_dataset.sweep(slurm=read_toml(slurm) if slurm else None, **options),
-        _render_plan if "dry_run" in options else _render,
+        _render,
         as_json,
     )
     if result.get("failed") and not ("table" in options or slurm):
         raise Exit(1)
 
 
-def _render_plan(result: Result) -> Iterator[RenderableType]:
+def _render(result: SweepStatus | SweepEstimate) -> Iterator[RenderableType]:
+    if result["kind"] == Format.SWEEP_ESTIMATE.kind:
+        return _render_estimate(cast(SweepEstimate, result))
+    return _render_status(cast(SweepStatus, result))
+
+
+def _render_estimate(result: SweepEstimate) -> Iterator[RenderableType]:
     rows = [
-        [run["name"], *(f"{run[key]:,}" for key in ("steps", "checkpoints", "tokens"))]
+        [run["name"], *(f"{count:,}" for count in (run["steps"], run["checkpoints"], run["tokens"]))]
         for run in result["runs"]
     ]
     yield output.table("Runs", ["Name", "Steps", "Checkpoints", "Tokens (about)"], rows)
@@ -61,7 +68,7 @@ def _render_plan(result: Result) -> Iterator[RenderableType]:
         yield f"The archive's weights will take about {result['bytes'] / 1e9:,.2f} GB."
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
+def _render_status(result: SweepStatus) -> Iterator[RenderableType]:
     yield f"{result['finished']} of {result['planned']} runs have finished in {result['folder']}."
     headings, rows = cell_rows(result["cells"])
     labels = headings.index("seeds") + 1

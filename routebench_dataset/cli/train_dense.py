@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from rich.console import RenderableType
 from typer import Option
@@ -10,9 +10,12 @@ from typer import Option
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, figure, run, table
+from routebench_dataset.cli.output import figure, run, table
 from routebench_dataset.cli.routing_tables import comparison_table
 from routebench_dataset.errors import InputError
+from routebench_dataset.results.figures import Value
+from routebench_dataset.results.routing import Summary
+from routebench_dataset.results.runs import DenseResult
 
 
 @options_of("workflows.train_dense:train_dense", "--size --out --seed --device")
@@ -56,11 +59,11 @@ def _parse(assignments: list[str], taken: set[str]) -> dict[str, Any]:
     return values
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
+def _render(result: DenseResult) -> Iterator[RenderableType]:
     for config, scores in result["routing"].items():
-        yield comparison_table(
-            {"model": scores, "true target": result["true_target"][config]}, f"{config}/test"
-        )
+        # The true target has only its route figures, and the table leaves the others blank.
+        truth = cast(Summary[Value], result["true_target"][config])
+        yield comparison_table({"model": scores, "true target": truth}, f"{config}/test")
     if result["experts"]:
         rows = [
             [

@@ -10,8 +10,9 @@ from typer import Option
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import Result, run
+from routebench_dataset.cli.output import run
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
+from routebench_dataset.results.runs import LoraResult
 
 
 @options_of(
@@ -50,7 +51,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
     return values
 
 
-def _render(result: Result) -> Iterator[RenderableType]:
+def _render(result: LoraResult) -> Iterator[RenderableType]:
     if result["scores"]:
         yield from selectivity_tables(result["scores"], f"{result['name']} ({result['model']['dtype']})")
     perplexity = result["perplexity"]

@@ -1,9 +1,8 @@
 """A sweep on the Hub: one model repo, a subfolder and a commit for each run."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_json, write_json
@@ -15,7 +14,10 @@ from routebench_dataset.release.manifest import CARD
 from routebench_dataset.release.retry import HubError
 from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
+from routebench_dataset.results.runs import RunResult
+from routebench_dataset.results.sweeps import ArchiveStatus, PlanEntry
 from routebench_dataset.sweeps.folder import PLAN, SweepFolder, json_lines
+from routebench_dataset.training.run import read_result
 
 NAME = "routebench-sweep"
 FREED = "freed.json"
@@ -29,7 +31,7 @@ class Archive:
         self.repo = Repo(repo, "model", public=public)
         self.repo.create()
 
-    def check(self, plan: Iterable[Mapping[str, Any]]) -> None:
+    def check(self, plan: Iterable[PlanEntry]) -> None:
         """Refuse a repo that holds something else, before any training."""
         self.repo.update(lambda state: self._check(state, plan), "")
 
@@ -54,7 +56,7 @@ class Archive:
         except Exception as error:
             say(f"{name} is not archived yet. {error}")
 
-    def push_all(self) -> dict[str, Any]:
+    def push_all(self) -> ArchiveStatus:
         names = [result["name"] for result in self.folder.results()]
         state = self.repo.state()
         with progress("Archiving", len(names), " runs") as bar:
@@ -69,7 +71,7 @@ class Archive:
                 bar.update()
         return {"repo": self.repo.name, "runs": len(names)}
 
-    def _check(self, state: RepoState, plan: Iterable[Mapping[str, Any]]) -> None:
+    def _check(self, state: RepoState, plan: Iterable[PlanEntry]) -> None:
         self.repo.check_writable(state, NAME, [CARD, PLAN, SWEEP_RESULTS_FILE])
         ours = list(plan)
         for theirs in self._plan(state):
@@ -93,7 +95,7 @@ class Archive:
 
         # Rows that other workers and other machines have pushed stay, whatever this folder knows of them.
         results = {result["name"]: result for result in self._results(state)}
-        results[name] = read_json(folder / RESULT_FILE, Format.RUN)
+        results[name] = read_result(folder)
         plan = {entry["name"]: entry for entry in (*self._plan(state), *self.folder.plan())}
         rows = [results[planned] for planned in plan if planned in results]
         uploads = uploads | {
@@ -106,13 +108,13 @@ class Archive:
         files = listed | {path: upload.sha256 for path, upload in uploads.items()}
         return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads)
 
-    def _results(self, state: RepoState) -> list[dict[str, Any]]:
+    def _results(self, state: RepoState) -> list[RunResult]:
         if SWEEP_RESULTS_FILE not in state.files:
             return []
         with self.repo.download(SWEEP_RESULTS_FILE, state.commit).open(encoding="utf-8") as file:
             return [json.loads(line) for line in file]
 
-    def _plan(self, state: RepoState) -> list[dict[str, Any]]:
+    def _plan(self, state: RepoState) -> list[PlanEntry]:
         if PLAN not in state.files:
             return []
         return list(read_json(self.repo.download(PLAN, state.commit), Format.SWEEP)["runs"])

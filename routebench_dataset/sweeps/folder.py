@@ -7,14 +7,15 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import read_json, write_json, write_text
+from routebench_dataset.files import is_ours, read_json, write_json, write_text
 from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
-from routebench_dataset.training.run import PlannedRun, finished_result
+from routebench_dataset.results.runs import RunResult
+from routebench_dataset.results.sweeps import Failure, PlanEntry
+from routebench_dataset.training.run import PlannedRun, finished_result, read_result
 
 PLAN = "sweep.json"
 
@@ -30,11 +31,7 @@ class SweepFolder:
 
     def check(self, runs: Sequence[PlannedRun]) -> None:
         """Refuse a folder that is not ours, or whose results these runs would not give. A plan may grow."""
-        if not (self.path / PLAN).is_file():
-            if self.path.is_file() or any(not path.name.startswith(".") for path in self.path.glob("*")):
-                raise InputError(
-                    f"{self.path} is not empty, and is not a sweep of ours. Choose another --out."
-                )
+        if not is_ours(self.path, PLAN, "a sweep", leftovers=".*"):
             return
         for run in runs:
             finished_result(run, self.path / run.name)
@@ -49,21 +46,21 @@ class SweepFolder:
             self.check(runs)
             write_json(self.path / PLAN, {"format_version": Format.SWEEP.version, "runs": plan_entries(runs)})
 
-    def plan(self) -> list[dict[str, Any]]:
+    def plan(self) -> list[PlanEntry]:
         if not (self.path / PLAN).is_file():
             raise InputError(f"{self.path} holds no sweep. Run one, or name its folder with --out.")
         return list(read_json(self.path / PLAN, Format.SWEEP)["runs"])
 
-    def results(self) -> list[dict[str, Any]]:
+    def results(self) -> list[RunResult]:
         """Those of the finished runs, in the order of the plan."""
-        paths = (self.path / entry["name"] / RESULT_FILE for entry in self.plan())
-        return [read_json(path, Format.RUN) for path in paths if path.is_file()]
+        folders = (self.path / entry["name"] for entry in self.plan())
+        return [read_result(folder) for folder in folders if (folder / RESULT_FILE).is_file()]
 
     def gather(self) -> None:
         with self.lock(SWEEP_RESULTS_FILE):
             write_text(self.path / SWEEP_RESULTS_FILE, json_lines(self.results()))
 
-    def lock(self, name: str) -> Any:
+    def lock(self, name: str) -> BaseFileLock:
         """The system lets go of it when its holder dies, however that happens."""
         (self.path / ".locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / ".locks" / name)
@@ -71,17 +68,18 @@ class SweepFolder:
     def failure_path(self, name: str) -> Path:
         return self.path / "failures" / f"{name}.json"
 
-    def failures(self) -> list[dict[str, Any]]:
+    def failures(self) -> list[Failure]:
         paths = (self.failure_path(entry["name"]) for entry in self.plan())
-        return [read_json(path, Format.SWEEP) for path in paths if path.is_file()]
+        records = (read_json(path, Format.SWEEP) for path in paths if path.is_file())
+        return [{"name": record["name"], "error": record["error"]} for record in records]
 
 
-def plan_entries(runs: Iterable[PlannedRun]) -> list[dict[str, Any]]:
+def plan_entries(runs: Iterable[PlannedRun]) -> list[PlanEntry]:
     return [
         {"name": run.name, "key": run.key, "cell_key": run.cell_key, "cell": dict(run.cell), "seed": run.seed}
         for run in runs
     ]
 
 
-def json_lines(rows: Iterable[dict[str, Any]]) -> str:
+def json_lines(rows: Iterable[RunResult]) -> str:
     return "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows)

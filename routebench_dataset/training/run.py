@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import (
     file_sha256,
     flush_to_disk,
+    is_ours,
     json_sha256,
     json_text,
     read_json,
@@ -29,27 +30,38 @@ from routebench_dataset.files import (
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
 from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.release.manifest import MANIFEST, Manifest
+from routebench_dataset.results.runs import Cell, Outcome, RunHeader, RunResult
 
 LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """A run that is known in full, and may not have started.
+
+    Args:
+        name: Its folder's name in a sweep.
+        kind: Such as lora or dense.
+        cell: Its place in the grid.
+        seed: What tells it from the other runs of its cell.
+        settings: Everything else that the result depends on, resolved, as JSON data, with no local path.
+        steps: Optimizer steps.
+        checkpoints: How many it keeps.
+        tokens: An estimate of the tokens trained on.
+        bytes: An estimate of the folder's size.
+        work: Trains and scores in the folder, resuming if it can. Only the main process has an outcome.
+    """
+
     name: str
     kind: str
-    cell: Mapping[str, Any]
-    """Its place in the grid. Runs that differ only in their seed share one."""
+    cell: Cell
     seed: int
     settings: Mapping[str, Any]
-    """Everything else that the result depends on, resolved, as JSON data, with no local path."""
     steps: int
     checkpoints: int
     tokens: int
-    """An estimate of the tokens trained on."""
     bytes: int | None
-    """An estimate of the folder's size."""
-    work: Callable[[Path], dict[str, Any]]
-    """Trains and scores in the folder, resuming if it can. Its `summary` is the figures that tables show."""
+    work: Callable[[Path], Outcome | None]
 
     @property
     def key(self) -> str:
@@ -60,7 +72,7 @@ class PlannedRun:
         """Runs may be averaged only if they share it."""
         return json_sha256([self.kind, self.cell, {**self.settings, "checkpoints": None}])[:16]
 
-    def header(self) -> dict[str, Any]:
+    def header(self) -> RunHeader:
         return {
             "format_version": Format.RUN.version,
             "name": self.name,
@@ -72,43 +84,51 @@ class PlannedRun:
         }
 
 
-def finished_result(run: PlannedRun, folder: Path) -> dict[str, Any] | None:
+def read_result(folder: Path) -> RunResult:
+    return cast(RunResult, read_json(folder / RESULT_FILE, Format.RUN))
+
+
+def finished_result(run: PlannedRun, folder: Path) -> RunResult | None:
     """The run's result, if it has one. A folder that holds anything else is refused."""
-    if not (folder / RUN_FILE).is_file():
-        if folder.is_file() or any(not path.name.endswith(".tmp") for path in folder.glob("*")):
-            raise InputError(f"{folder} is not empty, and is not a run of ours. Choose another --out.")
+    if not is_ours(folder, RUN_FILE, "a run"):
         return None
     stored = read_json(folder / RUN_FILE, Format.RUN)
     if stored.get("key") != run.key:
         changed = ", ".join(_differences(stored, json.loads(json.dumps(run.header()))))
         raise InputError(f"{folder} was made with other settings ({changed}). Choose another --out.")
-    return read_json(folder / RESULT_FILE, Format.RUN) if (folder / RESULT_FILE).is_file() else None
+    return read_result(folder) if (folder / RESULT_FILE).is_file() else None
 
 
-def complete(run: PlannedRun, folder: Path) -> dict[str, Any]:
-    """Do whatever is left of a run, and return its result. Under `accelerate launch`, rank 0 writes."""
-    if result := finished_result(run, folder):
-        return result
+def complete(run: PlannedRun, folder: Path) -> RunResult:
+    """Do whatever is left of a run, and return its result.
+
+    Under `accelerate launch` the main process writes, and only its result has the scores.
+    """
+    if finished := finished_result(run, folder):
+        return finished
     versions = {"routebench-dataset": __version__, "python": platform.python_version()}
-    header = run.header() | {"versions": versions | {name: version(name) for name in LIBRARIES}}
+    header = {**run.header(), "versions": versions | {name: version(name) for name in LIBRARIES}}
     if is_main_process():
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / RUN_FILE, header)
     keep_freed_memory()
     start = time.monotonic()
     try:
-        result = header | {"steps": run.steps} | run.work(folder)
+        outcome: Mapping[str, object] = run.work(folder) or {}
     except InputError:
-        if is_main_process() and [path.name for path in folder.iterdir()] == [
-            RUN_FILE
-        ]:  # nothing was trained
-            (folder / RUN_FILE).unlink()
-            folder.rmdir()
+        if is_main_process():
+            _remove_if_untrained(folder)
         raise
-    result["seconds"] = round(time.monotonic() - start, 1)
+    result = {**header, "steps": run.steps, **outcome, "seconds": round(time.monotonic() - start, 1)}
     if is_main_process():
         _seal(folder, run.name, json_text(result))
-    return result
+    return cast(RunResult, result)
+
+
+def _remove_if_untrained(folder: Path) -> None:
+    if [path.name for path in folder.iterdir()] == [RUN_FILE]:
+        (folder / RUN_FILE).unlink()
+        folder.rmdir()
 
 
 def _seal(folder: Path, name: str, result: str) -> None:

@@ -23,10 +23,25 @@ def load_run(
     dtype: str = "auto",
     trust_remote_code: bool = False,
 ) -> tuple[Any, Any]:
-    """The model and tokenizer of `run` in `source`, a folder or a Hub repo (`OWNER/NAME[@TAG]`).
+    """Load a finished run's model, or one of its checkpoints.
 
-    `checkpoint` is a step: 0 gives the initial adapter, and None the final one. Pass a loaded `base` and its
-    `tokenizer` to put many adapters on one copy of the weights.
+    Args:
+        source: A run's folder, a sweep's folder, or a Hub repo as `OWNER/NAME[@TAG]`.
+        run: The run's name, if `source` is a sweep or its archive.
+        checkpoint: A step that the run kept. 0 gives the initial adapter, and None the final one.
+        base: A base model or its name, instead of the adapter's own. With a loaded one, many adapters share
+            one copy of the weights.
+        tokenizer: That of a loaded `base`.
+        device: auto, cpu, cuda or mps.
+        dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        trust_remote_code: Run code that comes with the model.
+
+    Returns:
+        The model and its tokenizer.
+
+    Raises:
+        InputError: The run is not there or has not finished, it kept no such checkpoint, or its adapter
+            does not fit the base.
     """
     require("train")
     from routebench_dataset.models.hf.adapters import load_adapted

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
 from routebench_dataset.report.sweep_table import summarise_cells
+from routebench_dataset.results.sweeps import RunEstimate, SweepEstimate, SweepStatus
 from routebench_dataset.sweeps import launch
 from routebench_dataset.sweeps.archive import Archive
 from routebench_dataset.sweeps.folder import PLAN, SweepFolder, plan_entries
@@ -29,7 +31,7 @@ def sweep(
     public: bool = False,
     free_disk: bool = False,
     trust_remote_code: bool = False,
-) -> dict[str, Any]:
+) -> SweepStatus | SweepEstimate:
     """Train, score and archive the runs of a recipe that its folder lacks.
 
     Args:
@@ -77,20 +79,19 @@ def sweep(
     if archive:
         archive.check(plan_entries(runs))
     folder.start(runs)
-    source = None if data is None else str(data)
     orders = WorkerOrders(
-        str(path.resolve()),
-        str(folder.path.resolve()),
-        source,
-        trust_remote_code,
-        push,
-        public,
-        free_disk,
-        time.time(),
+        recipe=str(path.resolve()),
+        out=str(folder.path.resolve()),
+        data=None if data is None else str(data),
+        trust_remote_code=trust_remote_code,
+        push=push,
+        public=public,
+        free_disk=free_disk,
+        started=time.time(),
     )
     if slurm is not None:
         jobs = launch.submit_array(orders, workers or min(len(runs), 8), slurm)
-        return _status(folder, runs) | {"submitted": [submitted.job_id for submitted in jobs]}
+        return {**_status(folder, runs), "submitted": [job.job_id for job in jobs]}
 
     gpus = launch.visible_gpus()
     usual = len(gpus) or (launch.usable_cores() if described.one_worker_per_core else 1)
@@ -98,17 +99,20 @@ def sweep(
         launch.run_processes(orders, workers, gpus)
     work(orders, runs, archive)  # after several workers, only what a dead one left behind
     folder.gather()
-    return _status(folder, runs) | ({"archive": archive.push_all()} if archive else {})
+    status = _status(folder, runs)
+    return {**status, "archive": archive.push_all()} if archive else status
 
 
-def _estimate(runs: Sequence[PlannedRun]) -> dict[str, Any]:
+def _estimate(runs: Sequence[PlannedRun]) -> SweepEstimate:
     sizes = [run.bytes for run in runs if run.bytes is not None]
+    listed = [
+        {"name": run.name, **run.cell, "seed": run.seed}
+        | {"checkpoints": run.checkpoints, "steps": run.steps, "tokens": run.tokens, "bytes": run.bytes}
+        for run in runs
+    ]
     return {
-        "runs": [
-            {"name": run.name, **run.cell, "seed": run.seed}
-            | {"checkpoints": run.checkpoints, "steps": run.steps, "tokens": run.tokens, "bytes": run.bytes}
-            for run in runs
-        ],
+        **Format.SWEEP_ESTIMATE.tag,
+        "runs": cast(list[RunEstimate], listed),  # a TypedDict cannot have the axes' own keys
         "steps": sum(run.steps for run in runs),
         "checkpoints": sum(run.checkpoints for run in runs),
         "tokens": sum(run.tokens for run in runs),
@@ -116,14 +120,16 @@ def _estimate(runs: Sequence[PlannedRun]) -> dict[str, Any]:
     }
 
 
-def _status(folder: SweepFolder, runs: Sequence[PlannedRun] | None = None) -> dict[str, Any]:
+def _status(folder: SweepFolder, runs: Sequence[PlannedRun] | None = None) -> SweepStatus:
     plan = folder.plan() if runs is None else plan_entries(runs)
     started = (folder.path / PLAN).is_file()
     results = folder.results() if started else []
     return {
+        "kind": Format.SWEEP_STATUS.kind,
+        "format_version": Format.SWEEP_STATUS.version,
         "folder": str(folder.path),
         "planned": len(plan),
         "finished": len(results),
-        "failed": [{"name": f["name"], "error": f["error"]} for f in (folder.failures() if started else [])],
+        "failed": folder.failures() if started else [],
         "cells": summarise_cells(plan, results),
     }

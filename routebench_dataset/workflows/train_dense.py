@@ -1,9 +1,10 @@
 """`routebench train dense`: train a transformer from scratch, save it, and score what was saved."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from routebench_dataset.files import StrPath
+from routebench_dataset.results.runs import DenseResult
 from routebench_dataset.training.dense.run import dense_run
 from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
 from routebench_dataset.training.run import complete
@@ -12,7 +13,7 @@ from routebench_dataset.training.runtime import DenseRuntime
 
 def train_dense(
     out: StrPath | None = None, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
-) -> dict[str, Any]:
+) -> DenseResult:
     """Train a transformer from scratch, save it, and score what was saved. The same call resumes.
 
     Args:
@@ -31,4 +32,4 @@ def train_dense(
     settings, pace = DenseRuntime.separate(settings)
     run = dense_run(dense_settings(size, **settings), seed, dense_runtime(size, device=device, **pace))
     folder = Path("runs", run.name) if out is None else Path(out)
-    return complete(run, folder) | {"folder": str(folder)}
+    return {**cast(DenseResult, complete(run, folder)), "folder": str(folder)}

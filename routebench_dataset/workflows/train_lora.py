@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from routebench_dataset.data.load_rules import choose_rules, load_corpus
 from routebench_dataset.data.load_texts import MAX_BYTES, read_texts
@@ -10,6 +10,7 @@ from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
 from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.results.runs import Cell, LoraResult
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.recipe import run_name
@@ -39,7 +40,7 @@ def train_lora(
     device: str = "auto",
     trust_remote_code: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> LoraResult:
     """Train one LoRA adapter, reload it from disk and score it.
 
     The same call resumes an unfinished run, and returns the result of a finished one.
@@ -94,7 +95,7 @@ def train_lora(
                 "To score a corpus, give both --categories-file and the --categories that it teaches."
             )
         documents: Sequence[PlainDocument] = read_texts(corpus)
-        cell: dict[str, Any] = {"corpus": public_name(corpus), "categories": categories}
+        cell: Cell = {"corpus": public_name(corpus), "categories": categories}
         name = f"corpus_s{seed}"
     else:
         if categories_file is not None:
@@ -128,7 +129,7 @@ def train_lora(
     folder = Path("runs", name) if out is None else Path(out)
     run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
     try:
-        return complete(run, folder) | {"folder": str(folder)}
+        return {**cast(LoraResult, complete(run, folder)), "folder": str(folder)}
     finally:
         release_base()
 

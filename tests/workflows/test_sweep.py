@@ -35,6 +35,7 @@ def test_the_whole_grid_is_planned_offline(recipe, cli, tmp_path, hub):
         (1003, 0),
         (1004, 0),
     }
+    assert (plan["kind"], plan["format_version"]) == ("sweep_estimate", 1)
     assert plan["bytes"] > 0
     assert not (tmp_path / "out").exists()
 
@@ -97,6 +98,7 @@ def test_one_failed_run_does_not_stop_the_others(tmp_path, cli):
     done = cli("sweep", "--recipe", recipe, "--out", tmp_path / "out", "--json")
     (failure,) = done.json()["failed"]
     assert (done.status, done.json()["finished"], failure["name"]) == (1, 1, "c2_d1_lr1e+30_s1")
+    assert done.json()["kind"] == "sweep_status"
     assert "nan" in failure["error"]
 
 

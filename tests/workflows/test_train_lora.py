@@ -41,6 +41,22 @@ def test_a_run_records_itself_and_scores_as_reloaded(llama_folder, tmp_path):
         train_lora(llama_folder, tmp_path, **options | {"rank": 3})
 
 
+def test_the_command_prints_scores_and_a_flag_wins_over_the_file(llama_folder, tmp_path, cli):
+    settings, out = tmp_path / "settings.toml", tmp_path / "run"
+    arguments = ["train", "lora", "--model", llama_folder, "--settings", settings, "--out", out]
+    arguments += ["--categories", 1, "--docs", 1, "--condition", "cloze", "--steps", 1]
+    settings.write_text("rank = 2\nepochs = 9\nbatch_size = 2\naccumulation = 2")
+    assert "cloze" in cli(*arguments).out
+    result = cli(*arguments, "--json").json()
+    assert (result["steps"], result["settings"]["training"]["rank"], result["pace"]["accumulation"]) == (
+        1,
+        2,
+        2,
+    )
+    settings.write_text("trust_remote_code = true")
+    assert "trust_remote_code: no such setting" in cli(*arguments).err
+
+
 def test_an_adapter_returns_to_the_commit_that_it_was_trained_on(llama_folder, tmp_path, hub):
     def files(folder):
         return {f"inner/{path.name}": path.read_bytes() for path in folder.iterdir()}

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from routebench_dataset import __version__
+from routebench_dataset.results.runs import DenseOutcome
 from routebench_dataset.templating import render_template
 from routebench_dataset.training.dense.settings import DenseSettings
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
 
 
-def model_card(settings: DenseSettings, seed: int, result: Mapping[str, Any]) -> str:
+def model_card(settings: DenseSettings, seed: int, result: DenseOutcome) -> str:
     def shown(figures: Mapping[str, Any], key: str, digits: int = 1) -> str:
         ends = figures.get("intervals", {}).get(key)
         interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""

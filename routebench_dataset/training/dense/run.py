@@ -2,10 +2,8 @@
 
 import shutil
 import time
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from routebench_dataset.episodes import settings_for
 from routebench_dataset.episodes.draw import check_whole
@@ -14,6 +12,7 @@ from routebench_dataset.files import read_json, write_json, write_text
 from routebench_dataset.formats import FINAL_MODEL, Format
 from routebench_dataset.models.location import Location
 from routebench_dataset.progress import say
+from routebench_dataset.results.runs import DenseOutcome, DenseTraining
 from routebench_dataset.training.dense.card import model_card
 from routebench_dataset.training.dense.mixture import Mixture
 from routebench_dataset.training.dense.settings import DenseSettings, dense_runtime
@@ -50,7 +49,7 @@ def dense_run(
     )
 
 
-def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> dict[str, Any]:
+def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> DenseOutcome | None:
     require("train")
     from routebench_dataset.models.dense.store import load
     from routebench_dataset.training.dense.scores import score_model, summarise
@@ -59,12 +58,17 @@ def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pat
     if not final.is_dir():  # otherwise the run was stopped while it was being scored
         _train(settings, seed, runtime, folder)
     if not is_main_process():
-        return {}
+        return None
     model = load(Location(str(final)), FINAL_MODEL, runtime.device)
     scores = score_model(model, settings)
-    training: Mapping[str, Any] = read_json(folder / TRAINING, Format.DENSE_TRAINING)["training"]
-    result = {"summary": summarise(scores), "parameters": model.architecture.parameters(), **training}
-    result |= {"model": model.description} | scores
+    training: DenseTraining = read_json(folder / TRAINING, Format.DENSE_TRAINING)["training"]
+    result: DenseOutcome = {
+        "summary": summarise(scores),
+        "parameters": model.architecture.parameters(),
+        **training,
+        "model": model.description,
+        **scores,
+    }
     write_text(final / "README.md", model_card(settings, seed, result))
     return result
 
@@ -83,7 +87,7 @@ def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pa
     start, cpu_start = time.monotonic(), time.process_time()
     log = trainer.run("Training")
     if is_main_process():
-        training = {
+        training: DenseTraining = {
             "trained_parameters": sum(parameter.numel() for parameter in model.network.parameters()),
             "trained_on": {
                 "device": model.device.type,
@@ -95,7 +99,13 @@ def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pa
                 "cpu_seconds": round(time.process_time() - cpu_start, 1),
             },
             "curve": [
-                {key: entry[key] for key in ("step", "loss", "learning_rate", "validation")} for entry in log
+                {
+                    "step": entry["step"],
+                    "loss": entry["loss"],
+                    "learning_rate": entry["learning_rate"],
+                    "validation": entry["validation"],
+                }
+                for entry in log
             ],
         }
         write_json(folder / TRAINING, {"format_version": Format.DENSE_TRAINING.version, "training": training})

@@ -12,14 +12,23 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.progress import progress, say
+from routebench_dataset.results.figures import Value
+from routebench_dataset.results.routing import FigureName, figure_named
+from routebench_dataset.results.runs import DenseScores
 from routebench_dataset.scoring.experts import score_experts
 from routebench_dataset.scoring.routing import score_routing, score_suite
 from routebench_dataset.training.dense.settings import DenseSettings
 
 Rows = list[dict[str, Any]]
 
-CURVE = ("nrmse", "route_f1", "gap_closed", "gap_closed_within")
-SUMMARY = (*CURVE, "route_f1_multi", "nrmse_ood", "nuisance_consistency", "regime_sensitivity")
+CURVE: tuple[FigureName, ...] = ("nrmse", "route_f1", "gap_closed", "gap_closed_within")
+SUMMARY: tuple[FigureName, ...] = (
+    *CURVE,
+    "route_f1_multi",
+    "nrmse_ood",
+    "nuisance_consistency",
+    "regime_sensitivity",
+)
 FURTHER_CONFIGS = ("natural_language", "shots", "transitions")
 """Scored beside `pairwise`, for the paper's Tables 4 and 14 and its Figure 5."""
 
@@ -39,7 +48,7 @@ class Validation:
             answers = [answer for (answer,) in model.predict(rows, further=False)]
             # "count", so that the trainer is the one to report weights that are no longer numbers.
             scores = score_routing(answers, rows, unparseable="count", resamples=0)
-            figures[config] = {key: scores[key] for key in CURVE}
+            figures[config] = {name: figure_named(scores, name) for name in CURVE}
         lines = [
             f"{name}: NRMSE {own['nrmse']:.3f}, route F1 {own['route_f1']:.1f}"
             for name, own in figures.items()
@@ -48,9 +57,8 @@ class Validation:
         return {"validation": figures}
 
 
-def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any]:
-    """`routing`, `true_target` and `experts` each have an entry for each config that was trained on."""
-    result: dict[str, Any] = {"routing": {}, "true_target": {}, "experts": {}, "not_scored": {}}
+def score_model(model: DenseRegressor, settings: DenseSettings) -> DenseScores:
+    result: DenseScores = {"routing": {}, "true_target": {}, "experts": {}, "not_scored": {}}
     for config in settings.configs:
         names = suite_splits(config)
         if at_paper_scale(config) == "pairwise":
@@ -66,7 +74,10 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any
 
         test = splits[config, "test"]
         truth = score_routing(_column(test, "target"), test, _column(test, "extra_targets"), resamples=0)
-        result["true_target"][config] = {key: truth[key] for key in ("route_f1", "route_f1_multi")}
+        result["true_target"][config] = {
+            "route_f1": truth["route_f1"],
+            "route_f1_multi": truth["route_f1_multi"],
+        }
         if settings.experts:
             result["experts"][config] = score_experts(
                 model.chosen_experts(test), _column(test, "oracle_route")
@@ -76,13 +87,13 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> dict[str, Any
     return result
 
 
-def summarise(scores: dict[str, Any]) -> dict[str, Any]:
+def summarise(scores: DenseScores) -> dict[str, Value]:
     """The figures of the first config."""
     config, routing = next(iter(scores["routing"].items()))
-    experts = scores["experts"].get(config, {})
-    return {key: routing[key] for key in SUMMARY} | {
-        key: experts[key] for key in ("expert_purity", "expert_mi") if experts
-    }
+    summary: dict[str, Value] = {name: figure_named(routing, name) for name in SUMMARY}
+    if experts := scores["experts"].get(config):
+        summary |= {"expert_purity": experts["expert_purity"], "expert_mi": experts["expert_mi"]}
+    return summary
 
 
 def _rows(config: str, split: str, limit: int, settings: DenseSettings) -> Rows:

@@ -13,14 +13,18 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError, check_choice, require
-from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
+from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
 from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.base import Model
 from routebench_dataset.models.builtin import local_folder, own_perplexity_text, rule_warnings
 from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.progress import say
+from routebench_dataset.results.figures import Value
+from routebench_dataset.results.runs import Cell, LoraOutcome
+from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
@@ -37,13 +41,22 @@ MAX_EXAMPLES = 20_000_000
 
 
 class ScoringSettings(BaseModel):
+    """How a trained adapter is scored.
+
+    Args:
+        conditions: Those to ask. With none, only perplexity is taken.
+        categories: Score only the first few. By default, all that were trained.
+        perplexity_text: A file or dataset of general text. By default, one that comes with the package.
+
+    Raises:
+        pydantic.ValidationError: A condition is unknown, or the count is below 1.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     conditions: tuple[str, ...] = DEFAULT_CONDITIONS
     categories: int | None = Field(default=None, ge=1)
-    """Score only the first few. By default, all that were trained."""
     perplexity_text: str | None = None
-    """A file or dataset of general text. By default, the short one that comes with the package."""
 
     @field_validator("conditions")
     @classmethod
@@ -74,7 +87,7 @@ class LoraExperiment:
     def perplexity_text(self) -> str:
         return self.scoring.perplexity_text or str(own_perplexity_text(self.base.name) or GENERAL_TEXT)
 
-    def plan(self, name: str, cell: dict[str, Any], **recorded: Any) -> PlannedRun:
+    def plan(self, name: str, cell: Cell, **recorded: Any) -> PlannedRun:
         count, settings = len(self.documents), self.settings
         steps = settings.total_steps(count)
         examples = steps * settings.batch_size
@@ -111,44 +124,45 @@ class LoraExperiment:
             work=self._work,
         )
 
-    def _work(self, folder: Path) -> dict[str, Any]:
+    def _work(self, folder: Path) -> LoraOutcome | None:
         require("train")
+        _base_perplexity(self.base, self.runtime, self.perplexity_text)  # a bad text fails before training
+        if not (folder / STEPS).exists():  # otherwise the run was stopped while it was being scored
+            self._train(folder)
+        return self._measure(folder) if is_main_process() else None
+
+    def _train(self, folder: Path) -> None:
+        from routebench_dataset.training.lora.train import train_adapter
+
+        if self.taught and is_main_process():
+            for warning in rule_warnings(self.base.name, self.taught.rules.first(self.taught.categories)):
+                say(f"Warning: {warning}")
+        log = train_adapter(
+            *load_base(self.base, self.runtime),
+            self.documents,
+            self.settings,
+            self.runtime,
+            folder,
+            seed=self.seed,
+            queues=self.taught.rules.queues if self.taught else QUEUES,
+            taught=self.taught,
+        )
+        if is_main_process():
+            write_text(folder / STEPS, "".join(json.dumps(step) + "\n" for step in log))
+
+    def _measure(self, folder: Path) -> LoraOutcome:
         from routebench_dataset.models.hf.adapters import Adapter
         from routebench_dataset.models.hf.local import LocalModel
         from routebench_dataset.models.hf.perplexity import perplexity
-        from routebench_dataset.training.lora.train import train_adapter
 
         base, tokenizer = load_base(self.base, self.runtime)
-        text = self.perplexity_text
-        before, tokens = _base_perplexity(self.base, self.runtime, text)
-        if not (folder / STEPS).exists():
-            if self.taught and is_main_process():
-                for warning in rule_warnings(self.base.name, self.taught.rules.first(self.taught.categories)):
-                    say(f"Warning: {warning}")
-            queues = self.taught.rules.queues if self.taught else QUEUES
-            log = train_adapter(
-                base,
-                tokenizer,
-                self.documents,
-                self.settings,
-                self.runtime,
-                folder,
-                seed=self.seed,
-                queues=queues,
-                taught=self.taught,
-            )
-            if not is_main_process():
-                return {}
-            write_text(folder / STEPS, "".join(json.dumps(step) + "\n" for step in log))
-        elif not is_main_process():
-            return {}
-
         adapter = Adapter.find(folder / FINAL_MODEL)
         if adapter is None:
             raise InputError(f"{folder} has lost its {FINAL_MODEL}. Remove the folder to train it again.")
         model = LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
         scores = self._score(model, folder)
-        after, _ = perplexity(model, _general_texts(text))
+        before, tokens = _base_perplexity(self.base, self.runtime, self.perplexity_text)
+        after, _ = perplexity(model, _general_texts(self.perplexity_text))
         losses = [
             json.loads(line)["loss"] for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()
         ]
@@ -161,17 +175,17 @@ class LoraExperiment:
             "final_loss": losses[-1],
             "scores": scores,
             "perplexity": {"base": before, "adapter": after, "tokens": tokens},
-            "summary": _summary(scores or {}) | {"perplexity_ratio": after / before},
+            "summary": (_summary(scores) if scores else {}) | {"perplexity_ratio": after / before},
         }
 
-    def _score(self, model: Any, folder: Path) -> dict[str, Any] | None:
+    def _score(self, model: Model, folder: Path) -> SelectivityScores | None:
         if self.taught is None or not self.scoring.conditions:
             return None
         trained = self.taught.categories
         rows = make_questions(
             self.taught.rules.first(min(self.scoring.categories or trained, trained)), self.scoring.conditions
         )
-        return score_answers(rows, ask_questions(model, rows, folder / ANSWERS))
+        return score_choices(rows, ask_questions(model, rows, folder / ANSWERS))
 
 
 @lru_cache(maxsize=1)
@@ -224,10 +238,10 @@ def _local_identity(name: str) -> str | None:
     return json_sha256(ends)[:16]
 
 
-def _summary(scores: dict[str, Any]) -> dict[str, float | None]:
-    summary = {}
-    for condition in (name for name in CONDITIONS if name in scores):
-        figures = scores[condition]
+def _summary(scores: SelectivityScores) -> dict[str, Value]:
+    summary, asked = {}, conditions_of(scores)
+    for condition in (name for name in CONDITIONS if name in asked):
+        figures = asked[condition]
         summary[condition] = figures.get("selectivity", figures["accuracy"])
         if "selectivity" in figures:
             summary[f"{condition}_held_out"] = figures["selectivity_held_out"]
