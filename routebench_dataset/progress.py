@@ -8,13 +8,17 @@ from tqdm import tqdm
 LOG_INTERVAL = 20.0
 
 
-def progress(description: str, total: int | None, unit: str = "it") -> Any:
-    """A bar to use as a context manager, with `.update(n)`. A log file gets few lines, quick work none."""
+def progress(description: str, total: int | None, unit: str = "it", done: int = 0) -> Any:
+    """A bar to use as a context manager, with `.update(n)`. A log file gets few lines, quick work none.
+
+    What is `done` already counts towards the total, and not towards the rate.
+    """
     interval = 0.2 if sys.stderr.isatty() else LOG_INTERVAL
     return tqdm(
         desc=description,
         total=total,
         unit=unit,
+        initial=done,
         leave=not sys.stderr.isatty(),
         delay=interval,
         mininterval=interval,

@@ -70,12 +70,12 @@ class ResumableTrainer(SFTTrainer):
     def run(self, description: str) -> list[dict[str, Any]]:
         """Train, from the last whole save if there is one. Returns the log of the whole run."""
         saves = Path(self.args.output_dir)
-        whole = [marker.parent for marker in saves.glob(f"checkpoint-*/{WHOLE}")]
-        latest = max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+        whole = {int(mark.parent.name.rpartition("-")[2]): mark.parent for mark in saves.glob(f"*/{WHOLE}")}
+        done = max(whole, default=0)
         self.remove_callback(PrinterCallback)
-        with progress(description, self.args.max_steps, "step") as bar:
+        with progress(description, self.args.max_steps, "step", done) as bar:
             self.add_callback(_StepWatcher(bar))
-            self.train(resume_from_checkpoint=latest and str(latest))
+            self.train(resume_from_checkpoint=str(whole[done]) if done else None)
         return [entry for entry in self.state.log_history if "loss" in entry]
 
     def discard_saves(self) -> None:

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from routebench_dataset import InputError, evaluate_rules, train_lora, verify
 from routebench_dataset.data.load_texts import read_texts
+from tests.compatibility.calls import counted_steps
 from tests.tiny import save_tiny
 from tests.workflows.launch import train_in_two_processes
 
@@ -55,6 +56,17 @@ def test_the_command_prints_scores_and_a_flag_wins_over_the_file(llama_folder, t
     )
     settings.write_text("trust_remote_code = true")
     assert "trust_remote_code: no such setting" in cli(*arguments).err
+
+
+@pytest.mark.filterwarnings("error:Could not find a config file")
+def test_a_builtin_base_is_saved_and_resumed_without_the_hub(tmp_path, hub):
+    asked, options = [], {"categories": 1, "docs": 1, "resume_every": 1, **SMALL, "steps": 2}
+    hub.fault = lambda method, path: asked.append(path)
+    with pytest.raises(KeyboardInterrupt), counted_steps(interrupt_at=2):
+        train_lora("builtin:random-qwen3.5", tmp_path, **options)
+    with counted_steps() as steps:
+        train_lora("builtin:random-qwen3.5", tmp_path, **options)
+    assert (steps.call_count, asked) == (1, [])
 
 
 def test_an_adapter_returns_to_the_commit_that_it_was_trained_on(llama_folder, tmp_path, hub):

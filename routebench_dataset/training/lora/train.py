@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -119,6 +120,8 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
         if parameter.requires_grad:  # in bfloat16, small updates would round to nothing
             parameter.data = parameter.data.float()
     fold_narrow_layers(model)
+    # Left to decide, PEFT looks the base up on the Hub at every save, to see if its vocabulary has grown.
+    model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
     # PEFT's empty card can hold a local path, and takes longer to write than a small adapter.
     model.create_or_update_model_card = lambda _: None
     return model.train()
@@ -184,7 +187,7 @@ class _AdapterSaver(TrainerCallback):
             key: value.to(precision) if value.is_floating_point() and "lora_" not in key else value
             for key, value in model.state_dict().items()
         }
-        model.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
+        model.save_pretrained(folder, state_dict=weights)
         if self.taught:
             self.taught.save(folder)
         if self.keep_optimizer and optimizer is not None:
