@@ -5,13 +5,12 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 
-Result = dict[str, Any]
 Printed = TypeVar("Printed")
 PIPE_WIDTH = 160
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
-from typing import Any, NotRequired, cast
+from typing import NotRequired, cast
 
 from routebench_dataset.evaluation.answer_file import AnswerFile, AnswerLine
 from routebench_dataset.files import StrPath
@@ -58,10 +58,6 @@ def ask_questions(
             file.add(map(_line, chunk, answers, recollections))
             bar.update(len(chunk))
     return file.answers
-
-
-def score_answers(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> dict[str, Any]:
-    return dict(score_choices(rows, answers))
 
 
 def score_choices(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> SelectivityScores:

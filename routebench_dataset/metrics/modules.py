@@ -93,8 +93,7 @@ class Routing(_RowMetric):
     def _compute(self, **arguments: Any) -> RoutingResult:
         from routebench_dataset.scoring.routing import score_routing
 
-        result: RoutingResult = score_routing(**arguments)
-        return result
+        return score_routing(**arguments)
 
     def _ask(self, model: Any, **options: Any) -> EpisodesResult:
         from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes

@@ -45,7 +45,7 @@ def score_routing(
     *,
     unparseable: Unparseable = "error",
     resamples: int = RESAMPLES,
-) -> Any:
+) -> RoutingResult:
     """Score one answer a row.
 
     Args:
