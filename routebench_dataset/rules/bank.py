@@ -72,7 +72,7 @@ def frame_bank(rules: RuleSet, seed: int = 0) -> Bank:
         random = stream(seed, "frames", category.id)
         # Either queue may lead, so that a position in the sentence says nothing about the rule.
         texts = [
-            _fill_frame(frame, category, rules.queues, lead=random.randrange(2))
+            fill_frame(frame, category, rules.queues, lead=random.randrange(2))
             for frame in random.sample(usable, STATEMENTS)
         ]
         bank[category.id] = number_statements(category, texts)
@@ -81,10 +81,10 @@ def frame_bank(rules: RuleSet, seed: int = 0) -> Bank:
 
 def frame_statements(category: Category, queues: tuple[str, str]) -> set[str]:
     """Every statement that the frames can make of this rule."""
-    return {_fill_frame(frame, category, queues, lead) for frame in frames() for lead in (0, 1)}
+    return {fill_frame(frame, category, queues, lead) for frame in frames() for lead in (0, 1)}
 
 
-def _fill_frame(frame: str, category: Category, queues: tuple[str, str], lead: int) -> str:
+def fill_frame(frame: str, category: Category, queues: tuple[str, str], lead: int) -> str:
     return frame.format(
         noun=NOUN,
         when=category.condition(lead),

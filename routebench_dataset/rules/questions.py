@@ -15,7 +15,7 @@ CONDITIONS = (*DEFAULT_CONDITIONS, "gold_reversed")
 RETRIEVAL = ("retrieval_property", "retrieval_rule")
 ORDERS = {"ab": (0, 1), "ba": (1, 0)}
 
-TEMPLATE = "The {noun} {description}. Which queue, {first} or {second}? " + wording.OUTCOME
+TEMPLATE = wording.QUESTION
 TEMPLATE_FIELDS = ("noun", "description", "p1", "p2", "p3", "p4", "first", "second")
 
 QUESTION_SCHEMA = pa.schema(
@@ -113,7 +113,7 @@ def _which_queue(
 ) -> Iterator[Question]:
     if condition == "gold_reversed":
         category = category.reversed()  # the right answer is the one that the prompt's rule gives
-    recall = f"State the rule that decides the queue for the {noun}.\n{wording.RULE_HEADER}"
+    recall = wording.recall_prompt(noun)
     for assignment in ASSIGNMENTS:
         phrases = category.phrases(assignment)
         for order in ["ab"] if condition == "cloze" else ORDERS:  # a cloze names no queue
@@ -133,17 +133,17 @@ def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun
     for order, named in ORDERS.items():
         first, second = (queues[k] for k in named)
         if condition == "retrieval_property":
-            prompt = f"Whether the {noun} goes to {first} or {second} depends only on whether it"
+            prompt = wording.property_prompt(noun, first, second)
             choices = [item.positive for item in category.properties]
             answer = choices[category.deciding]
         else:
-            prompt = f"The {noun} goes to {first}, and not to {second}, exactly when it"
+            prompt = wording.condition_prompt(noun, first, second)
             choices = [item.phrase(present) for item in category.properties for present in (True, False)]
             answer = category.condition(named[0])
-        prompt = f"{wording.RULE_HEADER} {prompt}"
+        prompt = prompt
         question = _question(category, condition, noun, None, order, prompt, choices, answer)
         # Choices differ in length and likelihood, so they are calibrated on a prompt that asks about no rule.
-        yield question | {"neutral_prompt": f"Someone looked at the {noun} and noted that it"}
+        yield question | {"neutral_prompt": wording.neutral_prompt(noun)}
 
 
 def _question(
