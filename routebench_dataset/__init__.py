@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from routebench_dataset.workflows.sweep import sweep
     from routebench_dataset.workflows.train_dense import train_dense
     from routebench_dataset.workflows.train_lora import train_lora
+    from routebench_dataset.workflows.train_pocket import train_pocket
     from routebench_dataset.workflows.verify import verify
     from routebench_dataset.workflows.write_browser import write_browser
     from routebench_dataset.workflows.write_report import write_report
@@ -46,6 +47,7 @@ __all__ = [
     "sweep",
     "train_dense",
     "train_lora",
+    "train_pocket",
     "verify",
     "write_browser",
     "write_report",

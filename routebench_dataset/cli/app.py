@@ -20,6 +20,7 @@ from routebench_dataset.cli import (
     sweep,
     train_dense,
     train_lora,
+    train_pocket,
     verify,
 )
 from routebench_dataset.cli.declared import add_command
@@ -53,6 +54,7 @@ for command in (
 train = _group("Train one model.")
 add_command(train, train_lora.lora)
 add_command(train, train_dense.dense)
+add_command(train, train_pocket.pocket)
 app.add_typer(train, name="train")
 
 scoring = _group("Score a model.")

@@ -79,6 +79,8 @@ def _run_uploads(folder: Path, repo: str) -> dict[str, Upload]:
     check_run(folder)
     result = read_json(folder / RESULT_FILE, Format.RUN)
     uploads = {path.removeprefix(f"{FINAL_MODEL}/"): upload for path, upload in run_uploads(folder).items()}
+    if result["kind"] == "pocket":  # its own card says what it is
+        return uploads
     return uploads | {CARD: Upload.of_text(model_card(repo, [result], [result], archive=False))}
 
 

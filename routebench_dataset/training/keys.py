@@ -37,6 +37,7 @@ LORA_HISTORY = SettingsHistory(
     "steps epochs queue_weight init_seed checkpoints keep_optimizer"
 )
 SCORING_HISTORY = SettingsHistory("conditions categories perplexity_text")
+POCKET_HISTORY = SettingsHistory("steps test_categories")
 DENSE_HISTORY = SettingsHistory(
     "encoding layers width heads feed_forward init_std look_back context attention experts top_k size "
     "configs generator renderings shots queries loss ablation steps batch_size optimizer learning_rate "
