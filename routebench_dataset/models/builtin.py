@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, unfamiliar
 from routebench_dataset.rules import RuleSet
 
 PREFIX = "builtin:"
@@ -33,6 +34,7 @@ def _random_qwen() -> tuple[Any, Any]:
 
 BUILTINS = {
     TINY: Builtin(folder=MODELS / "dense" / "tiny"),
+    POCKET: Builtin(folder=WEIGHTS, perplexity_text=WEIGHTS / HELD_OUT_TEXT, check_rules=unfamiliar),
     "builtin:random-qwen3.5": Builtin(make=_random_qwen),
 }
 
