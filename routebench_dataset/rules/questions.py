@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from string import Formatter
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import pyarrow as pa
 
@@ -40,7 +40,7 @@ QUESTION_SCHEMA = pa.schema(
 
 
 class Question(TypedDict):
-    """A row of `QUESTION_SCHEMA`."""
+    """A row of `QUESTION_SCHEMA`. The keys that are not required are never stored."""
 
     id: str
     category_id: str
@@ -61,6 +61,10 @@ class Question(TypedDict):
     neutral_prompt: str | None
     """In retrieval, each choice's score after this prompt is subtracted from its score."""
     twin_id: str | None
+    context: NotRequired[str]
+    """Documents that go before each of the three prompts. They end with their own separator."""
+    untrained: NotRequired[bool]
+    """Marks a question of the control, which is scored apart."""
 
 
 def make_questions(
