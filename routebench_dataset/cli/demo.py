@@ -3,14 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from rich.console import RenderableType
-from typer import Option
 
 import routebench_dataset
 from routebench_dataset.cli.build import build_tables
+from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import figure, run, show, table
 from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
@@ -18,12 +17,9 @@ from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.selectivity import FigureName, SelectivityScores, conditions_of
 
 
-def demo(
-    out: Annotated[Path, Option(help="The folder that gets the datasets and runs/demo.")] = Path(),
-    model: Annotated[str, Option(help="The model to teach.")] = "HuggingFaceTB/SmolLM2-135M",
-    as_json: Json = False,
-) -> None:
-    """Run the whole pipeline, small: build, score, train and score again. No key or GPU needed."""
+@options_of("workflows.demo:demo", "--out --model")
+def demo(as_json: Json = False, **options: Any) -> None:
+    """Run the whole pipeline, small: build, score, train and score again. No network or GPU needed."""
     stdout = sys.stdout
 
     def print_stage(name: str, result: Any) -> None:
@@ -31,7 +27,7 @@ def demo(
             show(_render_stage(name, result))
 
     run(
-        lambda: routebench_dataset.demo(out, model=model, on_stage=None if as_json else print_stage),
+        lambda: routebench_dataset.demo(**options, on_stage=None if as_json else print_stage),
         lambda result: result["skipped"].values(),
         as_json,
     )

@@ -9,6 +9,8 @@ import pytest
 from tests.compatibility.interface import describe_commands, describe_name, public_names
 
 RELEASED = json.loads((Path(__file__).parent / "stored" / "interface.json").read_text(encoding="utf-8"))
+# The one default that has changed on purpose: the demo teaches a model that needs no download.
+RELEASED["names"]["routebench_dataset:demo"]["calls"]["()"]["model"]["default"] = "builtin:pocket"
 
 
 def test_every_name_is_still_exported():

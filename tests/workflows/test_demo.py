@@ -39,23 +39,37 @@ def out(built, tmp_path, monkeypatch):
     return shutil.copytree(built, tmp_path / "out")
 
 
-def test_the_demo_runs_end_to_end_and_keeps_the_users_build(out, llama_folder, monkeypatch, cli):
-    monkeypatch.setattr(module, "DOCS", 1)
+def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monkeypatch, cli, hub):
+    requests = []
+    hub.fault = lambda *request: requests.append(request)
+    monkeypatch.setattr(module, "POCKET_LESSON", module.POCKET_LESSON._replace(categories=8, docs=2))
+    read = module.read_toml
+    monkeypatch.setattr(
+        module, "read_toml", lambda path: {"training": read(path)["training"] | {"steps": 60}}
+    )
     before = read_manifest(out / "routebench")
-    done = cli("demo", "--out", out, "--model", llama_folder)
+    done = cli("demo", "--out", out)
     for shown in ("cedar-birch-paraphrases", "Oracle router", "builtin:tiny", "Before → after", "index.html"):
         assert shown in done.out
     assert "Skipped" not in done.out
     assert "same-route control" in done.out
+    assert requests == []
     assert list((out / "runs/demo/report/figures").glob("probes*.svg"))
     assert read_manifest(out / "routebench") == before
     after = json.loads((out / "runs/demo/demo-after.json").read_text())
-    assert (after["model"]["adapter"], after["cloze"]["categories"]) == (True, module.CATEGORIES)
+    assert (after["model"]["adapter"], after["direct"]["categories"]) == (True, 8)
+    assert after["direct"]["selectivity"] >= 0.8
+
+    lesson = module.PRETRAINED_LESSON._replace(docs=1)
+    other = module._teach(out, out / "runs/demo", str(llama_folder), lesson)
+    assert other["adapter"] == str(out / "runs/demo/tiny-llama/adapter")
+    assert other["after"]["cloze"]["categories"] == 3
+    assert json.loads((out / "runs/demo/demo-after.json").read_text()) == after
 
 
 def test_without_the_model_it_does_the_rest_and_says_why(out, hub):
-    result = demo(out)
-    assert list(result) == ["skipped", "build", "solvers", "tiny", "inside", "report"]
+    result = demo(out, model="HuggingFaceTB/SmolLM2-135M")
+    assert list(result)[2:] == ["skipped", "build", "solvers", "tiny", "inside", "report"]
     assert "SmolLM2-135M is not a folder, and it cannot be downloaded" in result["skipped"]["rules"]
     assert result["solvers"]["gap_closed"] == 100
 
