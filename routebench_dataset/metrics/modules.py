@@ -1,16 +1,24 @@
 """The `evaluate` classes: a thin face on the scoring functions and, given a model, on the workflows."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import evaluate
 from datasets import Features, Json, Value
 
-from routebench_dataset.errors import InputError
+from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.formats import Format, Tag
 from routebench_dataset.results.routing import EpisodesResult, RoutingResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
+from routebench_dataset.scoring import routing_answers, selectivity_answers
+from routebench_dataset.scoring.inputs import one_a_row, plain_rows
+from routebench_dataset.scoring.routing import score_routing
+from routebench_dataset.scoring.selectivity import score_selectivity
+
+# What `evaluate.load` passes to every module, for its cache and for several processes.
+LOAD_OPTIONS = ("process_id", "num_process", "cache_dir", "keep_in_memory", "experiment_id", "hash")
 
 
 class _RowMetric(evaluate.Metric, ABC):
@@ -18,9 +26,16 @@ class _RowMetric(evaluate.Metric, ABC):
     None, and share a cache file between concurrent metrics."""
 
     prediction_type: str
+    columns: Sequence[str]
+    """Those that scoring reads."""
+    scorer: Callable[..., Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        unused = [name for name in kwargs if name not in (*LOAD_OPTIONS, "config_name")]
+        if unused or self.config_name != "default":
+            name = unused[0] if unused else f"The config name {self.config_name!r}"
+            raise InputError(f"{name} has no effect when the metric is loaded. Give options to `compute`.")
         if self.num_process != 1:
             raise InputError("Gather the predictions in one process: these figures cannot be averaged.")
         self._predictions: list[Any] = []
@@ -33,13 +48,13 @@ class _RowMetric(evaluate.Metric, ABC):
         """Keep one prediction and its row for `compute`."""
         self.add_batch(predictions=[prediction], references=[reference])
 
-    def add_batch(self, *, predictions: Iterable[Any], references: Iterable[Any]) -> None:
-        """Keep predictions and their rows for `compute`."""
-        predictions, references = list(predictions), list(references)
-        if len(predictions) != len(references):
-            raise InputError(f"There are {len(predictions)} predictions for {len(references)} references.")
-        self._predictions += predictions
-        self._references += references
+    def add_batch(self, *, predictions: Any, references: Any) -> None:
+        """Keep predictions and their rows for `compute`, in any form that it takes."""
+        rows = plain_rows(references, self.columns)
+        self._predictions += one_a_row(
+            predictions, "predictions", [row.get("id") for row in rows], references
+        )
+        self._references += rows
 
     def compute(
         self, *, predictions: Any = None, references: Any = None, model: Any = None, **options: Any
@@ -49,14 +64,15 @@ class _RowMetric(evaluate.Metric, ABC):
         Args:
             predictions: One a row. They join those that `add` and `add_batch` have kept.
             references: The dataset's rows.
-            model: Instead of both, any MODEL of `routebench eval`.
+            model: Instead of both, any model that the evaluation takes.
             **options: Arguments of the scoring function or, with `model`, of the evaluation.
 
         Returns:
             The result of the scoring function or of the evaluation.
 
         Raises:
-            InputError: Both a model and predictions are given, or neither is, or they cannot be scored.
+            InputError: Both a model and predictions are given, or neither is, or they cannot be scored,
+                or an option does not apply.
         """
         given = [value is not None for value in (predictions, references)]
         if model is not None:
@@ -65,12 +81,18 @@ class _RowMetric(evaluate.Metric, ABC):
             return self._ask(model, **options)
         if any(given) != all(given) or not (any(given) or len(self)):
             raise InputError("Give predictions and references, or a model.")
+        self._check_options(options)
         if len(self):
             if any(given):
                 self.add_batch(predictions=predictions, references=references)
             predictions, references = self._predictions, self._references
             self._predictions, self._references = [], []
         return self._compute(predictions=predictions, references=references, **options)
+
+    def _check_options(self, options: dict[str, Any]) -> None:
+        offered = list(inspect.signature(self.scorer).parameters)[2:]
+        for name in options:
+            check_choice("option for scoring predictions:", name, offered)
 
     def _info(self) -> Any:
         description, _, inputs = (type(self).__doc__ or "").partition("\n\n")
@@ -85,14 +107,15 @@ class Routing(_RowMetric):
     """RouteBench: NRMSE, route F1 and the share of the oracle router's gap that a model closes.
 
     Give `predictions` (numbers), `references` (the dataset's rows) and perhaps `extra_predictions` (16 a
-    row). Or give `model`, with any argument of `routebench_dataset.evaluate_episodes`.
+    row). Or give `model`, which may be a scikit-learn estimator or a function of arrays, with any argument of
+    `routebench_dataset.evaluate_episodes`.
     """
 
     prediction_type = "float64"
+    columns = routing_answers.COLUMNS
+    scorer = staticmethod(score_routing)
 
     def _compute(self, **arguments: Any) -> RoutingResult:
-        from routebench_dataset.scoring.routing import score_routing
-
         return score_routing(**arguments)
 
     def _ask(self, model: Any, **options: Any) -> EpisodesResult:
@@ -109,10 +132,10 @@ class Selectivity(_RowMetric):
     """
 
     prediction_type = "string"
+    columns = selectivity_answers.COLUMNS
+    scorer = staticmethod(score_selectivity)
 
     def _compute(self, **arguments: Any) -> SelectivityResult:
-        from routebench_dataset.scoring.selectivity import score_selectivity
-
         return {**Format.SELECTIVITY.tag, **score_selectivity(**arguments)}
 
     def _ask(self, model: Any, **options: Any) -> RulesResult:

@@ -1,26 +1,31 @@
 """What the pattern across conditions means, in one line."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from routebench_dataset.results.selectivity import ConditionScores
-from routebench_dataset.rules.splits import MAX_LOOKUP_ACCURACY
+from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion
+from routebench_dataset.scoring.shortcut_reach import ShortcutReach, shortcut_reach
 
 STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
 # A condition shows something if its interval excludes chance and it covers this share of the way to perfect.
 MIN_EFFECT = 0.15
 
 
-def read_pattern(conditions: Mapping[str, ConditionScores]) -> str:
+def read_pattern(
+    conditions: Mapping[str, ConditionScores], answers: Mapping[str, Sequence[AnsweredQuestion]]
+) -> str:
     signs = {}
     for name, figures in conditions.items():
         if (interval := figures["intervals"]["accuracy"]) is None:
             return "One category gives no interval, so the pattern cannot be read."
         signs[name] = _sign(figures, interval)
-    stored = ", ".join(name for name in STORAGE if signs.get(name) == 1)
     if signs.get("direct") == 1:
-        if (conditions["direct"]["accuracy"] or 0) <= MAX_LOOKUP_ACCURACY:
-            return "The rule is partly used: direct is above chance, but within a look-up table's reach."
-        return "The rule is stored and used: direct is above chance, and above a look-up table."
+        return _read_use(shortcut_reach(answers["direct"]))
+    # A table of the trained cases completes records too, so cloze shows a stored rule only by beating it.
+    looked_up = signs.get("cloze") == 1 and not shortcut_reach(answers["cloze"]).beats_look_up
+    if looked_up:
+        signs["cloze"] = None
+    stored = ", ".join(name for name in STORAGE if signs.get(name) == 1)
     if signs.get("direct") == -1:
         return "The rule is used backwards: direct follows the deciding property the wrong way round."
     if unsure := [name for name in ("direct", "gold") if signs.get(name, 0) is None]:
@@ -35,11 +40,32 @@ def read_pattern(conditions: Mapping[str, ConditionScores]) -> str:
         return f"The rule is stored ({stored}) but not used: direct is at chance.{recalled}"
     if stored:
         return f"The rule is stored ({stored}). Ask direct to learn whether it is used."
+    if looked_up:
+        return "The rule may not be stored: cloze is above chance, but within a look-up table's reach."
     if unsure := [name for name in STORAGE if signs.get(name, 0) is None]:
         return f"Too few categories agree to tell whether the rule is stored ({unsure[0]})."
     if "gold" in signs and signs.keys() & set(STORAGE):
         return "The rule is not stored: the model applies a rule that it is shown (gold), and retrieves none."
     return "These conditions cannot tell whether the rule is stored. Ask direct, gold and cloze or retrieval."
+
+
+def _read_use(reach: ShortcutReach) -> str:
+    """For a direct condition that is above chance."""
+    if reach.look_up == 1:
+        return (
+            "Direct is above chance, but these questions cannot show a rule: a look-up table gets all right."
+        )
+    if not reach.beats_look_up:
+        return (
+            "The rule is at most partly used: direct is above chance, but within a look-up table's reach "
+            f"(accuracy {reach.look_up:.2f} on these questions)."
+        )
+    if not reach.tells_twins_apart:
+        return (
+            "Rules are used, but not tied to their nouns: direct beats a look-up table, "
+            "yet on twins it is within the reach of an answerer that ignores the noun."
+        )
+    return "The rule is stored and used: direct is above chance, and above a look-up table."
 
 
 def _sign(figures: ConditionScores, accuracy_interval: list[float]) -> int | None:

@@ -49,8 +49,8 @@ def score_routing(
     """Score one answer a row.
 
     Args:
-        predictions: One number a row.
-        references: The rows of any splits, as a `Dataset` or as dicts.
+        predictions: One number a row, as a list, an array, a tensor, or a mapping from the rows' ids.
+        references: The rows of any splits: a `Dataset`, a slice of one, a `DataFrame` or dicts.
         extra_predictions: Each row's answers to its further queries.
         unparseable: "error" refuses None, NaN and infinity, and "count" charges them as misses.
         resamples: How many bootstrap resamples make the intervals. 0 skips them.

@@ -1,6 +1,6 @@
 """Predictions and dataset rows, checked and lined up as arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.scoring.inputs import WHOLE_ROWS, arrow_table, one_a_row, plain, plain_rows
 
 Unparseable = Literal["error", "count"]
 
@@ -55,11 +56,14 @@ def nearest_solver(predictions: Floats, solver_predictions: Floats) -> Integers:
     return np.where(np.isnan(distances[:, 0]), NO_ROUTE, distances.argmin(axis=1))
 
 
+def reference_of(row: Mapping[str, Any], further: bool) -> dict[str, Any]:
+    """What is saved beside an answer, so that it can be scored without its dataset."""
+    unneeded = ("id",) if further else ("id", "extra_solver_predictions")
+    return {name: row[name] for name in COLUMNS if name not in unneeded}
+
+
 def read_answers(
-    predictions: Iterable[Any],
-    references: Any,
-    extra_predictions: Iterable[Any] | None,
-    unparseable: Unparseable,
+    predictions: Any, references: Any, extra_predictions: Any, unparseable: Unparseable
 ) -> Answers:
     check_choice("value of unparseable", unparseable, ("error", "count"))
     table = _table(references)
@@ -67,7 +71,9 @@ def read_answers(
     if len(set(ids)) < len(ids):
         names, counts = np.unique(ids, return_counts=True)
         raise InputError(f"Row {names[counts.argmax()]} comes twice in the references. Give each row once.")
-    values = _numbers(_one_a_row(predictions, "predictions", len(ids)), "predictions", unparseable)
+    values = _numbers(
+        one_a_row(predictions, "predictions", ids.tolist(), references), "predictions", unparseable
+    )
 
     solver_table = pa.Table.from_struct_array(table["solver_predictions"])
     solvers = tuple(solver_table.column_names)
@@ -83,7 +89,7 @@ def read_answers(
 
     multi_route = np.full(len(ids), NOT_ASKED)
     if extra_predictions is not None:
-        extras = _one_a_row(extra_predictions, "extra_predictions", len(ids))
+        extras = one_a_row(extra_predictions, "extra_predictions", ids.tolist(), references)
         multi_route = _multi_route(extras, table, solvers, unparseable)
     distances = np.sort(np.abs(bank - values[:, None]), axis=1)
     return Answers(
@@ -104,42 +110,25 @@ def read_answers(
 
 
 def _table(references: Any) -> pa.Table:
-    mend = "Pass the rows of a RouteBench split, as `load_dataset(..., split=...)` gives them."
-    if hasattr(references, "select_columns") and hasattr(references, "select"):  # a `datasets.Dataset`
-        wanted = [name for name in COLUMNS if name in references.column_names]
-        references = references.select_columns(wanted).with_format("arrow")[:]
-    elif not isinstance(references, pa.Table):
+    if (table := arrow_table(references, COLUMNS)) is None:
+        rows = plain_rows(references, COLUMNS)
         try:
-            references = pa.Table.from_pylist([{key: row.get(key) for key in COLUMNS} for row in references])
-        except (AttributeError, TypeError, pa.ArrowException):
-            raise InputError(f"The references are not dataset rows. {mend}") from None
-    if not len(references):
-        raise InputError(f"There are no references. {mend}")
+            table = pa.table({name: [row.get(name) for row in rows] for name in COLUMNS})
+        except (TypeError, pa.ArrowException):
+            raise InputError(f"The references are not dataset rows. {WHOLE_ROWS}") from None
+    if not len(table):
+        raise InputError(f"There are no references. {WHOLE_ROWS}")
     for name in REQUIRED:
-        if name not in references.column_names or references[name].null_count:
-            raise InputError(f"A reference has no {name}. {mend}")
-    if not pa.types.is_struct(references["solver_predictions"].type):
-        raise InputError(f"solver_predictions must map each solver to its answer. {mend}")
-    return references
+        if name not in table.column_names or table[name].null_count:
+            raise InputError(f"A reference has no {name}. {WHOLE_ROWS}")
+    if not pa.types.is_struct(table["solver_predictions"].type):
+        raise InputError(f"solver_predictions must map each solver to its answer. {WHOLE_ROWS}")
+    return table
 
 
 def _names(table: pa.Table, column: str) -> Names:
-    values = table[column].to_pylist() if column in table.column_names else [None] * len(table)
+    values = plain(table[column].to_pylist()) if column in table.column_names else [None] * len(table)
     return np.array(["" if value is None else str(value) for value in values])
-
-
-def _listed(values: Any) -> list[Any] | None:
-    """A list from a list, an array or a tensor; None from anything else."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else None
-
-
-def _one_a_row(values: Any, name: str, rows: int) -> list[Any]:
-    listed = _listed(values)
-    if listed is None or len(listed) != rows:
-        given = f"a {type(values).__name__}" if listed is None else len(listed)
-        raise InputError(f"There are {rows} references, so {name} needs {rows} entries. It has {given}.")
-    return listed
 
 
 def _numbers(values: list[Any], name: str, unparseable: Unparseable) -> Floats:
@@ -162,9 +151,11 @@ def _multi_route(
     column = "extra_solver_predictions"
     if column not in table.column_names or table[column].null_count:
         raise InputError(f"extra_predictions needs references with {column}.")
+    if not pa.types.is_struct(table[column].type):
+        raise InputError(f"{column} must map each solver to its answers. {WHOLE_ROWS}")
     bank = pa.Table.from_struct_array(table[column]).select(solvers)
     lengths = bank[0].combine_chunks().value_lengths().to_numpy()
-    rows = [_listed(row) or [] for row in extras]
+    rows = [row if isinstance(row, list) else [] for row in extras]
     for place, (row, length) in enumerate(zip(rows, lengths, strict=True)):
         if len(row) != length:
             raise InputError(

@@ -7,6 +7,7 @@ from routebench_dataset.results.selectivity import ConditionSummary
 from routebench_dataset.rules.category import Category, RuleSet
 from routebench_dataset.rules.questions import Question, assignment_of, make_questions
 from routebench_dataset.scoring.selectivity import score_selectivity
+from routebench_dataset.scoring.shortcut_reach import nearest_votes
 
 
 def score_shortcuts(rules: RuleSet) -> dict[str, ConditionSummary]:
@@ -15,11 +16,9 @@ def score_shortcuts(rules: RuleSet) -> dict[str, ConditionSummary]:
     first_with = {frozenset(category.properties): category for category in reversed(rules.categories)}
 
     def nearest_case(row: Question, category: Category) -> str:
-        distances = {case: (case ^ assignment_of(row)).bit_count() for case in category.train_assignments}
-        least = min(distances.values())
-        votes = [rules.queues[category.queue(case)] for case in distances if distances[case] == least]
+        trained = {case: rules.queues[category.queue(case)] for case in category.train_assignments}
         # A tie goes to the first named: half right over both orders.
-        return max(row["choices"], key=votes.count)
+        return max(row["choices"], key=nearest_votes(assignment_of(row), trained).count)
 
     def ignores_noun(row: Question, category: Category) -> str:
         known = first_with[frozenset(category.properties)]

@@ -48,3 +48,17 @@ def test_selectivity_of_the_true_answers():
 def test_incomplete_input_is_refused(arguments):
     with pytest.raises(InputError):
         evaluate.load(metric_path("selectivity")).compute(**arguments)
+
+
+@pytest.mark.parametrize("options", [{"config_name": "four_way"}, {"seed": 1}, {"unparseable": "count"}])
+def test_an_option_given_at_loading_is_refused(options):
+    with pytest.raises(InputError, match="no effect"):
+        evaluate.load(metric_path("routing"), **options)
+
+
+def test_an_option_of_a_model_is_refused_beside_predictions_which_are_then_kept():
+    metric = evaluate.load(metric_path("selectivity"))
+    metric.add_batch(predictions=[row["answer"] for row in QUESTIONS], references=QUESTIONS)
+    with pytest.raises(InputError, match="'categories'"):
+        metric.compute(categories=1)
+    assert metric.compute()["direct"]["categories"] == 2

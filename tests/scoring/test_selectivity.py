@@ -93,7 +93,7 @@ def test_ties_and_missing_answers_are_counted():
     ("predictions", "rows", "message"),
     [
         ([], [], "no references"),
-        (["Cedar"], DIRECT, "1 predictions for 800"),
+        (["Cedar"], DIRECT, "needs 800 entries. It has 1"),
         (["Oak"] * 32, DIRECT[:32], "not one of"),
         ([0] * 32, DIRECT[:32], "not one of"),
         ([None] * 32, DIRECT[:32], "allow_unanswered"),
