@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from routebench_dataset.report.results import Found, Result, Results
 from routebench_dataset.results.interpret import InterpretResult
-from routebench_dataset.results.routing import EpisodesResult
+from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.runs import DenseResult, LoraResult
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 
@@ -15,6 +15,8 @@ def report_notes(results: Results) -> list[str]:
         *_of_each(results.lora, _lora_caveats),
         *_of_each(results.episodes, _episodes_caveats),
         *_of_each(results.rules, _rules_caveats),
+        *_of_each(results.routing, _episodes_caveats),
+        *_of_each(results.selectivity, _rules_caveats),
         *_of_each(results.interpret, _interpret_caveats),
     ]
     paths = [entry["file"] for entry in results.read]
@@ -42,7 +44,7 @@ def _lora_caveats(run: LoraResult) -> Iterator[str]:
         yield from _rules_caveats(run["scores"])
 
 
-def _episodes_caveats(result: EpisodesResult) -> Iterator[str]:
+def _episodes_caveats(result: RoutingScores) -> Iterator[str]:
     if count := result["unparseable_extra"]:
         yield (
             f"{count:,} episodes have a further answer that could not be read, "

@@ -13,9 +13,9 @@ from routebench_dataset.formats import RESULT_FILE, RUN_FILE, SWEEP_RESULTS_FILE
 from routebench_dataset.report.runs import dense_identity, dense_name, lora_identity
 from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.pages import FileRead
-from routebench_dataset.results.routing import BaselinesResult, EpisodesResult
+from routebench_dataset.results.routing import BaselinesResult, EpisodesResult, RoutingResult
 from routebench_dataset.results.runs import DenseResult, LoraResult
-from routebench_dataset.results.selectivity import RulesResult
+from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
 
 RUN_KEYS = ("key", "cell", "seed", "settings")
 # The kinds that a report shows: the format of each, and what it must hold.
@@ -25,6 +25,8 @@ KINDS = {
     "baselines": (Format.BASELINES, ("baselines",)),
     "episodes": (Format.EPISODES, ("model", "scored_on", "others")),
     "rules": (Format.RULES, ("model", "settings", "shortcuts")),
+    "routing": (Format.ROUTING, ("scored_on", "others", "intervals")),
+    "selectivity": (Format.SELECTIVITY, ("reading",)),
     "interpret": (
         Format.INTERPRET,
         ("model", "config", "seed", "episodes", "probes", "patching", "steering", "behaviour"),
@@ -39,6 +41,11 @@ class Found(NamedTuple, Generic[Result]):
     """Of its file, inside the folder."""
     result: Result
 
+    @property
+    def name(self) -> str:
+        """For a result that names no model."""
+        return self.path.removesuffix(".json")
+
 
 @dataclass(frozen=True)
 class Results:
@@ -49,6 +56,8 @@ class Results:
     baselines: list[Found[BaselinesResult]]
     episodes: list[Found[EpisodesResult]]
     rules: list[Found[RulesResult]]
+    routing: list[Found[RoutingResult]]
+    selectivity: list[Found[SelectivityResult]]
     interpret: list[Found[InterpretResult]]
     read: list[FileRead]
     """Each distinct result that was read, whether it counts or not."""
@@ -90,15 +99,32 @@ def _read_distinct(folder: Path) -> tuple[list[Found[Any]], list[str]]:
                 left_out.append(f"{name} belongs to a run that has not finished.")
         elif (values := _json_values(path)) is None:
             left_out.append(f"{name} cannot be read as JSON.")
+        elif _is_untagged_metric(values):
+            left_out.append(
+                f"{name} is a metric's result from an earlier release. Compute it again to show it."
+            )
         else:
             for result in (value for value in values if _is_shown(value, path)):
-                identity = json_sha256(result["key"] if result["kind"] in ("lora", "dense") else result)
-                first = seen.setdefault(identity, Found(name, result))
+                first = seen.setdefault(_identity(result, name), Found(name, result))
                 if result.get("summary") != first.result.get("summary"):
                     left_out.append(
                         f"{name} repeats the run in {first.path} with other figures, and is left out."
                     )
     return list(seen.values()), left_out
+
+
+def _identity(result: dict[str, Any], path: str) -> str:
+    """A metric's result names no model, so two files with the same figures may be of two models."""
+    if result["kind"] in ("routing", "selectivity"):
+        return path
+    return json_sha256(result["key"] if result["kind"] in ("lora", "dense") else result)
+
+
+def _is_untagged_metric(values: list[Any]) -> bool:
+    return any(
+        isinstance(value, dict) and "kind" not in value and not {"scored_on", "reading"}.isdisjoint(value)
+        for value in values
+    )
 
 
 def _files(folder: Path) -> Iterator[Path]:

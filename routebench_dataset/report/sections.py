@@ -18,7 +18,12 @@ from routebench_dataset.report.interpret.entries import StudiedModel, studies_by
 from routebench_dataset.report.interpret.verdict import verdicts
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.rules import views as rule_views
-from routebench_dataset.report.rules.entries import evaluated_models, look_ups, trained_cells
+from routebench_dataset.report.rules.entries import (
+    evaluated_models,
+    look_ups,
+    scored_predictions,
+    trained_cells,
+)
 from routebench_dataset.report.table import Rows, Table
 
 MAIN = ("pairwise", "four_way")
@@ -126,7 +131,7 @@ def _add_inside(sections: dict[str, Section], studies: dict[str, list[StudiedMod
 
 
 def _add_rules(sections: dict[str, Section], results: Results) -> None:
-    cells, models = trained_cells(results), evaluated_models(results)
+    cells, models = trained_cells(results), [*evaluated_models(results), *scored_predictions(results)]
     sections["selectivity"].add_table(rule_views.direct_table([*cells, *models, *look_ups(results)]))
     sections["selectivity"].add_charts(rule_views.selectivity_charts(cells))
     sections["conditions"].add_table(rule_views.conditions_table([*cells, *models]))

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from routebench_dataset.errors import InputError
+from routebench_dataset import InputError, write_report
 from routebench_dataset.formats import Format
 from routebench_dataset.report.results import KINDS, read_results
-from tests.report.stored import lora, routing, store
+from tests.report.stored import lora, routing, selectivity, store
 
 
 def test_a_run_in_an_archive_too_counts_once(tmp_path):
@@ -49,9 +49,23 @@ def test_a_result_of_a_later_version_is_refused(tmp_path, kind):
         read_results(tmp_path)
 
 
-def test_a_result_that_names_no_model_is_passed_over_with_or_without_its_tag(tmp_path):
+def test_a_metrics_result_of_the_release_is_named_as_left_out(tmp_path):
     tagged = routing(0.05)
-    store(tmp_path, "tagged.json", tagged)
     store(tmp_path, "untagged.json", {key: tagged[key] for key in tagged.keys() - Format.ROUTING.tag.keys()})
     results = read_results(tmp_path)
-    assert (results.read, results.left_out) == ([], [])
+    assert (results.read, [note.split()[0] for note in results.left_out]) == ([], ["untagged.json"])
+
+
+@pytest.mark.parametrize(
+    ("make", "table"),
+    [
+        (lambda: routing(0.05), "table-01-pairwise-tiny"),
+        (lambda: selectivity(2) | Format.SELECTIVITY.tag, "selectivity"),
+    ],
+)
+def test_a_metrics_result_is_shown_under_the_name_of_its_file(tmp_path, make, table):
+    store(tmp_path, "mine.json", make())
+    store(tmp_path, "old/mine.json", make())
+    assert len(write_report(tmp_path)["read"]) == 2
+    rows = (tmp_path / "report" / "tables" / f"{table}.csv").read_text(encoding="utf-8").splitlines()
+    assert {"mine", "old/mine"} <= {row.partition(",")[0] for row in rows}

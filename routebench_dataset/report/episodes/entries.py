@@ -80,6 +80,7 @@ def routing_entries(results: Results) -> list[ScoredPredictor]:
     models = [
         *_trained([run for _, run in results.dense]),
         *_evaluated([result for _, result in results.episodes]),
+        *(_entry(found.name, MODEL, found.result) for found in results.routing),
     ]
     baselines = list(_baselines(result for _, result in results.baselines))
     measured = {(entry.sample, entry.role) for entry in baselines}

@@ -21,7 +21,7 @@ from routebench_dataset.results.selectivity import (
 
 @dataclass(frozen=True)
 class ScoredSetup:
-    """The seeds of one cell of a grid, or one model that `eval rules` asked."""
+    """The seeds of one cell of a grid, or one model that `eval rules` or the metric scored."""
 
     setup: str
     categories: int | None
@@ -82,6 +82,16 @@ def evaluated_models(results: Results) -> list[ScoredSetup]:
     return [
         ScoredSetup(label, r["settings"]["categories"], None, [conditions_of(r)])
         for label, r in zip(labels, asked, strict=True)
+    ]
+
+
+def scored_predictions(results: Results) -> list[ScoredSetup]:
+    """The saved results of the metric, each under the name of its file."""
+    asked = [(found.name, conditions_of(found.result)) for found in results.selectivity]
+    return [
+        ScoredSetup(name, max(own["categories"] for own in conditions.values()), None, [conditions])
+        for name, conditions in asked
+        if conditions
     ]
 
 
