@@ -49,6 +49,19 @@ def load_episodes(
     return dataset.select(range(_whole_groups(dataset.data["pair_id"], limit, config)))
 
 
+def check_stored_seed(config: str, data: StrPath | None, seed: int) -> None:
+    """Refuse a seed whose only work would be to make rows that `data` already holds. 0 is the default."""
+    if data is None or not seed:
+        return
+    configs = find_manifest(data, NAME).configs
+    check_choice(f"config of {NAME} in {data}:", config, configs)
+    if seed != configs[config].seed:
+        raise InputError(
+            f"The seed {seed} has no effect: {data} holds rows of seed {configs[config].seed}. "
+            "Give the data or a seed, not both."
+        )
+
+
 def suite_splits(config: str, data: StrPath | None = None) -> list[tuple[str, str]]:
     """The (config, split) pairs that a config's full row of results needs, of those that `data` holds."""
     check_choice("config", config, CONFIGS)

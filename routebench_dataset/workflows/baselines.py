@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from routebench_dataset.data.load_episodes import load_episodes, suite_splits
+from routebench_dataset.data.load_episodes import check_stored_seed, load_episodes, suite_splits
 from routebench_dataset.episodes import CONFIGS, Settings, settings_for
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.episodes.scale import at_scale_of
 from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import NAME
-from routebench_dataset.errors import MissingExtraError, check_choice, require
+from routebench_dataset.errors import InputError, MissingExtraError, check_choice, require
 from routebench_dataset.evaluation.routers import (
     ROUTER_RECIPES,
     Router,
@@ -57,12 +57,21 @@ def baselines(
         Each baseline's `routing` result, under `baselines`. Without torch, those that need it are `skipped`.
 
     Raises:
-        InputError: A name is unknown, both `data` and `settings` are given, or `only` names a baseline that
-            needs torch, and it is not installed.
+        InputError: A name is unknown, the seed or the settings have no effect, or `only` names a baseline
+            that needs torch, and it is not installed.
     """
     check_choice("config", config, CONFIGS)
     check_whole("The seed", seed, 0)
     resolved = settings_for(config, settings) if data is None else _stored_settings(config, data)
+    own = CONFIGS[config].contrasts
+    # Elsewhere they are at least the contrasts of the training rows.
+    if (
+        data is None
+        and own
+        and "train" in CONFIGS[config].splits
+        and resolved.contrasts not in (own, Settings().contrasts)
+    ):
+        raise InputError(f"The settings' contrasts have no effect: {config} always has its own.")
     offered = [*resolved.solvers, "global_mixture", *ROUTER_RECIPES, *REFERENCES]
     for name in only or ():
         check_choice("baseline", name, offered)
@@ -78,12 +87,21 @@ def baselines(
             dict.fromkeys(ROUTER_RECIPES, str(error)),
         )
 
+    fitted = set(names) & {"global_mixture", "x_only_router", *ROUTER_RECIPES}
+    train_config, train_data = _training_source(config, data, resolved)
+    if not set(names) & {*NOISY, *ROUTER_RECIPES} and not (fitted and train_data is None):
+        check_stored_seed(config, data, seed)
+
     splits = [
         SplitArrays(load_episodes(*at, data, limit, seed, settings), resolved)
         for at in suite_splits(config, data)
     ]
-    fitted = set(names) & {"global_mixture", "x_only_router", *ROUTER_RECIPES}
-    train = _training_rows(config, data, limit, seed, resolved) if fitted else None
+    train = None
+    if fitted:
+        made_with = resolved if train_data is None else None
+        train = SplitArrays(
+            load_episodes(train_config, "train", train_data, limit, seed, made_with), resolved
+        )
     results: dict[str, RoutingScores] = {}
     with progress("baselines", len(names), " baselines") as bar:
         for name in names:
@@ -126,19 +144,14 @@ def _fit(name: str, train: SplitArrays, seed: int) -> Router:
     return fit_router(ROUTER_RECIPES[name], episodes, target, seed)
 
 
-def _training_rows(
-    config: str, data: StrPath | None, limit: int | None, seed: int, settings: Settings
-) -> SplitArrays:
+def _training_source(config: str, data: StrPath | None, settings: Settings) -> tuple[str, StrPath | None]:
     """A config without `train` uses that of `pairwise`: from `data` if the settings agree, else afresh."""
     if "train" not in CONFIGS[config].splits:
         config = at_scale_of(config, "pairwise")
-    if (
-        data is not None
-        and config in find_manifest(data, NAME).configs
-        and _stored_settings(config, data) == settings
-    ):
-        return SplitArrays(load_episodes(config, "train", data, limit), settings)
-    return SplitArrays(load_episodes(config, "train", None, limit, seed, settings), settings)
+    stored = data is not None and config in find_manifest(data, NAME).configs
+    return config, data if data is not None and stored and _stored_settings(
+        config, data
+    ) == settings else None
 
 
 def _stored_settings(config: str, data: StrPath) -> Settings:

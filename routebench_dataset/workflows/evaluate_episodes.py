@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from routebench_dataset.data.load_episodes import load_episodes, suite_splits
+from routebench_dataset.data.load_episodes import check_stored_seed, load_episodes, suite_splits
 from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.episodes.scale import at_tiny_scale, is_tiny
 from routebench_dataset.errors import InputError, check_choice
@@ -32,15 +32,16 @@ def evaluate_episodes(
 
     Args:
         model: A folder or Hub id of a model or an adapter, builtin:NAME, anthropic:MODEL or
-            python:MODULE:FUNCTION. In Python, also a loaded model, a callable or a `Model`.
+            python:MODULE:FUNCTION. In Python, also a loaded model, a `Model`, a function of a prompt, a
+            scikit-learn estimator, or a batched function `f(support_x, support_y, query_x)`.
         config: The RouteBench config. By default, the model's own, or `pairwise`.
         split: `test`, `validation` or `test_ood`.
         suite: Also ask the shifted and paired splits.
         limit: Ask at most this many rows of each split.
-        extra_queries: Ask a language model the 16 further queries too. A model trained on RouteBench always
+        extra_queries: Ask a language model the 16 further queries too. A model that reads numbers always
             answers them.
         data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
-        seed: The seed of the rows that are made.
+        seed: The seed of the rows that are made. The rows in `data` have their own.
         save: Keep every answer in this JSON Lines file, and resume from it.
         **options: How to load the model, such as `adapter` and `device`: see `models.load.ModelOptions`.
 
@@ -49,15 +50,20 @@ def evaluate_episodes(
 
     Raises:
         InputError: The model cannot be loaded, a prompt does not fit its context, the config has no such
-            split, or `save` holds the answers of another model.
+            split, an option has no effect, or `save` holds the answers of another model.
     """
     if config is not None:
         check_choice("config", config, CONFIGS)
     if suite and split != "test":
         raise InputError("The suite has its own splits. Give the suite or a split, not both.")
+    if extra_queries and split == "train":
+        raise InputError("extra_queries has no effect: the rows of `train` have no further queries.")
     asked = load_model(model, **options)
     config = config or (asked.default_config if isinstance(asked, Regressor) else "pairwise")
     names = suite_splits(config, data) if suite else [(config, split)]
+    if suite and len(names) == 1:
+        raise InputError(f"suite has no effect: {config} has no shifted or paired splits. Leave it out.")
+    check_stored_seed(config, data, seed)
     splits = [load_episodes(*name, data, limit, seed) for name in names]
     further = split != "train" and (extra_queries or isinstance(asked, Regressor))
 
