@@ -8,6 +8,7 @@ from routebench_dataset.episodes import parse_answer
 from routebench_dataset.episodes.text import row_prompts
 from routebench_dataset.evaluation.answer_file import AnswerFile, AnswerLine
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.arrays import ArrayRegressor
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.progress import progress
 
@@ -37,7 +38,7 @@ def ask_episodes(
         save, model.description, {row["id"]: [row["prompt"], further] for row in rows}
     )
     pending = [row for row in rows if row["id"] not in file.answers]
-    size = PREDICTED_PER_SAVE
+    size = model.batch_size if isinstance(model, ArrayRegressor) else PREDICTED_PER_SAVE
     if isinstance(model, Model):
         size = GENERATED_PER_SAVE
         pending.sort(key=lambda row: -len(row["prompt"]))  # a prompt that does not fit shows at once

@@ -12,6 +12,7 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.models.api.claude import AnthropicModel
 from routebench_dataset.models.api.function import FunctionModel
 from routebench_dataset.models.api.server import ServerModel
+from routebench_dataset.models.arrays import ArrayFunction, Estimator, is_estimator, takes_arrays
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
 from routebench_dataset.models.dense import load_dense
@@ -54,11 +55,11 @@ def load_model(model: Any, **options: Unpack[ModelOptions]) -> Model | Regressor
     """Make any MODEL ready to be asked.
 
     Args:
-        model: A folder, a Hub id, a `PREFIX:NAME`, a loaded transformers model or a callable.
+        model: A folder, a Hub id, a `PREFIX:NAME`, a loaded transformers model, an estimator or a callable.
         **options: Those of `ModelOptions`.
 
     Returns:
-        A `Regressor` for a model that was trained on RouteBench, and a `Model` for any other.
+        A `Regressor` for a model that reads numbers, and a `Model` for any other.
 
     Raises:
         InputError: The model cannot be found or loaded, or an option does not apply to it.
@@ -86,11 +87,16 @@ def _resolve(model: Any, options: ModelOptions) -> tuple[Backend, Any]:
             return _resolve(_import(rest), options)
     if hasattr(model, "config") and hasattr(model, "generate"):
         return LOADED, model
+    if is_estimator(model):
+        return ESTIMATOR, model
+    if takes_arrays(model):
+        return ARRAY_FUNCTION, model
     if callable(model):
         return FUNCTION, model
     if not isinstance(model, str | Path):
         raise InputError(
-            f"Cannot ask a {type(model).__name__}. Give a name, a generative model or a callable."
+            f"Cannot ask a {type(model).__name__}. "
+            "Give a name, a generative model, an estimator or a callable."
         )
     require("train")
     checkpoint = resolve_checkpoint(model)
@@ -131,6 +137,10 @@ def _import(name: str) -> Any:
 
 READY = Backend("a model that is ready to be asked", lambda model, _: model)
 FUNCTION = Backend("a Python callable", lambda function, _: FunctionModel(function))
+ESTIMATOR = Backend("a scikit-learn estimator", lambda estimator, _: Estimator(estimator))
+ARRAY_FUNCTION = Backend(
+    "a function of arrays", lambda f, options: ArrayFunction(f, options.get("batch_size")), ("batch_size",)
+)
 SERVER = Backend("a model on a server", _server, ("base_url", "chat"))
 DENSE = Backend("a model trained on RouteBench", _dense, ("device", "dtype"))
 TRANSFORMERS = Backend("a transformers model", _transformers, tuple(ModelOptions.__annotations__))
