@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from routebench_dataset.errors import InputError
     from routebench_dataset.harness import lm_eval_path
     from routebench_dataset.metrics import metric_path
+    from routebench_dataset.models.builtin import model_path
     from routebench_dataset.workflows.baselines import baselines
     from routebench_dataset.workflows.build import build
     from routebench_dataset.workflows.demo import demo
@@ -43,6 +44,7 @@ __all__ = [
     "lm_eval_path",
     "load_run",
     "metric_path",
+    "model_path",
     "push",
     "sweep",
     "train_dense",
@@ -58,6 +60,7 @@ _MODULES = {
     "InputError": "errors",
     "lm_eval_path": "harness",
     "metric_path": "metrics",
+    "model_path": "models.builtin",
 }
 
 

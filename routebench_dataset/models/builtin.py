@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from routebench_dataset.errors import check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, unfamiliar
 from routebench_dataset.rules import RuleSet
@@ -37,6 +38,22 @@ BUILTINS = {
     POCKET: Builtin(folder=WEIGHTS, perplexity_text=WEIGHTS / HELD_OUT_TEXT, check_rules=unfamiliar),
     "builtin:random-qwen3.5": Builtin(make=_random_qwen),
 }
+
+
+def model_path(name: str) -> str:
+    """Find the files of a model that comes with the package.
+
+    Args:
+        name: Such as `builtin:pocket`.
+
+    Returns:
+        Its folder, which for a language model is what to give `from_pretrained`.
+
+    Raises:
+        InputError: No built-in model of that name has files.
+    """
+    check_choice("built-in model", name, [key for key, builtin in BUILTINS.items() if builtin.folder])
+    return str(BUILTINS[name].folder)
 
 
 def local_folder(name: StrPath) -> Path | None:
