@@ -73,13 +73,16 @@ class _BorrowedFlags:
             name = flag.removeprefix("--").replace("-", "_").lower()
             argument = declared.get(name) or declared[f"{name}s"]
             default = None if self.preset else argument.default
-            texts: dict[str, Any] = {"help": helps.get(argument.name), "show_default": _shown(default)}
+            kind = _flag_type(argument.annotation)
+            texts: dict[str, Any] = {"help": helps.get(argument.name), "show_default": False}
+            if texts["help"]:
+                texts["help"] += _usage_note(default, repeats=get_origin(kind) is list)
             spelling = Argument(**texts) if flag.isupper() else Option(flag, **texts)
             yield Parameter(
                 argument.name,
                 Parameter.KEYWORD_ONLY,
                 default=Parameter.empty if default is Parameter.empty else None,
-                annotation=Annotated[_flag_type(argument.annotation), spelling],
+                annotation=Annotated[kind, spelling],
             )
 
 
@@ -127,8 +130,9 @@ def _flag_type(annotation: Any) -> Any:
     return annotation if annotation in (bool, int, float) else str
 
 
-def _shown(default: object) -> str | bool:
+def _usage_note(default: object, repeats: bool) -> str:
     """A default that says nothing, such as None, is left to the argument's description."""
+    note = " Repeat the flag for more." if repeats else ""
     if default is False or default in (None, (), Parameter.empty):
-        return False
-    return ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
+        return note
+    return f"{note} [default: {', '.join(map(str, default)) if isinstance(default, tuple) else default}]"

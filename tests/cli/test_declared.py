@@ -64,7 +64,7 @@ def test_only_the_flags_that_are_given_are_passed_on(run_bake):
 def test_the_help_is_the_functions_own(run_bake):
     shown = run_bake("--help")
     assert "What to bake. [required]" in shown
-    assert "How long it stays in the oven. [default: (40)]" in shown
+    assert "How long it stays in the oven. [default: 40]" in shown
     assert "salt, mace" in shown
 
 
