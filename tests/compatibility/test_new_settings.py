@@ -10,6 +10,7 @@ from routebench_dataset.training.dense.settings import DenseSettings
 from routebench_dataset.training.lora.recipe import LoraRecipe
 from routebench_dataset.training.lora.run import ScoringSettings
 from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.pocket.settings import PocketSettings
 from tests.compatibility import calls
 
 HISTORIES = {
@@ -17,6 +18,7 @@ HISTORIES = {
     ScoringSettings: keys.SCORING_HISTORY,
     Settings: keys.GENERATOR_HISTORY,
     DenseSettings: keys.DENSE_HISTORY,
+    PocketSettings: keys.POCKET_HISTORY,
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from routebench_dataset import __version__
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import require
-from routebench_dataset.evaluation.ask_rules import ask_questions, score_answers
+from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
 from routebench_dataset.files import write_text
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import Model
@@ -77,7 +77,7 @@ def _work(settings: PocketSettings, seed: int, folder: Path) -> PocketOutcome:
 
 def _untaught(model: Model, rule_seed: int, categories: int) -> UntaughtScores:
     questions = make_questions(default_rules(rule_seed).first(categories), ("direct", "cloze", "gold"))
-    scores = score_answers(questions, ask_questions(model, questions))
+    scores = score_choices(questions, ask_questions(model, questions))
     return UntaughtScores(
         rule_seed=rule_seed,
         direct=scores["direct"]["selectivity"],
