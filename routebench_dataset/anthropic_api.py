@@ -1,11 +1,16 @@
 """One request to the Anthropic API, with its failures as messages that say what to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from routebench_dataset.errors import InputError, require
 
 RETRIES = 6  # the SDK waits and retries on 429, 529 and lost connections
+SCHEMA_ATTEMPTS = 3
+
+
+class PromptTooLongError(InputError):
+    """The prompt does not fit the model's context."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,29 @@ class Client:
     def close(self) -> None:
         self._sdk.close()
 
-    def ask(self, prompt: str, max_tokens: int, schema: Any = None, system: str | None = None) -> Reply:
-        """The reply to one message, as JSON that fits `schema` if there is one."""
+    def ask(
+        self, prompt: str, max_tokens: int, schema: Any = None, system: str | None = None, cached: str = ""
+    ) -> Reply:
+        """The reply to one message, as JSON that fits `schema` if there is one.
+
+        `cached` goes before the prompt. The API keeps it for the next calls with this schema and system text.
+        """
+        blocks = [
+            {"type": "text", "text": cached, "cache_control": {"type": "ephemeral"}},
+            {"type": "text", "text": prompt},
+        ]
+        replies = []
+        for _ in range(SCHEMA_ATTEMPTS):
+            replies.append(self._send(blocks if cached else prompt, max_tokens, schema, system))
+            if replies[-1].stop_reason != "schema_enforcement_failed":
+                break
+        return replace(
+            replies[-1],
+            input_tokens=sum(reply.input_tokens for reply in replies),
+            output_tokens=sum(reply.output_tokens for reply in replies),
+        )
+
+    def _send(self, content: Any, max_tokens: int, schema: Any, system: str | None) -> Reply:
         import anthropic
 
         try:
@@ -43,7 +69,7 @@ class Client:
                 model=self._model,
                 max_tokens=max_tokens,
                 system=system or anthropic.omit,
-                messages=[{"role": "user", "content": prompt}],
+                messages=[{"role": "user", "content": content}],
                 output_config={"format": {"type": "json_schema", "schema": schema}}
                 if schema
                 else anthropic.omit,
@@ -58,6 +84,8 @@ class Client:
             cause = str(error).rstrip(".")
             for secret in filter(None, (self._sdk.api_key, self._sdk.auth_token)):
                 cause = cause.replace(secret, "[key]")
+            if "prompt is too long" in cause:
+                raise PromptTooLongError(f"The API refused a prompt: {cause}.") from None
             raise InputError(f"The API call failed: {cause}. Run the same command again to go on.") from None
         text = "".join(block.text for block in message.content if block.type == "text")
         usage = message.usage

@@ -12,7 +12,8 @@ from routebench_dataset.results.model import ModelDescription
 
 model_options = options_of(
     "models.load:ModelOptions",
-    "--adapter --chat --base-url --device --dtype --batch-size --trust-remote-code",
+    "--adapter --chat --base-url --calls-at-once --keep-going --device --dtype --batch-size "
+    "--trust-remote-code",
 )
 
 

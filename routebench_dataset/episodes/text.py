@@ -17,12 +17,9 @@ DECIMALS = (2, 3)
 # Below this, every layout keeps all of a rounded number's digits.
 MAX_MAGNITUDE = 1000
 
-_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_ASSIGN = "|".join(sorted({re.escape(layout.assign.rstrip()) for layout, _ in TEMPLATES.values()}))
-_LABELLED = re.compile(rf"\b(x\d+|y)(?:{_ASSIGN}) ?({_NUMBER})?")
-# What follows a mantissa in `1.e-3` or `1.2 x 10^-3`. The mantissa alone would be a wrong answer.
-_POWER = r"\.[eE][-+]?\d|\s*(?:[x×*·]|\\times|\\cdot)\s*10(?:\^|\*\*|[⁻⁰¹²³⁴-⁹])"
-_ANSWER = re.compile(rf"[\s*`$]*(?:y\s*(?:{_ASSIGN}))?[\s*`$]*((?>{_NUMBER}))(?![.,/]\d|[\w%]|{_POWER})")
+NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+ASSIGN = "|".join(sorted({re.escape(layout.assign.rstrip()) for layout, _ in TEMPLATES.values()}))
+_LABELLED = re.compile(rf"\b(x\d+|y)(?:{ASSIGN}) ?({NUMBER})?")
 
 
 def render(
@@ -100,20 +97,6 @@ def parse_prompt(prompt: str) -> tuple[Floats, Floats, Floats]:
         raise InputError("This is not a RouteBench prompt: rows of x1, x2, … and y, with the last y open.")
     table = np.array([*map(float, values[:-1]), math.nan]).reshape(-1, len(row))
     return table[:-1, :-1], table[:-1, -1], table[-1, :-1]
-
-
-def parse_answer(text: str) -> float | None:
-    """Read a model's answer. A number further on is more likely the x of a new row, so none is searched for.
-
-    Args:
-        text: What the model wrote after the prompt.
-
-    Returns:
-        The number that it opens with, perhaps after `y=`, or None if there is none.
-    """
-    match = _ANSWER.match(text.replace("−", "-"))
-    value = float(match[1]) if match else math.nan
-    return value if math.isfinite(value) else None
 
 
 @cache

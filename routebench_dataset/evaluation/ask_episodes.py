@@ -7,7 +7,9 @@ from typing import Any, NotRequired
 from routebench_dataset.episodes import parse_answer
 from routebench_dataset.episodes.text import row_prompts
 from routebench_dataset.evaluation.answer_file import AnswerFile, AnswerLine
+from routebench_dataset.evaluation.early_stop import stop_if_unusable
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.api.remote import RemoteModel
 from routebench_dataset.models.arrays import ArrayRegressor
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.progress import progress
@@ -40,13 +42,15 @@ def ask_episodes(
     pending = [row for row in rows if row["id"] not in file.answers]
     size = model.batch_size if isinstance(model, ArrayRegressor) else PREDICTED_PER_SAVE
     if isinstance(model, Model):
-        size = GENERATED_PER_SAVE
+        size = model.prompts_per_save if isinstance(model, RemoteModel) else GENERATED_PER_SAVE
         pending.sort(key=lambda row: -len(row["prompt"]))  # a prompt that does not fit shows at once
     with progress("Asking", len(pending), " episodes") as bar:
         for start in range(0, len(pending), size):
             chunk = pending[start : start + size]
             if isinstance(model, Model):
-                file.add(_generate(model, chunk, further))
+                lines = _generate(model, chunk, further)
+                stop_if_unusable(model, lines, done=len(file.answers), total=len(rows))
+                file.add(lines)
             else:
                 file.add(map(_line, chunk, model.predict(chunk)))
             bar.update(len(chunk))

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
-from typing import NotRequired, cast
+from typing import Any, NamedTuple, NotRequired, cast
 
 from routebench_dataset.evaluation.answer_file import AnswerFile, AnswerLine
+from routebench_dataset.evaluation.early_stop import stop_if_unusable
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import Answer, ForcedChoice, Model
 from routebench_dataset.models.scored import calibrated
@@ -15,9 +16,19 @@ from routebench_dataset.progress import progress
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 from routebench_dataset.rules.questions import Question
 from routebench_dataset.scoring.selectivity import score_selectivity
+from routebench_dataset.scoring.selectivity_answers import reference_of
 
 RECALL_TOKENS = 64
 RECALL_INSTRUCTION = "State the rule as you remember it, in at most three sentences and with nothing else."
+LIKELIHOODS = {"first token", "whole name", "top log-probabilities"}
+"""The methods whose scores are log-probabilities."""
+
+
+class Recall(NamedTuple):
+    """What asks a model for a rule."""
+
+    context: str
+    prompt: str
 
 
 class ChoiceLine(AnswerLine):
@@ -36,28 +47,39 @@ def ask_questions(
     model: Model, rows: Sequence[Question], save: StrPath | None = None
 ) -> dict[str, ChoiceLine]:
     """Each question's answer, by id."""
-    shown = {
-        row["id"]: [row["prompt"], row["choices"], row["recall_prompt"], row["neutral_prompt"]]
-        for row in rows
-    }
-    file = AnswerFile[ChoiceLine](save, model.description, shown)
+    file = AnswerFile[ChoiceLine](
+        save,
+        model.description,
+        {row["id"]: shown_of(row) for row in rows},
+        references={row["id"]: reference_of(row) for row in rows},
+        contexts={row["id"]: row.get("context", "") for row in rows},
+    )
     # A model recalls a rule once, however often the evaluation is interrupted.
-    recalled: dict[str | None, str] = {
-        row["recall_prompt"]: file.answers[row["id"]]["recollection"]
+    recalled = {
+        recall: file.answers[row["id"]]["recollection"]
         for row in rows
-        if row["recall_prompt"] and row["id"] in file.answers
+        if (recall := _recall_of(row)) and row["id"] in file.answers
     }
     pending = [row for row in rows if row["id"] not in file.answers]
+    recalls = list(dict.fromkeys(filter(None, map(_recall_of, pending))))
     with progress("Asking", len(pending), " questions") as bar:
         for chunk in _chunks(pending, model.prompts_per_save):
-            new = list(dict.fromkeys(p for row in chunk if (p := row["recall_prompt"]) and p not in recalled))
-            if new:
-                recalled.update(zip(new, model.generate(new, RECALL_TOKENS, RECALL_INSTRUCTION), strict=True))
-            recollections = [recalled.get(row["recall_prompt"]) for row in chunk]
+            own = list(map(_recall_of, chunk))
+            for recall in own:
+                if recall and recall not in recalled:
+                    recalled |= _recall(model, [other for other in recalls if other not in recalled])
+            recollections = [recalled[recall] if recall else None for recall in own]
             answers = model.choose(list(map(ForcedChoice.of, chunk, recollections)))
-            file.add(map(_line, chunk, answers, recollections))
+            lines = list(map(_line, chunk, answers, recollections))
+            stop_if_unusable(model, lines, done=len(file.answers), total=len(rows))
+            file.add(lines)
             bar.update(len(chunk))
     return file.answers
+
+
+def shown_of(row: Question) -> list[Any]:
+    """What a saved answer depends on, besides the context."""
+    return [row["prompt"], row["choices"], row["recall_prompt"], row["neutral_prompt"]]
 
 
 def score_choices(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> SelectivityScores:
@@ -72,12 +94,24 @@ def score_choices(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> S
         methods = {line["method"] for _, line in own}
         figures["method"] = " and ".join(sorted(methods))
         # A low mass means that the model wanted to write something else, and the choice was forced on it.
-        likelihoods = methods <= {"first token", "whole name"}
+        likelihoods = methods <= LIKELIHOODS and all("scores" in line for _, line in own)
         mass = fmean(sum(map(math.exp, line["scores"])) for _, line in own) if likelihoods else None
         figures["choice_mass"] = mass
         if condition == "self":
             figures["recollections"] = {row["noun"]: line["recollection"] for row, line in own}
     return result
+
+
+def _recall_of(row: Question) -> Recall | None:
+    return Recall(row.get("context", ""), prompt) if (prompt := row["recall_prompt"]) else None
+
+
+def _recall(model: Model, waiting: Sequence[Recall]) -> dict[Recall, str]:
+    """The first rule that is waiting and, as batches are quicker, the next ones of its context."""
+    context = waiting[0].context
+    batch = [recall for recall in waiting if recall.context == context][: model.prompts_per_save]
+    replies = model.generate_after(context, [r.prompt for r in batch], RECALL_TOKENS, RECALL_INSTRUCTION)
+    return dict(zip(batch, replies, strict=True))
 
 
 def _line(row: Question, answer: Answer, recollection: str | None) -> ChoiceLine:

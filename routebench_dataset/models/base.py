@@ -1,19 +1,18 @@
 """The one interface that evaluation knows. A back end must generate text; all else has a default."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.models.choices import choice_instruction, parse_choice
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.rules import RuleSet
 from routebench_dataset.rules.questions import Question, under_rule
 
 CHOICE_TOKENS = 32
-CONCURRENT_CALLS = 8
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -31,18 +30,27 @@ class ForcedChoice:
     choices: tuple[str, ...]
     neutral_prompt: str | None = None
     """If given, each choice's log-probability after this prompt is subtracted from its score."""
+    context: str = ""
+    """Documents that many questions share. They go before both prompts, and end with their own separator."""
 
     @classmethod
     def of(cls, question: Question, recollection: str | None = None) -> Self:
         """In the `self` condition, the model's `recollection` of the rule goes above the prompt."""
         prompt = question["prompt"] if recollection is None else under_rule(recollection, question["prompt"])
-        return cls(prompt, tuple(question["choices"]), question["neutral_prompt"])
+        return cls(
+            prompt, tuple(question["choices"]), question["neutral_prompt"], question.get("context", "")
+        )
+
+    @property
+    def text(self) -> str:
+        """All that the model reads."""
+        return self.context + self.prompt
 
 
 @dataclass(frozen=True)
 class Answer:
     prediction: str | None
-    """One of the choices, or None if the reply named none or several."""
+    """One of the choices, or None if the reply stated none."""
     method: str
     """How the choice was made, such as "first token" or "parsed reply"."""
     scores: list[float] | None = None
@@ -76,6 +84,16 @@ class Model(ABC):
             ContextError: A prompt does not fit the model.
         """
 
+    def generate_after(
+        self, context: str, prompts: Sequence[str], max_tokens: int, instruction: str
+    ) -> list[str]:
+        """`generate`, with `context` before each prompt. A back end may override it to read that once."""
+        return self.generate([context + prompt for prompt in prompts], max_tokens, instruction)
+
+    def keeping_context(self) -> AbstractContextManager[None]:
+        """A span in which the model does not change, so that it may keep what it has encoded."""
+        return nullcontext()
+
     def rule_warnings(self, rules: RuleSet) -> list[str]:
         """Why its answers about these rules may mean little, if the model knows a reason."""
         return []
@@ -92,14 +110,14 @@ class Model(ABC):
         answers: dict[ForcedChoice, Answer] = {}
         for choices in dict.fromkeys(question.choices for question in questions):
             group = [question for question in questions if question.choices == choices]
-            replies = self.generate([q.prompt for q in group], CHOICE_TOKENS, choice_instruction(choices))
+            replies = self.generate([q.text for q in group], CHOICE_TOKENS, choice_instruction(choices))
             for question, reply in zip(group, replies, strict=True):
                 answers[question] = Answer(parse_choice(reply, choices), "parsed reply", reply=reply)
         return [answers[question] for question in questions]
 
 
 class Regressor(ABC):
-    """A model trained from scratch on RouteBench. It reads episodes in its own encoding."""
+    """A model that reads the numbers of an episode, and not its prompt."""
 
     description: dict[str, Any]
     default_config: str
@@ -110,26 +128,6 @@ class Regressor(ABC):
         """For each dataset row, the answer to its query and then to each of its further queries."""
 
 
-def choice_instruction(choices: Sequence[str]) -> str:
-    return "Complete the user's text with exactly one of these lines, and nothing else:\n" + "\n".join(
-        choices
-    )
-
-
-def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
-    """The one choice that a reply names. Naming two is no answer: taking the first would be a guess."""
-    longest_first = sorted(choices, key=len, reverse=True)
-    pattern = "|".join(f"({re.escape(choice)})" for choice in longest_first)
-    named = {match.lastindex for match in re.finditer(rf"(?<!\w)(?:{pattern})(?!\w)", reply, re.IGNORECASE)}
-    return longest_first[index - 1] if len(named) == 1 and (index := named.pop()) else None
-
-
 def first_line(continuation: str) -> str:
     """A model that continues text runs on into the next record. Its answer is the first line."""
     return continuation.strip().partition("\n")[0].strip()
-
-
-def concurrently(call: Callable[[Item], Output], items: Sequence[Item]) -> list[Output]:
-    """For back ends that wait on a network. After a failure, no further call starts."""
-    with ThreadPoolExecutor(CONCURRENT_CALLS) as pool:
-        return list(pool.map(call, items))

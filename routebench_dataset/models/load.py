@@ -30,6 +30,8 @@ class ModelOptions(TypedDict, total=False):
         batch_size: Rows a forward pass. By default, it follows from their length.
         trust_remote_code: Run code that comes with the model.
         base_url: An OpenAI-compatible server that serves the model.
+        calls_at_once: How many calls to a server or an API are in flight. By default, 8.
+        keep_going: Ask a server or an API everything, even if most of its first replies hold no answer.
     """
 
     adapter: StrPath | None
@@ -40,6 +42,8 @@ class ModelOptions(TypedDict, total=False):
     batch_size: int | None
     trust_remote_code: bool
     base_url: str | None
+    calls_at_once: int | None
+    keep_going: bool
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,12 @@ def _resolve(model: Any, options: ModelOptions) -> tuple[Backend, Any]:
             return BY_PREFIX[prefix], rest
         if rest and prefix == "python":
             return _resolve(_import(rest), options)
-    if hasattr(model, "config") and hasattr(model, "generate"):
-        return LOADED, model
+    if hasattr(model, "config") and (hasattr(model, "generate") or hasattr(model, "save_pretrained")):
+        return LOADED, model  # one that cannot generate is refused there, by name
+    if hasattr(model, "task") and hasattr(model, "postprocess"):
+        raise InputError(
+            "A pipeline hides its scores. Give `pipeline.model`, with `tokenizer=pipeline.tokenizer`."
+        )
     if is_estimator(model):
         return ESTIMATOR, model
     if takes_arrays(model):
@@ -104,7 +112,19 @@ def _resolve(model: Any, options: ModelOptions) -> tuple[Backend, Any]:
 
 
 def _server(name: str, options: ModelOptions) -> Model:
-    return ServerModel(name, str(options["base_url"]), chat=options.get("chat", False))
+    return ServerModel(
+        name,
+        str(options["base_url"]),
+        chat=options.get("chat", False),
+        calls_at_once=options.get("calls_at_once"),
+        keep_going=options.get("keep_going", False),
+    )
+
+
+def _anthropic(name: str, options: ModelOptions) -> Model:
+    return AnthropicModel(
+        name, calls_at_once=options.get("calls_at_once"), keep_going=options.get("keep_going", False)
+    )
 
 
 def _dense(checkpoint: Checkpoint, options: ModelOptions) -> Regressor:
@@ -135,19 +155,20 @@ def _import(name: str) -> Any:
         raise InputError(f"Cannot import {name!r} as MODULE:FUNCTION: {error}.") from None
 
 
+REMOTE_OPTIONS = ("chat", "calls_at_once", "keep_going")
+LOADED_OPTIONS = ("adapter", "tokenizer", "chat", "batch_size", "trust_remote_code")
+
 READY = Backend("a model that is ready to be asked", lambda model, _: model)
 FUNCTION = Backend("a Python callable", lambda function, _: FunctionModel(function))
 ESTIMATOR = Backend("a scikit-learn estimator", lambda estimator, _: Estimator(estimator))
 ARRAY_FUNCTION = Backend(
     "a function of arrays", lambda f, options: ArrayFunction(f, options.get("batch_size")), ("batch_size",)
 )
-SERVER = Backend("a model on a server", _server, ("base_url", "chat"))
+SERVER = Backend("a model on a server", _server, ("base_url", *REMOTE_OPTIONS))
 DENSE = Backend("a model trained on RouteBench", _dense, ("device", "dtype"))
-TRANSFORMERS = Backend("a transformers model", _transformers, tuple(ModelOptions.__annotations__))
-LOADED = Backend(
-    "a loaded model", _transformers, ("adapter", "tokenizer", "chat", "batch_size", "trust_remote_code")
-)
+TRANSFORMERS = Backend("a transformers model", _transformers, (*LOADED_OPTIONS, "device", "dtype"))
+LOADED = Backend("a loaded model", _transformers, LOADED_OPTIONS)
 # The back ends that are named as `PREFIX:NAME`. Each is given the NAME.
 BY_PREFIX = {
-    "anthropic": Backend("an Anthropic model", lambda name, _: AnthropicModel(name), ("chat",)),
+    "anthropic": Backend("an Anthropic model", _anthropic, REMOTE_OPTIONS),
 }

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from routebench_dataset.errors import InputError
@@ -31,7 +32,18 @@ class ScoredModel(Model):
             ContextError: A prompt and its answer do not fit the model.
         """
 
+    def score_after(self, context: str, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
+        """`score`, with `context` before each prompt. A back end may override it to read that once."""
+        return self.score([(context + prompt, answer) for prompt, answer in pairs])
+
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
+        return [
+            answer
+            for context, group in groupby(questions, lambda question: question.context)
+            for answer in self._choose_after(context, list(group))
+        ]
+
+    def _choose_after(self, context: str, questions: Sequence[ForcedChoice]) -> list[Answer]:
         pairs = list(
             dict.fromkeys(
                 (prompt, choice)
@@ -41,7 +53,7 @@ class ScoredModel(Model):
                 for choice in question.choices
             )
         )
-        found = dict(zip(pairs, self.score(pairs), strict=True))
+        found = dict(zip(pairs, self.score_after(context, pairs), strict=True))
 
         def scores(prompt: str, choices: Sequence[str]) -> list[float]:
             return [found[prompt, choice].log_probability for choice in choices]

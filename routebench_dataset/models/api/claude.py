@@ -1,40 +1,62 @@
 """`anthropic:MODEL`. The API gives no log-probabilities, so a schema constrains the reply to the choices."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
-from routebench_dataset.anthropic_api import Client
-from routebench_dataset.models.base import Answer, ForcedChoice, Model, choice_instruction, concurrently
+from routebench_dataset.anthropic_api import Client, PromptTooLongError, Reply
+from routebench_dataset.models.api.remote import RemoteModel
+from routebench_dataset.models.base import Answer, ContextError, ForcedChoice, Item, Output
+from routebench_dataset.models.choices import choice_instruction, choice_schema, parse_structured_choice
 
-# Room for a model that thinks before it answers. Replies are short, and only what is written is paid for.
-MAX_TOKENS = 2048
+# Thinking is on by default and counts against this. Only what is written is paid for.
+MAX_TOKENS = 8192
 
 
-class AnthropicModel(Model):
-    def __init__(self, name: str) -> None:
+class AnthropicModel(RemoteModel):
+    advice = "Try another model: this one declines the questions, or thinks for too long."
+
+    def __init__(self, name: str, *, calls_at_once: int | None = None, keep_going: bool = False) -> None:
+        super().__init__(calls_at_once, keep_going)
         self.client = Client(name)
         self.description = {"name": name, "backend": "anthropic"}
 
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
+        return self.generate_after("", prompts, max_tokens, instruction)
+
+    def generate_after(
+        self, context: str, prompts: Sequence[str], max_tokens: int, instruction: str
+    ) -> list[str]:
         def ask(prompt: str) -> str:
-            reply = self.client.ask(prompt, MAX_TOKENS, system=instruction)
+            reply = self._ask(context, prompt, instruction)
             return reply.text.strip() if reply.stop_reason == "end_turn" else ""
 
-        return concurrently(ask, prompts)
+        return self._cache_first(ask, prompts, lambda _: context)
 
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
-        return concurrently(self._choose, questions)
+        return self._cache_first(self._choose, questions, lambda q: q.context and (q.context, *_offered(q)))
 
     def _choose(self, question: ForcedChoice) -> Answer:
-        schema = {
-            "type": "object",
-            "properties": {"answer": {"type": "string", "enum": list(question.choices)}},
-            "required": ["answer"],
-            "additionalProperties": False,
-        }
-        reply = self.client.ask(question.prompt, MAX_TOKENS, schema, choice_instruction(question.choices))
+        choices = _offered(question)
+        instruction, schema = choice_instruction(choices), choice_schema(choices)
+        reply = self._ask(question.context, question.prompt, instruction, schema)
+        choice = parse_structured_choice(reply.text, choices) if reply.stop_reason == "end_turn" else None
+        return Answer(choice, "constrained reply", reply=reply.text)
+
+    def _ask(self, context: str, prompt: str, instruction: str, schema: Any = None) -> Reply:
         try:
-            choice = json.loads(reply.text)["answer"] if reply.stop_reason == "end_turn" else None
-        except (json.JSONDecodeError, KeyError, TypeError):
-            choice = None
-        return Answer(choice if choice in question.choices else None, "constrained reply", reply=reply.text)
+            return self.client.ask(prompt, MAX_TOKENS, schema, instruction, cached=context)
+        except PromptTooLongError as error:
+            raise ContextError(str(error)) from None
+
+    def _cache_first(
+        self, call: Callable[[Item], Output], items: Sequence[Item], shared: Callable[[Item], Hashable]
+    ) -> list[Output]:
+        """Calls that start together would each pay to fill the cache, so one goes ahead of its like."""
+        ahead = list({key: item for item in items if (key := shared(item))}.values())
+        early = dict(zip(ahead, self.concurrently(call, ahead), strict=True))
+        return self.concurrently(lambda item: early[item] if item in early else call(item), items)
+
+
+def _offered(question: ForcedChoice) -> Sequence[str]:
+    """The instruction and the schema come before a cached context, so with one they list a fixed order."""
+    return sorted(question.choices) if question.context else question.choices

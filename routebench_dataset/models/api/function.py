@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from routebench_dataset.files import json_sha256
-from routebench_dataset.models.base import Answer, ForcedChoice, Model, parse_choice
+from routebench_dataset.models.base import Answer, ForcedChoice, Model
+from routebench_dataset.models.choices import parse_choice
 from routebench_dataset.models.scored import best_choice
 
 
@@ -34,11 +35,13 @@ class FunctionModel(Model):
 
     def _choose(self, question: ForcedChoice) -> Answer:
         choices = list(question.choices)
-        reply = self._call(question.prompt, choices)
+        reply = self._call(question.text, choices)
         if isinstance(reply, str) or not isinstance(reply, Iterable):
             return Answer(parse_choice(_text(reply), choices), "parsed reply", reply=_text(reply))
-        neutral = question.neutral_prompt and [float(x) for x in self._call(question.neutral_prompt, choices)]
-        return best_choice(choices, "returned scores", [float(score) for score in reply], neutral or None)
+        neutral = None
+        if question.neutral_prompt:
+            neutral = list(map(float, self._call(question.context + question.neutral_prompt, choices)))
+        return best_choice(choices, "returned scores", list(map(float, reply)), neutral)
 
     def _call(self, prompt: str, choices: list[str] | None) -> Any:
         return self.function(prompt, choices=choices) if self.takes_choices else self.function(prompt)

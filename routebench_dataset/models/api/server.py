@@ -1,123 +1,114 @@
-"""An OpenAI-compatible server, such as vLLM.
+"""An OpenAI-compatible server. A few short calls find what it offers, and each choice is made the best way.
 
-If its completions endpoint echoes a prompt's log-probabilities, whole answers are scored as for a local
-model. Otherwise, and with `chat`, the reply is parsed.
+In order, those are the likelihood of whole answers, the next token's top log-probabilities, a reply that is
+constrained to the choices, and a free reply.
 """
 
-import os
+import re
 from collections.abc import Sequence
-from typing import Any
-from urllib.parse import urlsplit
-
-import requests
-from requests.adapters import HTTPAdapter, Retry
+from functools import cached_property
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import Answer, ContextError, ForcedChoice, Model, concurrently, first_line
+from routebench_dataset.models.api.connection import Connection
+from routebench_dataset.models.api.constraints import Constraint, find_constraint
+from routebench_dataset.models.api.endpoint import GREETING, Endpoint
+from routebench_dataset.models.api.likelihoods import EchoScorer, find_scorer
+from routebench_dataset.models.api.remote import RemoteModel
+from routebench_dataset.models.api.top_tokens import TopTokens, find_top_tokens
+from routebench_dataset.models.base import CHOICE_TOKENS, Answer, ForcedChoice, first_line
+from routebench_dataset.models.choices import choice_instruction, parse_choice
 from routebench_dataset.models.scored import Likelihood, ScoredModel
+from routebench_dataset.progress import say
+from routebench_dataset.replies import without_thinking
 
-CHAT_TOKENS = 512
-TIMEOUT = (10, 600)
-RETRY = Retry(
-    total=6,
-    connect=1,
-    backoff_factor=0.5,
-    status_forcelist=(429, 500, 502, 503, 504, 529),
-    allowed_methods=None,
+PLAIN_ADVICE = (
+    "If it is a chat model, add --chat. A base model needs a server that gives log-probabilities or takes a "
+    "grammar, such as vLLM or llama.cpp, or else its folder in place of --base-url."
 )
+CHAT_ADVICE = "If it is a base model, leave out --chat. If it thinks at length, turn that off in the server."
 
 
-class RejectedError(InputError):
-    """The server understood the request and will not serve it."""
-
-
-class ServerModel(ScoredModel):
-    def __init__(self, name: str, base_url: str, *, chat: bool = False) -> None:
-        parts = urlsplit(base_url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-            raise InputError("--base-url looks like http://localhost:8000/v1. A key goes in OPENAI_API_KEY.")
-        self.name, self.chat = name, chat
-        self.url = base_url.rstrip("/") + ("" if parts.path.strip("/") else "/v1")
-        self.key = os.environ.get("OPENAI_API_KEY", "").strip()
-        self.session = requests.Session()
-        self.session.mount(self.url, HTTPAdapter(max_retries=RETRY))
-        self._no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
-        self.has_scores = not chat and self._echoes()
+class ServerModel(RemoteModel, ScoredModel):
+    def __init__(
+        self,
+        name: str,
+        base_url: str,
+        *,
+        chat: bool = False,
+        calls_at_once: int | None = None,
+        keep_going: bool = False,
+    ) -> None:
+        super().__init__(calls_at_once, keep_going)
+        connection = Connection(base_url, self.calls_at_once)
+        self.endpoint = Endpoint(connection, name, chat)
+        if self.endpoint.fingerprint == "fp_ollama" and not chat:
+            say("Ollama puts every prompt in the chat template, so this goes on as with --chat.")
+            self.endpoint = Endpoint(connection, name, chat := True)
+        _check_adapter(connection, name)
+        self.scorer = None if chat else find_scorer(self.endpoint)
+        self.advice = CHAT_ADVICE if chat else PLAIN_ADVICE
         self.description = {
             "name": name,
             "backend": "server",
-            "url": self.url,
+            "url": connection.url,
             "chat": chat,
-            "scores": self.has_scores,
+            "scores": self.scorer is not None,
         }
-
-    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
-        return super().choose(questions) if self.has_scores else Model.choose(self, questions)
-
-    def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
-        # The prompt is echoed alone too: its token count, not a character offset, says where an answer
-        # starts.
-        wholes = [prompt + " " * (not prompt[-1:].isspace()) + answer for prompt, answer in pairs]
-        texts = list(dict.fromkeys([prompt for prompt, _ in pairs] + wholes))
-        echoed = dict(zip(texts, concurrently(self._echo, texts), strict=True))
-        likelihoods = []
-        for (prompt, answer), whole in zip(pairs, wholes, strict=True):
-            head, tokens = [token for token, _ in echoed[prompt]], echoed[whole]
-            if len(tokens) <= len(head) or [token for token, _ in tokens[: len(head)]] != head:
-                raise InputError(
-                    f"The server merges {answer!r} with the prompt's end. End the prompt otherwise."
-                )
-            values = [value for _, value in tokens[len(head) :]]
-            likelihoods.append(Likelihood(sum(values), len(values)))
-        return likelihoods
+        if not self.endpoint.greedy:
+            say(f"Warning: {name} takes no temperature. Its replies are samples, and differ between runs.")
+            self.description["sampled"] = True
 
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
-        def ask(prompt: str) -> str:
-            if not self.chat:
-                return first_line(self._post("completions", prompt=prompt, max_tokens=max_tokens)["text"])
-            reply = self._chat(f"{instruction}\n\n{prompt}")
-            if reply.get("finish_reason") == "length":  # it may be the middle of a thought
-                return ""
-            return str(reply["message"]["content"] or "").rpartition("</think>")[2].strip()
+        return self.concurrently(lambda prompt: self._write(prompt, max_tokens, instruction), prompts)
 
-        return concurrently(ask, prompts)
+    def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
+        if (scorer := self.scorer) is None:
+            raise InputError("This server does not give the log-probability of a whole answer.")
+        return self.concurrently(lambda pair: scorer.score(*pair), pairs)
 
-    def _chat(self, text: str) -> Any:
-        body = {"messages": [{"role": "user", "content": text}], "max_tokens": CHAT_TOKENS}
-        try:
-            return self._post("chat/completions", **body, **self._no_thinking)
-        except RejectedError:
-            self._no_thinking = {}  # not every server knows the switch
-            return self._post("chat/completions", **body)
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
+        if self.scorer:
+            return super().choose(questions)
+        top_tokens, constraint = self.top_tokens, self.constraint  # found once, before the calls start
 
-    def _echoes(self) -> bool:
-        try:
-            return len(self._echo("The first box was sent to")) > 2
-        except (RejectedError, KeyError, TypeError):
-            return False
+        def choose_one(question: ForcedChoice) -> Answer:
+            if top_tokens and (answer := top_tokens.choose(question)):
+                return answer
+            if constraint:
+                return constraint.choose(self.endpoint, question.text, question.choices)
+            return self._parse_reply(question)
 
-    def _echo(self, text: str) -> list[tuple[str, float]]:
-        found = self._post("completions", prompt=text, max_tokens=1, echo=True, logprobs=1)["logprobs"]
-        return list(zip(found["tokens"], found["token_logprobs"], strict=True))[:-1]  # less the generated one
+        return self.concurrently(choose_one, questions)
 
-    def _post(self, endpoint: str, **body: Any) -> Any:
-        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        body |= {"model": self.name, "temperature": 0}
-        try:
-            response = self.session.post(
-                f"{self.url}/{endpoint}", json=body, headers=headers, timeout=TIMEOUT
-            )
-        except requests.RequestException as error:
-            raise InputError(
-                f"No answer from {self.url} ({type(error).__name__}). Is the server up?"
-            ) from None
-        if response.status_code in (401, 403):
-            raise InputError(f"{self.url} refused the key ({response.status_code}). Check OPENAI_API_KEY.")
-        detail = (response.text.replace(self.key, "[key]") if self.key else response.text)[:300]
-        if not response.ok:
-            error_type = ContextError if "context length" in detail else RejectedError
-            raise error_type(f"{self.url}/{endpoint} answered {response.status_code}: {detail}")
-        try:
-            return response.json()["choices"][0]
-        except (ValueError, LookupError, TypeError):
-            raise InputError(f"{self.url}/{endpoint} did not answer as OpenAI's API does: {detail}") from None
+    @cached_property
+    def top_tokens(self) -> TopTokens | None:
+        return find_top_tokens(self.endpoint)
+
+    @cached_property
+    def constraint(self) -> Constraint | None:
+        return find_constraint(self.endpoint)
+
+    def _parse_reply(self, question: ForcedChoice) -> Answer:
+        reply = self._write(question.text, CHOICE_TOKENS, choice_instruction(question.choices))
+        # A continuation answers in the sentence that it completes. The next may be about another item.
+        answering = reply if self.endpoint.chat else re.split(r"(?<=\.) ", reply)[0]
+        return Answer(parse_choice(answering, question.choices), "parsed reply", reply=reply)
+
+    def _write(self, prompt: str, max_tokens: int, instruction: str) -> str:
+        if not self.endpoint.chat:
+            return first_line(self.endpoint.complete(prompt, max_tokens).text)
+        reply = self.endpoint.complete(f"{instruction}\n\n{prompt}", max_tokens)
+        return "" if reply.cut_off else without_thinking(reply.text)  # a cut reply may end in mid-thought
+
+
+def _check_adapter(connection: Connection, name: str) -> None:
+    """If vLLM matches none of an adapter's weights to a layer, it serves the base model under that name."""
+    base = connection.models().get(name)
+    if base in (None, name):
+        return
+    scorers = [EchoScorer(Endpoint(connection, str(model), chat=False)) for model in (name, base)]
+    if all(scorer.works() for scorer in scorers) and scorers[0].echo(GREETING) == scorers[1].echo(GREETING):
+        raise InputError(
+            f"{name} gives exactly the log-probabilities of its base, {base}, so the server has not applied "
+            "the adapter. vLLM does this with Qwen3.5. Merge the adapter into its base, and serve that."
+        )

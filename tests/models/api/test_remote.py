@@ -2,12 +2,10 @@ import json
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from routebench_dataset import evaluate_episodes, evaluate_rules
+from routebench_dataset import evaluate_rules
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.base import ForcedChoice, parse_choice
+from routebench_dataset.models.base import ForcedChoice
 from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.load import load_model
 from tests.loopback import Server
@@ -15,25 +13,6 @@ from tests.tiny import tiny
 
 KEY = "test-key-not-a-real-one"
 QUESTION = ForcedChoice("The sofa is painted. It was sent to", ("Cedar", "Birch"))
-
-
-@pytest.mark.parametrize(
-    ("reply", "choice"),
-    [
-        (" cedar.", "Cedar"),
-        ("**Birch**, so Birch", "Birch"),
-        ("Not Cedar but Birch", None),
-        ("Cedarwood", None),
-        ("", None),
-    ],
-)
-def test_a_reply_must_name_exactly_one_choice(reply, choice):
-    assert parse_choice(reply, ["Cedar", "Birch"]) == choice
-
-
-@given(st.lists(st.text("ab(.*|", min_size=1, max_size=4), min_size=2, max_size=4, unique=True))
-def test_any_choice_parses_as_itself(choices):
-    assert [parse_choice(choice, choices) for choice in choices] == choices
 
 
 def test_a_server_with_log_probabilities_scores_as_the_local_model_does():
@@ -86,40 +65,3 @@ def test_server_errors_never_show_the_key(monkeypatch, status, message):
         with pytest.raises(InputError, match=message) as raised:
             load_model("any", base_url=server.url).choose([QUESTION])
         assert KEY not in str(raised.value)
-
-
-@pytest.fixture
-def anthropic(monkeypatch):
-    """Picks the first choice, and answers any other request with a number. `stops` ends replies otherwise."""
-    stops = []
-
-    def respond(method, path, headers, body):
-        schema = json.loads(body).get("output_config", {}).get("format", {}).get("schema")
-        text = json.dumps({"answer": schema["properties"]["answer"]["enum"][0]}) if schema else "0.25"
-        message = {
-            "id": "msg",
-            "type": "message",
-            "role": "assistant",
-            "model": "m",
-            "content": [{"type": "text", "text": text}],
-        }
-        usage = {"input_tokens": 1, "output_tokens": 1}
-        return 200, message | {"stop_reason": stops.pop() if stops else "end_turn", "usage": usage}
-
-    with Server(respond) as server:
-        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
-        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-        yield stops
-
-
-def test_anthropic_replies_are_constrained(anthropic):
-    result = evaluate_rules("anthropic:m", categories=1, conditions=["self"])["self"]
-    assert (result["method"], result["accuracy"], result["choice_mass"]) == ("constrained reply", 0.5, None)
-    assert list(result["recollections"].values()) == ["0.25"]
-
-
-def test_refused_and_cut_replies_are_counted(anthropic):
-    anthropic += ["refusal", "max_tokens"]
-    assert evaluate_rules("anthropic:m", categories=1, conditions=["cloze"])["cloze"]["unanswered"] == 2
-    anthropic += ["max_tokens"]
-    assert evaluate_episodes("anthropic:m", config="pairwise_tiny", limit=12)["unparseable"] == 1

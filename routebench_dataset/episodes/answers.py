@@ -1,0 +1,45 @@
+"""Reading the number that a model answered."""
+
+import math
+import re
+
+from routebench_dataset.episodes.templates import TEMPLATES
+from routebench_dataset.episodes.text import ASSIGN, NUMBER
+from routebench_dataset.replies import plain_text, stated_values
+
+_VALUE = rf"(?!\d+[.)]\s+\S)(?>{NUMBER})"  # in "1. Fit a line", the 1 numbers a step
+_ROW_OPENS = "|".join(
+    sorted(
+        {
+            re.escape(words + layout.open).replace("\\\n", r"\s")
+            for layout, wrapper in TEMPLATES.values()
+            for words in (wrapper.example, wrapper.query)
+        }
+    )
+)
+# A model that continues the prompt closes its row, or runs on into the next.
+_CONTINUATION = re.compile(
+    rf"(?:y(?:{ASSIGN}) ?)?({_VALUE})(?:\.?$|[\]}}]|[.,;]?[\s|]+(?:{_ROW_OPENS})x\d+(?:{ASSIGN}))"
+)
+_STEP = re.compile(r"(?<=\n) *\d+[.)](?!\S)")
+_CUE = (
+    r"y *[=≈][-+*/×·()\d. ]+(?=[=≈])|"  # the sum that leads to y
+    r"(?:predicted|estimated|missing) (?:value|number|output|y)|answer|estimate|prediction|y"
+)
+
+
+def parse_answer(text: str) -> float | None:
+    """Read a model's answer. Numbers in its working, its thinking or a further row are never taken for it.
+
+    Args:
+        text: What the model wrote after the prompt, or in reply to it.
+
+    Returns:
+        The number that it continues the prompt with or states as its answer. None if there is none, or if
+        the reply leaves a doubt.
+    """
+    text = plain_text(text)
+    continued = _CONTINUATION.match(text)
+    written = [continued[1]] if continued else stated_values(_STEP.sub("-", text), _VALUE, _CUE)
+    numbers = set(map(float, written))
+    return number if len(numbers) == 1 and math.isfinite(number := numbers.pop()) else None

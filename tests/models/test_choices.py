@@ -1,0 +1,78 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from routebench_dataset import evaluate_rules
+from routebench_dataset.models.choices import parse_choice
+
+QUEUES = ["Cedar", "Birch"]
+STATEMENTS = [
+    "{0}",
+    " {0}.",
+    "**{0}**, so {0}",
+    '"{0}"',
+    "I would say {0}.",
+    "Answer:\n\n{0}",
+    "It goes to the {0} queue.",
+    "The desk lamp was sent to {0}.",
+    "{0}, because it is not painted.",
+    "Since it is not painted, it goes to {0}.",
+    "Which queue, {1} or {0}? It was sent to {0}.",
+    "1. Painted ones go to {1}.\n2. This one is not.\n\n**Answer:** {0}",
+    "<think>The answer is {1}.</think>\n{0}",
+    '```json\n{{"answer": "{0}"}}\n```',
+    "$\\boxed{{\\text{{{0}}}}}$",
+]
+NO_STATEMENTS = [
+    "",
+    "{0}wood",
+    "Not {0}.",
+    "**Not** {0}",
+    "Not {0} but {1}",
+    "It isn't {0}.",
+    "It was not sent to {0}.",
+    "The sofa never goes to {0}.",
+    "The sofa rarely goes to {0}.",
+    "It cannot be:\n{0}",
+    "Anything but {0}.",
+    "The queue other than {0}.",
+    "We can rule out {0}.",
+    "~~{0}~~",
+    "{0} is wrong.",
+    "{0}? No.",
+    "{0}. Wait, that is a mistake.",
+    "{0} or {1}",
+    "{0}\n{1}",
+    "If it is painted, it goes to {0}.",
+    "It goes to {0}, unless it is painted.",
+    "Painted ones go to {0}. This one is bare.",
+    "<think>The answer is {0}",
+]
+
+
+@pytest.mark.parametrize("reply", STATEMENTS + NO_STATEMENTS)
+def test_a_reply_must_state_one_choice(reply):
+    for names in (QUEUES, QUEUES[::-1]):
+        expected = names[0] if reply in STATEMENTS else None
+        assert parse_choice(reply.format(*names), QUEUES) == expected
+        assert parse_choice(reply.format(*map(str.lower, names)), QUEUES) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "choice"),
+    [("It is not painted.", "is not painted"), ("**has no lid**", "has no lid"), ("not is painted", None)],
+)
+def test_a_choice_may_itself_be_negative(reply, choice):
+    assert parse_choice(reply, ["is painted", "is not painted", "has a lid", "has no lid"]) == choice
+
+
+@given(st.lists(st.text("abA(.*|", min_size=1, max_size=4), min_size=2, max_size=4, unique=True))
+def test_any_choice_parses_as_itself(choices):
+    assert [parse_choice(choice, choices) for choice in choices] == choices
+
+
+def test_a_denied_choice_is_counted_as_unanswered():
+    assert (
+        evaluate_rules(lambda _: "Not Cedar.", categories=1, conditions=["direct"])["direct"]["unanswered"]
+        == 32
+    )
