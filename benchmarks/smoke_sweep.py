@@ -14,7 +14,7 @@ from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from routebench_dataset.formats import FINAL_MODEL
+from benchmarks.load_back import load_back
 from tests.hub import Hub, environment
 
 REPO = "org/smoke"
@@ -48,7 +48,7 @@ def main(home: Path) -> None:
 
     repo = hub.repos["model", REPO]
     results = [json.loads(line) for line in repo.files["sweep_results.jsonl"].splitlines()]
-    checkpoints = load_back(out, {result["name"]: result["checkpoint_steps"][1:] for result in results})
+    checkpoints = load_back(REPO, out, results, "builtin:random-qwen3.5")
     seconds = time.perf_counter() - start
     repeated = sum(path.stat().st_mtime_ns != stamp for path, stamp in before.items())
     print(
@@ -57,27 +57,6 @@ def main(home: Path) -> None:
     print(f"Injected: {dict(faults)}. Loaded back: {len(results)} adapters and {checkpoints} checkpoints.")
     print(f"{swept:.0f} s to train, score and push; {seconds:.0f} s in all (target {TARGET_SECONDS} s).")
     sys.exit((len(results), checkpoints, repeated) != (84, 336, 0) or seconds > TARGET_SECONDS)
-
-
-def load_back(out: Path, steps: dict[str, list[int]]) -> int:
-    """Load every adapter from the Hub, compare it with the one on disk, and count the checkpoints."""
-    import torch
-    from peft import get_peft_model_state_dict
-    from safetensors.torch import load_file
-
-    from routebench_dataset import load_run
-    from routebench_dataset.models.hf.random_qwen import random_qwen
-
-    base, tokenizer = random_qwen()
-    for name, kept in steps.items():
-        for step in (*kept, None):
-            model, _ = load_run(REPO, name, step, base=base, tokenizer=tokenizer)
-            folder = out / name / (FINAL_MODEL if step is None else f"checkpoint-{step}")
-            loaded = get_peft_model_state_dict(model, save_embedding_layers=False)
-            torch.testing.assert_close(
-                loaded, load_file(folder / "adapter_model.safetensors"), atol=0, rtol=0
-            )
-    return sum(map(len, steps.values()))
 
 
 if __name__ == "__main__":

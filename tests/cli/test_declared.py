@@ -24,6 +24,7 @@ def bake(
         dish: What to bake.
         minutes: How long it stays
             in the oven.
+        spices: What goes in.
     """
 
 
@@ -65,7 +66,7 @@ def test_the_help_is_the_functions_own(run_bake):
     shown = run_bake("--help")
     assert "What to bake. [required]" in shown
     assert "How long it stays in the oven. [default: 40]" in shown
-    assert "salt, mace" in shown
+    assert "What goes in. Repeat the flag for more. [default: salt, mace]" in shown
 
 
 def test_a_missing_or_mistyped_value_is_refused(run_bake):
