@@ -20,6 +20,7 @@ _MARK_UP = {
     r'\{\s*"(\w+)":\s*"?([^"{}]*)"?\s*\}': r"\1: \2",
     r"\\approx": "≈",
     r"[−–\u2011]": "-",
+    r"\n\s*\n": "\n\n",
     r":\s+": ": ",  # what follows a colon belongs to its sentence, on whatever line
 }
 
@@ -31,15 +32,21 @@ _FILLER = (
 _GAP = r"""[\s,:=≈~"'“\u2018]"""
 _SENTENCE_OPENS = r"(?:^|(?<=\n)|(?<=[.!?] )|(?<=, )(?=so\b))"
 _PREAMBLE = r"[-*#>]+ |(?:since|because|given|based on|according to) (?:(?!\bif\b)[^.\n]){1,200}, "
-_CLAUSE_ENDS = r"""["'”’]? *(?:$|\n|[.,;!]["'”’]?(?:\s|$)|\([a-z ]+\)|(?:because|since)\b)"""
+_ASIDE = r"\((?:approx|estimat|round)[a-z. ]*\)"
+_CLAUSE_ENDS = rf"""["'”’]? *(?:$|\n|[.,;!]["'”’]?(?:\s|$)|{_ASIDE}|(?:because|since)\b)"""
 _REASON = re.compile(r"\b(?:because|since)\b[^.\n]*", re.IGNORECASE)
 _DENIAL = re.compile(r"\b(?:no|not|nope|never|neither|nor|cannot)\b|n['’]t\b", re.IGNORECASE)
 _DOUBT = re.compile(
-    r"[?=*+×]|\b(?:wait|actually|but|however|though|although|or|if|unless|otherwise|other|else\w*|instead|"
-    r"rather|opposite|wrong|incorrect|false|mistake|correction|sorry|doubt|unlikely|impossible|out|too|"
-    r"plus|minus|times|next|now|then)\b",
+    r"^, (?:the|an?|which)\b|"  # the value is something else: "0.5, the slope"
+    r"\?|\b(?:wait|actually|but|however|though|although|or|if|unless|otherwise|other|else\w*|instead|rather|"
+    r"opposite|wrong|incorrect|false|mistake|correction|sorry|doubt|unlikely|impossible|out|too|this one)\b|"
+    r"[=*+×]|\b(?:plus|minus|times|add|subtract|multiply|divide|let|next|now|then)\b",  # the working goes on
     re.IGNORECASE,
 )
+
+
+class CutReply(str):
+    """A chat reply that its length limit cut off. It states nothing: "0.2" may be the start of "0.25"."""
 
 
 def without_thinking(reply: str) -> str:
@@ -50,6 +57,8 @@ def without_thinking(reply: str) -> str:
 
 def plain_text(reply: str) -> str:
     """A reply less its thinking, and less its Markdown, LaTeX or JSON."""
+    if isinstance(reply, CutReply):
+        return ""
     text = without_thinking(reply)
     for pattern, replacement in _MARK_UP.items():
         text = re.sub(pattern, replacement, text)

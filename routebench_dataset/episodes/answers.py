@@ -7,7 +7,9 @@ from routebench_dataset.episodes.templates import TEMPLATES
 from routebench_dataset.episodes.text import ASSIGN, NUMBER
 from routebench_dataset.replies import plain_text, stated_values
 
-_VALUE = rf"(?!\d+[.)]\s+\S)(?>{NUMBER})"  # in "1. Fit a line", the 1 numbers a step
+_STEP_NUMBER = r"(?:\d+[.)]|[1-9]\.[1-9]\.(?= ))"
+_STEP = re.compile(rf"^ *{_STEP_NUMBER}(?!\S)", re.MULTILINE)
+_VALUE = rf"(?!{_STEP_NUMBER}\s+\S)(?>{NUMBER})"
 _ROW_OPENS = "|".join(
     sorted(
         {
@@ -21,7 +23,6 @@ _ROW_OPENS = "|".join(
 _CONTINUATION = re.compile(
     rf"(?:y(?:{ASSIGN}) ?)?({_VALUE})(?:\.?$|[\]}}]|[.,;]?[\s|]+(?:{_ROW_OPENS})x\d+(?:{ASSIGN}))"
 )
-_STEP = re.compile(r"(?<=\n) *\d+[.)](?!\S)")
 _CUE = (
     r"y *[=≈][-+*/×·()\d. ]+(?=[=≈])|"  # the sum that leads to y
     r"(?:predicted|estimated|missing) (?:value|number|output|y)|answer|estimate|prediction|y"
@@ -38,8 +39,8 @@ def parse_answer(text: str) -> float | None:
         The number that it continues the prompt with or states as its answer. None if there is none, or if
         the reply leaves a doubt.
     """
-    text = plain_text(text)
+    text = _STEP.sub("-", plain_text(text))
     continued = _CONTINUATION.match(text)
-    written = [continued[1]] if continued else stated_values(_STEP.sub("-", text), _VALUE, _CUE)
+    written = [continued[1]] if continued else stated_values(text, _VALUE, _CUE)
     numbers = set(map(float, written))
     return number if len(numbers) == 1 and math.isfinite(number := numbers.pop()) else None

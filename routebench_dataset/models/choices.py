@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from routebench_dataset.replies import plain_text, stated_values, without_thinking
+from routebench_dataset.replies import CutReply, plain_text, stated_values, without_thinking
 
 _SENT = r"(?:(?:was|is|would be|will be|should be) (?:sent|routed)|goes|went|belongs) (?:to|in)"
-_CUE = rf"(?:the \w+(?: (?!\w+ly\b)\w+)? )?{_SENT}|(?:sent|go) to|answer|choice"
+_CUE = rf"(?:the (?!other )\w+(?: (?!\w+ly\b)\w+)? )?{_SENT}|(?:sent|go) to|answer|choice"
 
 
 def choice_instruction(choices: Sequence[str]) -> str:
@@ -27,6 +27,8 @@ def choice_schema(choices: Sequence[str]) -> dict[str, Any]:
 
 def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
     """The one choice that a reply states. To name one is not enough: "Not Cedar" names Cedar."""
+    if isinstance(reply, CutReply):
+        return None
     if exact := exact_choice(without_thinking(reply), choices):
         return exact
     names = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))

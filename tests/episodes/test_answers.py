@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from routebench_dataset.episodes import TEMPLATES, parse_answer, render
+from routebench_dataset.replies import CutReply
 
 READ = {
     "-1.20\nx1=0.5": -1.2,
@@ -38,6 +39,11 @@ UNREAD = [
     "3 rows look like outliers",
     "1. First, fit a line",
     "1) Fit a line",
+    "1.1. Fit a line",
+    "1.",
+    "0.5, the slope",
+    "0.5 (the slope)",
+    "Estimate: 0.3\nLet me refine it.",
     "**1.** Fit a line",
     "1. x1=0.5 matters most",
     "Answer:\n1. Fit a line",
@@ -59,6 +65,7 @@ UNREAD = [
     "Find the slope. It is 0.5.",
     "The nearest row has y = 0.3",
     "<think>The answer is 0.5",
+    CutReply("The answer is 0.75"),
     "[THINK]Hm. The answer is 0.5",
 ]
 NUMBERS = st.integers(-9999, 9999).map(lambda units: f"{units / 100:.2f}")
@@ -91,6 +98,10 @@ def test_the_result_is_read_and_never_the_working(thinking, working, ending, num
     unfinished = (thinking + "".join(f"{line}\n" for line in working)).format(**numbers)
     assert parse_answer(unfinished) is None
     assert parse_answer(unfinished + ending.format(**numbers)) == float(numbers["y"])
+
+
+def test_a_model_that_writes_blank_lines_without_end_is_read():
+    assert parse_answer("Hm." + "\n" * 50_000 + "Answer: 0.5") == 0.5
 
 
 @given(st.text())

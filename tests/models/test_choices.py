@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from routebench_dataset import evaluate_rules
 from routebench_dataset.models.choices import parse_choice
+from routebench_dataset.replies import CutReply
 
 QUEUES = ["Cedar", "Birch"]
 STATEMENTS = [
@@ -45,7 +46,9 @@ NO_STATEMENTS = [
     "{0}\n{1}",
     "If it is painted, it goes to {0}.",
     "It goes to {0}, unless it is painted.",
-    "Painted ones go to {0}. This one is bare.",
+    "Painted ones go to {0}.",
+    "The painted sofa goes to {0}. This one is bare.",
+    "The other sofa goes to {0}.",
     "<think>The answer is {0}",
 ]
 
@@ -69,6 +72,10 @@ def test_a_choice_may_itself_be_negative(reply, choice):
 @given(st.lists(st.text("abA(.*|", min_size=1, max_size=4), min_size=2, max_size=4, unique=True))
 def test_any_choice_parses_as_itself(choices):
     assert [parse_choice(choice, choices) for choice in choices] == choices
+
+
+def test_a_reply_that_was_cut_off_states_no_choice():
+    assert parse_choice(CutReply("Cedar"), QUEUES) is None
 
 
 def test_a_denied_choice_is_counted_as_unanswered():

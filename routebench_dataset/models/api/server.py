@@ -19,7 +19,7 @@ from routebench_dataset.models.base import CHOICE_TOKENS, Answer, ForcedChoice, 
 from routebench_dataset.models.choices import choice_instruction, parse_choice
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
-from routebench_dataset.replies import without_thinking
+from routebench_dataset.replies import CutReply, without_thinking
 
 PLAIN_ADVICE = (
     "If it is a chat model, add --chat. A base model needs a server that gives log-probabilities or takes a "
@@ -98,7 +98,8 @@ class ServerModel(RemoteModel, ScoredModel):
         if not self.endpoint.chat:
             return first_line(self.endpoint.complete(prompt, max_tokens).text)
         reply = self.endpoint.complete(f"{instruction}\n\n{prompt}", max_tokens)
-        return "" if reply.cut_off else without_thinking(reply.text)  # a cut reply may end in mid-thought
+        text = without_thinking(reply.text)
+        return CutReply(text) if reply.cut_off else text
 
 
 def _check_adapter(connection: Connection, name: str) -> None:
