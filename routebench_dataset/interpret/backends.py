@@ -52,6 +52,7 @@ class LanguageSubject(Subject):
 
     def __init__(self, model: LocalModel, answer_tokens: int) -> None:
         super().__init__(model.model)
+        model.check()  # now, before any hook can see its forward pass
         self.model, self.description, self.answer_tokens = model, model.description, answer_tokens
 
     def prepare(self, rows: Sequence[Row], further: bool) -> Ask:

@@ -89,6 +89,15 @@ def test_saved_answers_are_never_passed_off_as_anothers(tmp_path):
     assert saved.read_bytes() == before
 
 
+def test_saved_answers_are_not_reused_after_one_weight_is_edited(tmp_path):
+    model = LocalModel(*tiny("gpt2"), name="same")
+    options = {"categories": 1, "conditions": ["cloze"], "save": tmp_path / "answers.jsonl"}
+    evaluate_rules(model, **options)
+    model.model.lm_head.weight.data[250, 1] *= -1
+    with pytest.raises(InputError, match="another model"):
+        evaluate_rules(model, **options)
+
+
 @pytest.mark.parametrize("text", ["my notes", "my notes\n", '{"id": 1}\n'])
 def test_a_file_of_the_users_is_not_written_to(tmp_path, text):
     (tmp_path / "notes").write_text(text)

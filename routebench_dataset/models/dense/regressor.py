@@ -14,8 +14,10 @@ from routebench_dataset.models.base import Regressor
 from routebench_dataset.models.dense.encoding import Batch, Encoder, Row, RowEncoder, TokenEncoder
 from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.vocabulary import LIMIT
-from routebench_dataset.models.hf.local import BATCH_TOKENS, fingerprint
+from routebench_dataset.models.hf.identity import checksum, fingerprint
+from routebench_dataset.models.hf.local import BATCH_TOKENS
 from routebench_dataset.progress import say
+from routebench_dataset.results.model import ModelDescription
 
 ROWS_AT_ONCE = 256
 
@@ -34,19 +36,24 @@ class DenseRegressor(Regressor):
     ) -> None:
         self.network, self.tokenizer, self.dtype = network, tokenizer, dtype
         self.architecture, self.backbone = network.architecture, network.backbone
-        self.default_config = default_config
+        self.name, self.default_config = name, default_config
         self.encoder: Encoder = RowEncoder(self.architecture)
         if self.architecture.encoding == "tokens":
             self.encoder = TokenEncoder(self.architecture, tokenizer)
-        self.description = {
-            "name": name,
+
+    @property
+    def description(self) -> ModelDescription:  # type: ignore[override]
+        """Worked out on each reading, because the user may have edited the weights meanwhile."""
+        return {
+            "name": self.name,
             "backend": "dense",
             "encoding": self.architecture.encoding,
             "attention": self.architecture.attention,
             "parameters": self.architecture.parameters(),
-            "weights": fingerprint(network),
+            "weights": fingerprint(self.network),
+            "checksum": checksum(self.network),
             "device": self.device.type,
-            "dtype": str(dtype).removeprefix("torch."),
+            "dtype": str(self.dtype).removeprefix("torch."),
         }
 
     @property
@@ -65,7 +72,7 @@ class DenseRegressor(Regressor):
             return at_query.topk(self.architecture.top_k).indices
 
         if not self.architecture.experts:
-            raise InputError(f"{self.description['name']} is a dense model, and has no experts.")
+            raise InputError(f"{self.name} is a dense model, and has no experts.")
         return np.array(self._each(rows, False, choose))
 
     def encode(self, rows: Sequence[Row], further: bool = True) -> Batch:
@@ -84,7 +91,7 @@ class DenseRegressor(Regressor):
     def untrained(self, seed: int = 0) -> Self:
         """The same architecture with random weights: the control for a probe."""
         network = Network.untrained(self.architecture, seed).to(self.device).eval()
-        name = f"{self.description['name']}, untrained"
+        name = f"{self.name}, untrained"
         return type(self)(
             network, self.tokenizer, name=name, default_config=self.default_config, dtype=self.dtype
         )
@@ -128,7 +135,7 @@ class DenseRegressor(Regressor):
             raise InputError("The rows need finite support_x, support_y and query_x, all of one shape.")
         if x.shape[2] != self.architecture.dimensions:
             raise InputError(
-                f"{self.description['name']} reads {self.architecture.dimensions} dimensions, and these rows "
+                f"{self.name} reads {self.architecture.dimensions} dimensions, and these rows "
                 f"have {x.shape[2]}. Ask it episodes like its own, such as --config {self.default_config}."
             )
         return x, y, queries

@@ -2,8 +2,11 @@
 
 import copy
 import json
+import re
 import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,10 +24,14 @@ from routebench_dataset.models.checkpoint import (
     pretrained_checkpoint,
 )
 from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokenizer
+from routebench_dataset.models.hf.supported import check_adapter
 from routebench_dataset.models.location import Location
 from routebench_dataset.models.record import RECORD, TaughtRules
 
 WEIGHTS = "adapter_model.safetensors"
+PLAIN_STARTS = (True, False, "gaussian")
+WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)(?=\.)")
+"""What PEFT adds to the name of a base model's weight."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +40,9 @@ class Adapter:
     folder: Path
     """A local copy."""
     base: str | None
-    multimodal: bool
-    """Trained on a vision-language class. On the text class its weights would match nothing."""
+    config: dict[str, Any]
+    shapes: dict[str, list[int]]
+    """Of its weights, by their names in the base model."""
     taught: TaughtRules | None
 
     @classmethod
@@ -51,28 +59,59 @@ class Adapter:
         try:
             values = json.loads(read_text(location.require(ADAPTER_CONFIG)))
             with safe_open(weights, "pt") as file:
-                multimodal = any(".language_model." in key for key in list(file.keys()))
+                shapes = {WRAPPERS.sub("", key): file.get_slice(key).get_shape() for key in list(file.keys())}
         except (json.JSONDecodeError, SafetensorError) as error:
             raise InputError(f"The adapter {location} is damaged: {error}.") from None
+        check_adapter(values)
         base = values.get("base_model_name_or_path")
         if base and values.get("revision") and not Path(base).is_dir():
             base = f"{base}@{values['revision']}"
         record = location.find(RECORD)
-        return cls(location, weights.parent, base, multimodal, TaughtRules.read(record) if record else None)
+        taught = TaughtRules.read(record) if record else None
+        return cls(location, weights.parent, base, values, shapes, taught)
+
+    @property
+    def multimodal(self) -> bool:
+        """Trained on a vision-language class. On the text class its weights would match nothing."""
+        return any(".language_model." in name for name in self.shapes)
 
     def attach(self, base: Any) -> Any:
+        """`base` stays as it is. A plain LoRA shares with it every tensor that it does not replace."""
+        # Other kinds may rework the base weights as they start, and OLoRA does so in place.
+        plain = (
+            self.config["peft_type"] == "LORA" and self.config.get("init_lora_weights", True) in PLAIN_STARTS
+        )
+        return self.attach_in_place(share_weights(base) if plain else copy.deepcopy(base))
+
+    def attach_in_place(self, base: Any) -> Any:
+        resized = _resize_vocabulary(base, self._vocabulary(base))
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), ExitStack() as hooks:
                 # That file matters only for saving.
                 warnings.filterwarnings("ignore", "Could not find a config file")
-                model = PeftModel.from_pretrained(
-                    share_weights(base), self.folder, strict_adapter_check="error"
-                )
-        except (RuntimeError, ValueError) as error:
+                for module in base.modules():
+                    hooks.enter_context(module.register_load_state_dict_pre_hook(_copy_before_loading))
+                model = PeftModel.from_pretrained(base, self.folder, strict_adapter_check="error")
+        except (RuntimeError, ValueError, LookupError) as error:
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"The adapter {self.location} does not fit this base model: {cause}") from None
+        if resized and any(layer.weight.isnan().any() for layer in _token_layers(model)):
+            raise InputError(
+                f"The adapter {self.location} adds tokens, and lacks some of their weights, which would be "
+                "random. Save it with save_embedding_layers=True."
+            )
         model.routebench_taught = self.taught
         return model.eval()
+
+    def _vocabulary(self, base: Any) -> int:
+        """How many tokens the model had when the adapter was trained."""
+        layers = _token_layers(base)
+        for name, module in base.named_modules():
+            if module in layers and f"{name}.weight" in self.shapes:
+                return self.shapes[f"{name}.weight"][0]
+        trained = self.config.get("trainable_token_indices") or self.config.get("token_indices") or []
+        indices = chain(*trained.values()) if isinstance(trained, dict) else trained
+        return max(len(layers[0].weight), 1 + int(max(indices, default=0)))
 
 
 def load_adapted(
@@ -96,7 +135,8 @@ def load_adapted(
             base, device=device, dtype=dtype, trust_remote_code=trust_remote_code, multimodal=multimodal
         )
         tokenizer = own_tokenizer if tokenizer is None else tokenizer
-    elif tokenizer is None:
+        return found.attach_in_place(base) if found else base, tokenizer, label
+    if tokenizer is None:
         if not name:
             raise InputError("This model was not loaded by name, so pass its tokenizer as `tokenizer`.")
         tokenizer = load_tokenizer(pretrained_checkpoint(name), trust_remote_code)
@@ -125,7 +165,30 @@ def share_weights(model: Any) -> Any:
 
     PEFT rewires the model that it is given, and `unload` keeps trained embeddings, so it only gets copies.
     """
-    shared = {id(buffer): buffer for buffer in model.buffers()}
+    shared = {id(buffer): buffer.detach() for buffer in model.buffers()}
     for parameter in model.parameters():
         shared[id(parameter)] = type(parameter)(parameter.data, requires_grad=False)
     return copy.deepcopy(model, shared)
+
+
+def _copy_before_loading(module: torch.nn.Module, loading: dict[str, Any], prefix: str, *_: Any) -> None:
+    """An adapter may hold biases or embeddings of the base model, and loading writes over them in place."""
+    for name, tensor in chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)):
+        if prefix + name in loading:
+            tensor.data = tensor.data.clone()
+
+
+def _resize_vocabulary(model: Any, size: int) -> bool:
+    """New rows are NaN, so that any which the adapter does not fill can be found."""
+    known = len(model.get_input_embeddings().weight)
+    if size != known:
+        model.resize_token_embeddings(size, mean_resizing=False)
+        for layer in _token_layers(model):
+            layer.weight.data[known:] = torch.nan
+    return size != known
+
+
+def _token_layers(model: Any) -> list[Any]:
+    return [
+        layer for layer in (model.get_input_embeddings(), model.get_output_embeddings()) if layer is not None
+    ]

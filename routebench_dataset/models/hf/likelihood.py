@@ -7,38 +7,26 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from routebench_dataset.models.hf.packing import Tree
+from routebench_dataset.models.hf.prefix import Prefix
 from routebench_dataset.models.hf.prompting import Ids
-
-# Architectures whose tokens mix only through attention, which obeys a given mask and position ids. Any other
-# would let branches leak into each other in silence, so each entry has a test.
-TREE_ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3")
-
 
 Scores = tuple[Sequence[int], torch.Tensor]
 """Log-probabilities that keep their gradients, each with the index of the pair that it counts towards."""
 
 
-def reads_trees(model: Any, longest: int) -> bool:
-    config = model.config
-    window = getattr(config, "sliding_window", None)
-    return (
-        config.model_type in TREE_ARCHITECTURES
-        and config._attn_implementation in ("sdpa", "eager")
-        and (window is None or longest <= window)
-    )
-
-
-def score_trees(model: Any, trees: Sequence[Tree], branching: bool) -> Scores:
-    """The log-probability of each answer token."""
-    device = model.device
+def score_trees(model: Any, trees: Sequence[Tree], branching: bool, prefix: Prefix) -> Scores:
+    """The log-probability of each answer token. Every tree goes on from `prefix`."""
+    device, start = model.device, len(prefix.ids)
     # Padding goes on the right, where no causal model can see it, and so needs no mask.
-    inputs = {"input_ids": padded([tree.tokens for tree in trees], 0, device)}
+    inputs: dict[str, Any] = {"input_ids": padded([tree.tokens for tree in trees], 0, device)}
+    inputs |= {"use_cache": False} | prefix.inputs(len(trees))
     if branching:
         slots = torch.arange(inputs["input_ids"].shape[1], device=device)
         last = padded([tree.last_descendants for tree in trees], 0, device).maximum(slots)
         hidden = (slots > slots[:, None]) | (slots[:, None] > last[:, None, None, :])
         mask = torch.zeros_like(hidden, dtype=model.dtype).masked_fill(hidden, torch.finfo(model.dtype).min)
-        inputs |= {"attention_mask": mask, "position_ids": padded([t.depths for t in trees], 0, device)}
+        inputs["attention_mask"] = torch.nn.functional.pad(mask, (start, 0))
+        inputs["position_ids"] = start + padded([tree.depths for tree in trees], 0, device)
 
     reads = [(pair, (row, slot), token) for row, tree in enumerate(trees) for pair, slot, token in tree.reads]
     places = {place: k for k, place in enumerate(dict.fromkeys(place for _, place, _ in reads))}
@@ -69,7 +57,7 @@ def padded(rows: Sequence[Sequence[float]], value: float, device: Any = None) ->
     return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=value).to(device)
 
 
-def _logits_at(model: Any, inputs: dict[str, torch.Tensor], places: list[tuple[int, int]]) -> torch.Tensor:
+def _logits_at(model: Any, inputs: dict[str, Any], places: list[tuple[int, int]]) -> torch.Tensor:
     """The head is the largest matrix in a small model, so it gets only the states that are read."""
     rows, slots = map(list, zip(*places, strict=True))
     narrowed = False
@@ -80,5 +68,5 @@ def _logits_at(model: Any, inputs: dict[str, torch.Tensor], places: list[tuple[i
         return (args[0][rows, slots].unsqueeze(0),)
 
     with model.get_output_embeddings().register_forward_pre_hook(narrow):
-        logits: torch.Tensor = model(**inputs, use_cache=False).logits
+        logits: torch.Tensor = model(**inputs).logits
     return logits[0] if narrowed else logits[rows, slots]

@@ -29,9 +29,9 @@ def log_odds(model: LocalModel, question: Question, recollection: str | None = N
     if question["recall_prompt"] and recollection is None:
         raise InputError(f"{question['id']} is asked under the model's own recollection. Give that too.")
     asked = ForcedChoice.of(question, recollection)
-    scores = _scores(model, asked.prompt, asked.choices)
+    scores = _scores(model, asked.text, asked.choices)
     if asked.neutral_prompt is not None:
-        scores = scores - _scores(model, asked.neutral_prompt, asked.choices)
+        scores = scores - _scores(model, asked.context + asked.neutral_prompt, asked.choices)
     right = asked.choices.index(question["answer"])
     return scores[right] - torch.cat([scores[:right], scores[right + 1 :]]).logsumexp(0)
 

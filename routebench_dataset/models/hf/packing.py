@@ -31,7 +31,7 @@ def pack(pairs: Sequence[tuple[Ids, Ids]], max_tokens: int | None) -> list[Tree]
     # In sorted order, a sequence shares the most with the one before it.
     for index in sorted(range(len(pairs)), key=inputs.__getitem__):
         ids = inputs[index]
-        shared = _shared_length(previous, ids)
+        shared = shared_length(previous, ids)
         extends = shared == len(previous)
         if not trees or not (extends or len(trees[-1].tokens) + len(ids) - shared <= (max_tokens or 0)):
             trees.append(Tree())
@@ -49,6 +49,6 @@ def pack(pairs: Sequence[tuple[Ids, Ids]], max_tokens: int | None) -> list[Tree]
     return trees
 
 
-def _shared_length(left: Ids, right: Ids) -> int:
+def shared_length(left: Ids, right: Ids) -> int:
     differences = (k for k, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
     return next(differences, min(len(left), len(right)))

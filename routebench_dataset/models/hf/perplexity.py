@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.hf.local import LocalModel
+from routebench_dataset.models.hf.local import LocalModel, context_length
 
 WINDOW = 256
 MAX_TOKENS = 20_000
@@ -14,14 +14,19 @@ def perplexity(model: LocalModel, texts: Iterable[str]) -> tuple[float, int]:
     """The perplexity of about the first `MAX_TOKENS` tokens, and their count.
 
     Each text is read alone, in windows that overlap by one token, so all but its first token are predicted.
+    If the tokenizer begins a text with a special token, so does every window: many models fail without it.
     """
+    opening = model.prompter.opening()
+    limit = context_length(model.model)
+    size = WINDOW if limit is None else min(WINDOW, limit - len(opening))
     windows = []
     tokens = 0
     for text in texts:
         (ids,) = model.prompter.prompts([text])
-        for start in range(0, len(ids) - 1, WINDOW):
+        for start in range(0, len(ids) - 1, size):
             if tokens < MAX_TOKENS:
-                windows.append((ids[start : start + 1], ids[start + 1 : start + 1 + WINDOW]))
+                first = opening + ids[start : start + 1] if start else ids[:1]
+                windows.append((first, ids[start + 1 : start + 1 + size]))
                 tokens += len(windows[-1][1])
     if not windows:
         raise InputError("The perplexity text is too short: no text in it has two tokens.")

@@ -1,74 +1,77 @@
 """From text to token ids, so that an answer is scored on the tokens that the model would write."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
-from routebench_dataset.errors import InputError
+from routebench_dataset.models.hf.chat import ChatTemplate
 
 Ids = tuple[int, ...]
-THINK, END_THINK = "<think>", "</think>"
 ENDING = 48
 """The characters of a prompt that can change its answer's tokens. Most prompts share them."""
 
 
 class Prompter:
     def __init__(self, tokenizer: Any, *, chat: bool = False, encoder_decoder: bool = False) -> None:
-        if chat and not getattr(tokenizer, "chat_template", None):
-            raise InputError("This tokenizer has no chat template. Leave out --chat.")
         self.tokenizer, self.chat, self.encoder_decoder = tokenizer, chat, encoder_decoder
+        self._template = ChatTemplate(tokenizer) if chat else None
 
     def prompts(self, prompts: Sequence[str]) -> list[Ids]:
-        return self._encode([self._render(prompt) for prompt in prompts])
+        return self._encode([self._render(prompt)[0] for prompt in prompts])
 
     def pairs(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[Ids, Ids]]:
         """The ids of each prompt, and those that its answer adds."""
         texts = {prompt: self._render(prompt) for prompt in dict.fromkeys(prompt for prompt, _ in pairs)}
-        heads = dict(zip(texts, self._encode(list(texts.values())), strict=True))
+        heads = dict(zip(texts, self._encode([text for text, _ in texts.values()]), strict=True))
         if self.encoder_decoder:
             return [(heads[prompt], self._bare(answer)) for prompt, answer in pairs]
-        cases = [(texts[prompt][-ENDING:], answer) for prompt, answer in pairs]
+        cases = [(texts[prompt][0][-ENDING:], texts[prompt][1] + answer) for prompt, answer in pairs]
         added = self._added(list(dict.fromkeys(cases)))
-        return [(heads[prompt], added[case]) for (prompt, _), case in zip(pairs, cases, strict=True)]
+        return [
+            (heads[prompt], added[case]) if case in added else self._merged(*texts[prompt], answer)
+            for (prompt, answer), case in zip(pairs, cases, strict=True)
+        ]
+
+    def opening(self) -> Ids:
+        """The special tokens, if any, that begin every plain text."""
+        return self._encode(["a"])[0][: -len(self._bare("a"))]
+
+    def decode(self, reply: Sequence[int]) -> str:
+        """Special tokens are dropped, but not a chat model's thinking tags: a thought is no answer."""
+        if not self.chat:
+            return str(self.tokenizer.decode(reply, skip_special_tokens=True))
+        added = self.tokenizer.added_tokens_decoder.items()
+        dropped = {index for index, token in added if token.special and "think" not in token.content.lower()}
+        return str(self.tokenizer.decode([token for token in reply if token not in dropped]))
+
+    def _render(self, prompt: str) -> tuple[str, str]:
+        """What the model reads, and the gap before an answer, which is part of the answer's first token."""
+        if self._template is None:
+            return prompt, "" if prompt[-1:].isspace() else " "
+        if self.encoder_decoder:
+            return self._template.asking(prompt), ""
+        lead = self._template.before_reply(prompt)
+        text = lead.rstrip(" ")
+        return text, lead[len(text) :]
 
     def _added(self, cases: list[tuple[str, str]]) -> dict[tuple[str, str], Ids]:
-        """The ids that each answer adds to the ending of a prompt."""
+        """The ids that each answer adds to the ending of a prompt, if it leaves the ending's own alone."""
         endings = list(dict.fromkeys(ending for ending, _ in cases))
         heads = dict(zip(endings, self._encode(endings), strict=True))
         # Answers are tokenized in place: alone, a SentencePiece tokenizer would add a word-start token.
-        wholes = self._encode([ending + self._gap(ending) + answer for ending, answer in cases])
-        added = {}
-        for (ending, answer), whole in zip(cases, wholes, strict=True):
-            head = heads[ending]
-            merged = whole[: len(head)] != head
-            added[ending, answer] = self._bare(self._gap(ending) + answer) if merged else whole[len(head) :]
-        return added
+        wholes = self._encode([ending + answer for ending, answer in cases])
+        return {
+            (ending, answer): whole[len(heads[ending]) :]
+            for (ending, answer), whole in zip(cases, wholes, strict=True)
+            if whole[: len(heads[ending])] == heads[ending]
+        }
 
-    def _render(self, prompt: str) -> str:
-        if not self.chat:
-            return prompt
-        text = self._template([prompt], add_generation_prompt=True)
-        # After an open thinking tag the next tokens are thoughts, and the choices' likelihoods mean nothing.
-        return f"{text}\n{END_THINK}\n\n" if text.rstrip().endswith(THINK) else text
-
-    def _gap(self, text: str) -> str:
-        if text[-1:].isspace():
-            return ""
-        return self._chat_gap if self.chat else " "
-
-    @cached_property
-    def _chat_gap(self) -> str:
-        """The white space, if any, that the chat template itself puts before a reply."""
-        before_reply = self._template(["question", "REPLY"]).rpartition("REPLY")[0]
-        return before_reply[len(before_reply.rstrip()) :]
-
-    def _template(self, turns: list[str], **options: bool) -> str:
-        messages = [
-            {"role": r, "content": turn} for r, turn in zip(("user", "assistant"), turns, strict=False)
-        ]
-        return str(
-            self.tokenizer.apply_chat_template(messages, tokenize=False, enable_thinking=False, **options)
-        )
+    def _merged(self, text: str, gap: str, answer: str) -> tuple[Ids, Ids]:
+        """A chat model was trained on whole turns, where a blank line may be two tokens before a word."""
+        if not (self.chat and self.tokenizer.is_fast):
+            return self._encode([text])[0], self._bare(gap + answer)
+        whole = self.tokenizer(text + gap + answer, add_special_tokens=False, verbose=False)
+        start = whole.char_to_token(len(text + gap))
+        return tuple(whole["input_ids"][:start]), tuple(whole["input_ids"][start:])
 
     def _encode(self, texts: list[str]) -> list[Ids]:
         if not texts:

@@ -6,13 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from routebench_dataset.episodes import parse_answer
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, ForcedChoice
-from routebench_dataset.models.hf.likelihood import TREE_ARCHITECTURES, reads_trees
 from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.hf.packing import pack
 from routebench_dataset.models.hf.perplexity import perplexity
 from routebench_dataset.models.hf.prompting import Prompter
+from routebench_dataset.models.hf.supported import TREE_ARCHITECTURES, reads_trees
 from routebench_dataset.rules import default_rules, make_questions
 from tests.tiny import byte_tokenizer, plain_score, sentencepiece_tokenizer, tiny
 
@@ -88,6 +89,7 @@ def test_in_a_tree_each_answer_token_sees_exactly_its_own_past(pairs, size):
 
 def test_the_head_runs_only_where_an_answer_is_read():
     model = local("llama")
+    model.check()
     widths = []
     model.model.lm_head.register_forward_hook(lambda module, args, output: widths.append(output.shape[1]))
     model.score([(QUESTIONS[0].prompt, "Cedar")])
@@ -154,10 +156,33 @@ def test_generation_is_greedy_and_does_not_depend_on_the_batch(kind):
     assert kind == "t5" or len(set(together)) > 1
 
 
+@pytest.mark.parametrize("kind", ["llama", "t5"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"suppress_tokens": list(range(3, 300)), "begin_suppress_tokens": list(range(300, 320))},
+        {"bad_words_ids": [[token] for token in range(3, 300)], "sequence_bias": [[[9], 99.0]]},
+        {"forced_bos_token_id": 9, "forced_eos_token_id": 9, "exponential_decay_length_penalty": (1, 9.0)},
+        {"repetition_penalty": 9.0, "encoder_repetition_penalty": 9.0, "no_repeat_ngram_size": 1},
+        {"num_beams": 3, "num_return_sequences": 3, "return_dict_in_generate": True, "max_length": 2},
+        {"guidance_scale": 9.0, "max_time": 1e-9, "stop_strings": ["e"], "penalty_alpha": 0.9, "top_k": 4},
+    ],
+)
+def test_no_generation_setting_changes_the_text(kind, settings):
+    model = local(kind)
+    expected = model.generate(["The sofa is painted"], 6, "")
+    model.model.generation_config.update(**settings)
+    before = model.model.generation_config.to_dict()
+    assert model.generate(["The sofa is painted"], 6, "") == expected
+    assert model.model.generation_config.to_dict() == before
+
+
 def scripted(kind, *replies, **defaults):
     """A chat model that says `replies`, one for each row of the batch, and then "z" for ever."""
     model, tokenizer = tiny(kind)
     model.generation_config.update(**defaults)
+    asked = LocalModel(model, with_chat(tokenizer), name=kind, chat=True)
+    asked.check()
     steps = itertools.count()
 
     def say(module, args, logits):
@@ -166,7 +191,7 @@ def scripted(kind, *replies, **defaults):
             row[-1, tokenizer.convert_tokens_to_ids([*reply, *"z" * 9][step])] += 1e4
 
     model.lm_head.register_forward_hook(say)
-    return LocalModel(model, with_chat(tokenizer), name=kind, chat=True)
+    return asked
 
 
 FULL_STOP = sentencepiece_tokenizer().convert_tokens_to_ids(".")  # not a special token
@@ -182,6 +207,12 @@ def test_the_tokenizers_end_token_ends_a_reply_whatever_the_config_lists(listed)
 def test_the_configs_end_token_ends_a_reply_and_is_no_part_of_it(listed):
     model = scripted("llama", "a.", "bcd.", "e", eos_token_id=listed)
     assert model.generate(["1", "2", "3"], 6, "") == ["a", "bcd", "ezzzzz"]
+
+
+def test_a_chat_reply_that_is_cut_off_gives_no_number():
+    replies = scripted("llama", [*"0.2", "</s>"], "0.2567").generate(["1", "2"], 4, "")
+    assert replies == ["0.2", "0.25"]
+    assert list(map(parse_answer, replies)) == [0.2, None]
 
 
 @pytest.mark.parametrize("least", ["min_length", "min_new_tokens"])
@@ -241,3 +272,19 @@ def test_perplexity_is_that_of_the_models_own_loss():
     value, tokens = perplexity(model, [QUESTIONS[0].prompt])
     assert tokens == ids.shape[1] - 1
     assert value == pytest.approx(model.model(ids, labels=ids).loss.exp().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("template", "opening"), [("<s> $A", [1]), ("</s> $A", [2]), ("$A", [])])
+def test_each_window_of_a_perplexity_begins_as_a_text_does_and_fits_the_model(template, opening):
+    network, tokenizer = tiny("llama", max_position_embeddings=16)[0], sentencepiece_tokenizer(template)
+    ids, size, total = tokenizer(QUESTIONS[0].prompt).input_ids, 16 - len(opening), 0
+    assert len(ids) > size + 1
+    for start in range(0, len(ids) - 1, size):
+        added = opening if start else []
+        window = torch.tensor(added + ids[start : start + size + 1])
+        losses = torch.nn.functional.cross_entropy(
+            network(window[None]).logits[0, :-1], window[1:], reduction="none"
+        )
+        total += losses[len(added) :].sum()
+    value, tokens = perplexity(LocalModel(network, tokenizer, name="llama"), [QUESTIONS[0].prompt])
+    assert (value, tokens) == (pytest.approx((total / tokens).exp().item(), rel=1e-4), len(ids) - 1)

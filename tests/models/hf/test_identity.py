@@ -1,0 +1,65 @@
+import copy
+
+import pytest
+from accelerate import cpu_offload
+
+from routebench_dataset.models.dense import find_dense
+from routebench_dataset.models.hf.identity import checksum
+from routebench_dataset.models.hf.local import LocalModel
+from tests.tiny import tiny
+
+
+def nudge(matrix):
+    matrix.data.view(-1)[matrix.numel() // 2 + 1] += 1e-3
+
+
+EDITS = {
+    "one weight": lambda model: nudge(model.model.lm_head.weight),
+    "a stored buffer": lambda model: model.model.register_buffer(
+        "gate", model.model.lm_head.weight[0].detach()
+    ),
+    "the config": lambda model: model.model.config.rope_parameters.update(rope_theta=9.0),
+    "the end tokens": lambda model: model.model.generation_config.update(eos_token_id=[7]),
+    "the vocabulary": lambda model: model.tokenizer.add_tokens([" Birch"]),
+    "the chat template": lambda model: setattr(
+        model.tokenizer, "chat_template", "Q: {{ messages[0].content }}"
+    ),
+}
+
+
+@pytest.fixture
+def model():
+    network, tokenizer = tiny("llama")
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.chat_template = "{{ messages[0].content }}"
+    return LocalModel(network, tokenizer, name="llama", chat=True)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_that_the_sample_misses_changes_the_checksum(model, edit):
+    before = model.description
+    EDITS[edit](model)
+    assert {key for key, value in model.description.items() if value != before[key]} == {"checksum"}
+
+
+def test_asking_padding_and_saving_change_nothing(model, tmp_path):
+    before = model.description
+    model.generate(["The sofa"], 2, "")
+    model.tokenizer.pad_token = model.tokenizer.eos_token
+    model.tokenizer(["a", "b c"], padding=True, truncation=True, max_length=4)
+    model.model.save_pretrained(tmp_path)
+    assert model.description == before
+
+
+def test_offloaded_weights_count(model):
+    before = checksum(model.model)
+    cpu_offload(model.model, "cpu")
+    assert model.model.lm_head.weight.is_meta
+    assert checksum(model.model) == before
+
+
+def test_an_edit_to_a_dense_model_changes_its_checksum():
+    model = find_dense("builtin:tiny")
+    before = model.description["checksum"]
+    nudge(max(model.network.parameters(), key=lambda weight: weight.numel()))
+    assert model.description["checksum"] != before
