@@ -1,6 +1,9 @@
 """`routebench eval rules` and `routebench eval episodes`"""
 
+from collections.abc import Iterator
 from typing import Any
+
+from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
@@ -9,6 +12,7 @@ from routebench_dataset.cli.output import run
 from routebench_dataset.cli.routing_tables import routing_tables
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
 from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.results.selectivity import RulesResult
 
 model_options = options_of(
     "models.load:ModelOptions",
@@ -20,7 +24,7 @@ model_options = options_of(
 @options_of(
     "workflows.evaluate_rules:evaluate_rules",
     "MODEL --categories --condition --untrained --all-nouns --question-template --data --categories-file "
-    "--seed --queues --save",
+    "--seed --queues --context --context-docs --layout --wording --no-rule-line --save",
 )
 @model_options
 def rules(as_json: Json = False, **options: Any) -> None:
@@ -30,13 +34,7 @@ def rules(as_json: Json = False, **options: Any) -> None:
     """
     if "question_template" in options:
         options["question_template"] = options["question_template"].replace(r"\n", "\n")
-    run(
-        lambda: routebench_dataset.evaluate_rules(**options),
-        lambda result: selectivity_tables(
-            result, _title(result["model"]), result["shortcuts"]["nearest_case"], result["untrained"]
-        ),
-        as_json,
-    )
+    run(lambda: routebench_dataset.evaluate_rules(**options), _rules_tables, as_json)
 
 
 @options_of(
@@ -51,6 +49,15 @@ def episodes(as_json: Json = False, **options: Any) -> None:
         lambda result: routing_tables(result, _title(result["model"])),
         as_json,
     )
+
+
+def _rules_tables(result: RulesResult) -> Iterator[RenderableType]:
+    look_up = result["shortcuts"]["nearest_case"]
+    yield from selectivity_tables(result, _title(result["model"]), look_up, result["untrained"])
+    if context := result["settings"].get("context"):
+        whose = "its own category's" if context["scope"] == "own" else "each category's"
+        rule = f"{context['wording']} rule line" if context["rule_line"] else "no rule line"
+        yield f"Each question followed {context['docs']} of {whose} documents ({context['layout']}, {rule})."
 
 
 def _title(model: ModelDescription) -> str:

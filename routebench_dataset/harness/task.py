@@ -9,6 +9,7 @@ from datasets import Dataset
 from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
+from routebench_dataset.data.load_context import choose_context
 from routebench_dataset.data.load_rules import load_rules
 from routebench_dataset.models.scored import best_choice
 from routebench_dataset.results.selectivity import FigureName, conditions_of
@@ -17,10 +18,11 @@ from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Quest
 from routebench_dataset.scoring.selectivity import score_selectivity
 
 FLIP_METRICS: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out", "selectivity_directed")
+CONTEXT_OPTIONS = ("context", "context_docs", "layout", "wording", "no_rule_line")
 
 
 class CedarBirch(ConfigurableTask):
-    """`--metadata` may set `categories`, `seed` and `data`, as for `routebench eval rules`."""
+    """`--metadata` may set `categories`, `seed`, `data` and the `CONTEXT_OPTIONS` of `evaluate_rules`."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.condition = config["task"].removeprefix("cedar_birch_")
@@ -32,7 +34,7 @@ class CedarBirch(ConfigurableTask):
             "output_type": "multiple_choice",
             "test_split": "test",
             "num_fewshot": 0,
-            "doc_to_text": "prompt",
+            "doc_to_text": lambda row: row["context"] + row["prompt"],
             "doc_to_choice": "choices",
             "doc_to_target": lambda row: row["choices"].index(row["answer"]),
             "metric_list": [],
@@ -41,14 +43,18 @@ class CedarBirch(ConfigurableTask):
 
     def download(self, *_: Any, **__: Any) -> None:
         given = self.config.metadata or {}
-        rules = load_rules(given.get("data"), categories=given.get("categories"), seed=given.get("seed", 0))
-        table = pa.Table.from_pylist(make_questions(rules, [self.condition]), QUESTION_SCHEMA)
-        self.dataset = {"test": Dataset(table)}
+        data, seed = given.get("data"), given.get("seed", 0)
+        rules = load_rules(data, categories=given.get("categories"), seed=seed)
+        rows = [row | {"context": ""} for row in make_questions(rules, [self.condition])]
+        if shown := choose_context(**{name: given[name] for name in CONTEXT_OPTIONS if name in given}):
+            rows = shown.before(rows, shown.corpus(rules, data, seed))
+        schema = QUESTION_SCHEMA.append(pa.field("context", pa.string()))
+        self.dataset = {"test": Dataset(pa.Table.from_pylist(rows, schema))}
 
     def construct_requests(self, doc: Question, ctx: str, **options: Any) -> list[Instance]:
         requests: list[Instance] = super().construct_requests(doc, ctx, **options)
         if doc["neutral_prompt"]:
-            for request in super().construct_requests(doc, doc["neutral_prompt"], **options):
+            for request in super().construct_requests(doc, doc["context"] + doc["neutral_prompt"], **options):
                 request.idx = len(requests)
                 requests.append(request)
         return requests

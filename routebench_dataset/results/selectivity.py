@@ -66,12 +66,24 @@ class SelectivityResult(Tag, SelectivityScores):
     pass
 
 
+class ContextSettings(TypedDict):
+    """The documents that went before each question."""
+
+    scope: str
+    """`own` or `all`."""
+    docs: int
+    layout: str
+    wording: str
+    rule_line: bool
+
+
 class QuestionSettings(TypedDict):
     categories: int
     rules: str
     """The start of their fingerprint."""
     all_nouns: bool
     question_template: str
+    context: NotRequired[ContextSettings | None]
 
 
 class RulesResult(SelectivityResult):

@@ -13,6 +13,8 @@ from routebench_dataset.rules.category import ASSIGNMENTS, Category, RuleSet
 DEFAULT_CONDITIONS = ("direct", "cloze", "gold", "self", "retrieval_property", "retrieval_rule")
 CONDITIONS = (*DEFAULT_CONDITIONS, "gold_reversed")
 RETRIEVAL = ("retrieval_property", "retrieval_rule")
+TEMPLATED = ("direct", "gold", "self", "gold_reversed")
+"""The conditions that a question template words."""
 ORDERS = {"ab": (0, 1), "ba": (1, 0)}
 
 TEMPLATE = wording.QUESTION

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
+from routebench_dataset.data.load_context import choose_context
 from routebench_dataset.data.load_rules import choose_rules
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError
@@ -20,7 +21,8 @@ from routebench_dataset.rules import (
     default_rules,
     make_questions,
 )
-from routebench_dataset.rules.questions import TEMPLATE, check_wording
+from routebench_dataset.rules.category import PUBLISHED
+from routebench_dataset.rules.questions import TEMPLATE, TEMPLATED, check_wording
 from routebench_dataset.scoring.shortcuts import score_shortcuts
 
 
@@ -36,6 +38,11 @@ def evaluate_rules(
     categories_file: StrPath | None = None,
     seed: int | None = None,
     queues: tuple[str, str] | Sequence[str] | None = None,
+    context: str | None = None,
+    context_docs: int | None = None,
+    layout: str | None = None,
+    wording: str | None = None,
+    no_rule_line: bool = False,
     save: StrPath | None = None,
     **options: Unpack[ModelOptions],
 ) -> RulesResult:
@@ -57,6 +64,11 @@ def evaluate_rules(
         categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl.
         seed: The seed that drew the rules. By default, the adapter's, or 0.
         queues: The two queue names. By default, Cedar and Birch.
+        context: Put documents before each question: its category's `own`, or those of `all` that are asked.
+        context_docs: The documents of each category in the context. By default, 3.
+        layout: Of those documents: log8, all_first, two_sided or rule_first. By default, the data's, or log8.
+        wording: Of their rule line: paraphrased or fixed. By default, the data's, or paraphrased.
+        no_rule_line: Leave the rule out of those documents, so that the model must induce it from the cases.
         save: Keep every answer in this JSON Lines file, and resume from it.
         **options: How to load the model, such as `adapter` and `device`: see `models.load.ModelOptions`.
 
@@ -65,13 +77,18 @@ def evaluate_rules(
 
     Raises:
         InputError: The model cannot be loaded or cannot read the prompts, the arguments name other rules than
-            the adapter's, or `save` holds the answers of another model.
+            the adapter's, an option would have no effect, or `save` holds the answers of another model.
     """
     conditions = [conditions] if isinstance(conditions, str) else conditions or DEFAULT_CONDITIONS
     template = TEMPLATE if question_template is None else question_template
     check_wording(conditions, template)
+    if question_template is not None and not set(conditions) & set(TEMPLATED):
+        raise InputError(f"The question template has no effect here. It words only {', '.join(TEMPLATED)}.")
     check_whole("The number of untrained categories", untrained, 0)
+    shown = choose_context(context, context_docs, layout, wording, no_rule_line)
     named = choose_rules(data, categories_file, seed, queues)
+    if seed is not None and named and named.origin == PUBLISHED and not shown:
+        raise InputError(f"{categories_file} fixes every rule and split, so the seed has no effect.")
     asked = load_model(model, **options)
     if not isinstance(asked, Model):
         raise InputError("This model reads RouteBench episodes, not text. Use `eval episodes`.")
@@ -82,10 +99,21 @@ def evaluate_rules(
     rows, control_rows = (
         make_questions(r, conditions, all_nouns=all_nouns, template=template) for r in (rules, control)
     )
-    answers = ask_questions(asked, rows + control_rows, save)
+    control_rows = [row | {"untrained": True} for row in control_rows]
+    context_settings = None
+    if shown:
+        both = replace(rules, categories=rules.categories + control.categories)
+        corpus = shown.corpus(both, data, seed or 0)
+        rows, control_rows = shown.before(rows, corpus), shown.before(control_rows, corpus)
+        context_settings = shown.settings(corpus)
+    with asked.keeping_context():
+        answers = ask_questions(asked, rows + control_rows, save)
+    scores = score_choices(rows, answers)
+    if shown:
+        scores["reading"] += " The documents were in context, so the rule may have been read there."
     return {
         **Format.RULES.tag,
-        **score_choices(rows, answers),
+        **scores,
         "untrained": score_choices(control_rows, answers) if control_rows else None,
         "shortcuts": score_shortcuts(rules),
         "model": asked.description,
@@ -94,6 +122,7 @@ def evaluate_rules(
             "rules": rules.fingerprint()[:16],
             "all_nouns": all_nouns,
             "question_template": template,
+            "context": context_settings,
         },
     }
 
@@ -115,7 +144,7 @@ def _rules_to_ask(
                 f"This adapter was trained on {trained} categories, so {categories} would dilute its "
                 f"score. For a control that is reported apart, use --untrained {categories - trained}."
             )
-    elif model.description.get("adapter") and categories is None:
+    elif categories is None and model.description.get("adapter"):
         say(f"This adapter does not record its rules. Asking about {trained} categories: see --categories.")
     rules = whole.first(trained if categories is None else categories)
     if untrained > len(whole) - trained:

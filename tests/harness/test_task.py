@@ -4,7 +4,27 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from routebench_dataset import evaluate_rules, lm_eval_path
+from routebench_dataset.evaluation.answer_file import read_answer_lines
 from tests.tiny import tiny
+
+
+def test_lm_eval_agrees_with_documents_in_context(tmp_path):
+    model, tokenizer = tiny("gpt2")
+    options = {"categories": 2, "context": "own", "context_docs": 1, "layout": "rule_first"}
+    tasks = TaskManager(include_path=lm_eval_path(), include_defaults=False, metadata=options)
+    conditions = ["cloze", "retrieval_property"]
+    theirs = lm_eval.simple_evaluate(
+        HFLM(model, tokenizer=tokenizer, batch_size=16),
+        tasks=[f"cedar_birch_{condition}" for condition in conditions],
+        task_manager=tasks,
+    )
+    scores = [
+        float(score) for s in theirs["samples"].values() for row in s for score, _ in row["filtered_resps"]
+    ]
+    evaluate_rules(model, tokenizer=tokenizer, conditions=conditions, save=tmp_path / "ours", **options)
+    lines = read_answer_lines(tmp_path / "ours")
+    ours = [score for line in lines for score in line["scores"] + line.get("neutral_scores", [])]
+    assert sorted(scores) == pytest.approx(sorted(ours), abs=1e-3)
 
 
 def test_lm_eval_agrees_with_our_own_scoring():
