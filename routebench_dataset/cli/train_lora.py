@@ -45,9 +45,9 @@ def _read_settings(path: Path) -> dict[str, Any]:
     from routebench_dataset.training.runtime import LoraRuntime
 
     values = read_toml(path)
-    settings, pace = LoraRuntime.separate(values)
+    settings, runtime_values = LoraRuntime.separate(values)
     validate(LoraSettings, settings, str(path))
-    validate(LoraRuntime, pace, str(path))
+    validate(LoraRuntime, runtime_values, str(path))
     return values
 
 
@@ -55,5 +55,6 @@ def _render(result: LoraResult) -> Iterator[RenderableType]:
     if result["scores"]:
         yield from selectivity_tables(result["scores"], f"{result['name']} ({result['model']['dtype']})")
     perplexity = result["perplexity"]
-    yield f"Perplexity on general text: {perplexity['base']:,.1f} before, {perplexity['adapter']:,.1f} after."
+    text = result["settings"]["scoring"]["perplexity_text"]
+    yield f"Perplexity on {text}: {perplexity['base']:,.1f} before, {perplexity['adapter']:,.1f} after."
     yield f"The run is in {result['folder']}."

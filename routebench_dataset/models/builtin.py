@@ -7,11 +7,13 @@ from typing import Any
 
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import StrPath
-from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, unfamiliar
+from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, is_pocket, unfamiliar
 from routebench_dataset.rules import RuleSet
 
 PREFIX = "builtin:"
 TINY = "builtin:tiny"
+CONFIG = "config.json"
 MODELS = Path(__file__).parent
 
 
@@ -33,9 +35,13 @@ def _random_qwen() -> tuple[Any, Any]:
     return random_qwen()
 
 
+def _pocket(folder: Path) -> Builtin:
+    return Builtin(folder=folder, perplexity_text=folder / HELD_OUT_TEXT, check_rules=unfamiliar)
+
+
 BUILTINS = {
     TINY: Builtin(folder=MODELS / "dense" / "tiny"),
-    POCKET: Builtin(folder=WEIGHTS, perplexity_text=WEIGHTS / HELD_OUT_TEXT, check_rules=unfamiliar),
+    POCKET: _pocket(WEIGHTS),
     "builtin:random-qwen3.5": Builtin(make=_random_qwen),
 }
 
@@ -57,18 +63,28 @@ def model_path(name: str) -> str:
 
 
 def local_folder(name: StrPath) -> Path | None:
-    """The folder on this machine that a model's name means, if it means one."""
+    """The folder on this machine that a model's name means, if it means one. A run means its final model."""
     if builtin := BUILTINS.get(str(name)):
         return builtin.folder
+    if not Path(name, CONFIG).is_file() and Path(name, FINAL_MODEL, CONFIG).is_file():
+        return Path(name, FINAL_MODEL)
     return Path(name) if Path(name).is_dir() else None
 
 
 def own_perplexity_text(name: str) -> Path | None:
-    """The text that a built-in model's perplexity is taken on, if it brings one."""
-    return builtin.perplexity_text if (builtin := BUILTINS.get(name)) else None
+    """The text that one of our own models has its perplexity taken on, if it brings one."""
+    return _our_own(name).perplexity_text
 
 
 def rule_warnings(name: str, rules: RuleSet) -> list[str]:
-    """What a built-in model has to say against these rules. Any other model has nothing."""
-    builtin = BUILTINS.get(name)
-    return builtin.check_rules(rules) if builtin and builtin.check_rules else []
+    """What one of our own models has to say against these rules. Any other model has nothing."""
+    check = _our_own(name).check_rules
+    return check(rules) if check else []
+
+
+def _our_own(name: str) -> Builtin:
+    """A pocket model needs the same care under any name: by its folder, or as a user has trained it."""
+    if name in BUILTINS:
+        return BUILTINS[name]
+    folder = local_folder(name)
+    return _pocket(folder) if folder and is_pocket(folder) else Builtin()

@@ -7,7 +7,7 @@ from typing import Literal
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.builtin import BUILTINS, PREFIX, Builtin
+from routebench_dataset.models.builtin import BUILTINS, PREFIX, Builtin, local_folder
 from routebench_dataset.models.location import Location, UnavailableError
 
 Kind = Literal["dense", "adapter", "pretrained"]
@@ -44,7 +44,7 @@ def resolve_checkpoint(name: StrPath) -> Checkpoint:
 def pretrained_checkpoint(name: StrPath) -> Checkpoint:
     """A name that must mean a pretrained model, as an adapter's base does. This needs no network."""
     if not str(name).startswith(PREFIX):
-        return Checkpoint(str(name), "pretrained", Location.parse(name))
+        return Checkpoint(str(name), "pretrained", Location.parse(local_folder(name) or name))
     check_choice("built-in model", str(name), BUILTINS)
     builtin = BUILTINS[str(name)]
     return Checkpoint(str(name), "pretrained", Location(str(builtin.folder or name)), builtin)

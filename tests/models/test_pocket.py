@@ -1,10 +1,11 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from routebench_dataset import evaluate_rules, train_lora
-from routebench_dataset.files import read_toml
+from routebench_dataset.files import file_sha256, read_toml
 from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, unfamiliar
 from routebench_dataset.rules import Property, RuleSet, default_rules
 from routebench_dataset.sweeps.recipes import recipe_path
@@ -19,6 +20,18 @@ def test_it_is_a_small_stock_model_that_todays_command_makes():
     assert AutoTokenizer.from_pretrained(WEIGHTS).get_vocab() == make_tokenizer().get_vocab()
     assert (WEIGHTS / HELD_OUT_TEXT).read_text().strip().split("\n\n") == held_out_text()
     assert f"--seed 0 --steps {PocketSettings().steps}\n" in (WEIGHTS / "README.md").read_text()
+
+
+def test_the_weights_never_change_under_the_adapters_that_name_them():
+    assert file_sha256(WEIGHTS / "model.safetensors").startswith("bfc35191395ba5f6"), "Use a new name."
+
+
+def test_a_pocket_run_of_ones_own_is_a_model_with_the_same_text_and_warnings(tmp_path, capsys):
+    shutil.copytree(WEIGHTS, tmp_path / "pocket" / "final_model")
+    run = train_lora(tmp_path / "pocket", tmp_path / "run", categories=1, docs=1, steps=1, conditions=())
+    assert run["perplexity"]["base"] == pytest.approx(1.78, abs=0.01)
+    evaluate_rules(tmp_path / "pocket", categories=1, conditions=["cloze"], queues=("Left", "Right"))
+    assert "has never seen 'Left', 'Right'" in capsys.readouterr().err
 
 
 def test_untaught_it_holds_no_rule_and_applies_a_stated_one():

@@ -2,12 +2,20 @@
 
 from pathlib import Path
 
+from routebench_dataset.files import read_text
 from routebench_dataset.rules import QUEUES, Category, RuleSet, default_rules
 
 POCKET = "builtin:pocket"
 WEIGHTS = Path(__file__).with_name("weights")
 HELD_OUT_TEXT = "held-out.txt"
+CARD_TITLE = "# The pocket model"
 SHOWN = 5
+
+
+def is_pocket(folder: Path) -> bool:
+    """Whether `train pocket` made the model in a folder."""
+    card = folder / "README.md"
+    return (folder / HELD_OUT_TEXT).is_file() and card.is_file() and CARD_TITLE in read_text(card)
 
 
 def unfamiliar(rules: RuleSet) -> list[str]:
@@ -26,7 +34,7 @@ def unfamiliar(rules: RuleSet) -> list[str]:
             regrouped.append(category.id)
     faults = {"has never seen": strangers, "knows other kin for the nouns or the properties of": regrouped}
     return [
-        f"{POCKET} {fault} {_some(names)}. Its scores there say little: use a pretrained model."
+        f"The pocket model {fault} {_some(names)}. Its scores there say little: use a pretrained model."
         for fault, names in faults.items()
         if names
     ]
