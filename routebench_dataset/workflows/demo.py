@@ -127,15 +127,17 @@ def _score_tiny(data: Path, folder: Path) -> TinyStage:
 def _teach(data: Path, folder: Path, model: str, lesson: Lesson) -> TeachingStage:
     require("train")
     folder = _free_folder(folder, model)
+    # The pocket model knows the built-in categories alone, whatever corpora the user has built here.
+    source = None if model == POCKET else data
     metric = evaluate.load(metric_path("selectivity"))
     before = metric.compute(
-        model=model, categories=lesson.categories, conditions=lesson.conditions, data=data
+        model=model, categories=lesson.categories, conditions=lesson.conditions, data=source
     )
     _keep(folder, "before", before)
     settings = read_toml(recipe_path(lesson.recipe))["training"] | {"checkpoints": 0}
     adapter = folder / ADAPTER
     train_lora(
-        model, adapter, categories=lesson.categories, docs=lesson.docs, data=data, conditions=(), **settings
+        model, adapter, categories=lesson.categories, docs=lesson.docs, data=source, conditions=(), **settings
     )
     after = _keep(folder, "after", metric.compute(model=str(adapter), conditions=lesson.conditions))
     return {"before": before, "after": after, "adapter": str(adapter)}

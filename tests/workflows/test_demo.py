@@ -47,6 +47,7 @@ def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monk
     monkeypatch.setattr(
         module, "read_toml", lambda path: {"training": read(path)["training"] | {"steps": 60}}
     )
+    build("corpora", out, configs=["c4_d10"])  # too few categories for the pocket model's lesson
     before = read_manifest(out / "routebench")
     done = cli("demo", "--out", out)
     for shown in ("cedar-birch-paraphrases", "Oracle router", "builtin:tiny", "Before → after", "index.html"):
