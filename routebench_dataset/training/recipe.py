@@ -12,8 +12,8 @@ class Recipe(BaseModel):
     """The runs of a sweep, as a TOML file describes them.
 
     Args:
-        one_worker_per_core: Without a GPU, start a worker for each core that the process may use. It suits
-            a model too small to keep several threads busy.
+        one_worker_per_core: Without a GPU, start a worker for each core that the process may use, up to
+            8. It suits a model too small to keep several threads busy.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

@@ -17,6 +17,8 @@ from routebench_dataset.sweeps.recipes import read_recipe, recipe_path
 from routebench_dataset.sweeps.worker import WorkerOrders, work
 from routebench_dataset.training.run import PlannedRun
 
+MOST_CPU_WORKERS = 8  # each holds a copy of torch, and most of a gigabyte
+
 
 def sweep(
     recipe: StrPath | None = None,
@@ -94,8 +96,10 @@ def sweep(
         return {**_status(folder, runs), "submitted": [job.job_id for job in jobs]}
 
     gpus = launch.visible_gpus()
-    usual = len(gpus) or (launch.usable_cores() if described.one_worker_per_core else 1)
-    if (workers := min(workers or usual, len(runs))) > 1:
+    usual = len(gpus) or (
+        min(launch.usable_cores(), MOST_CPU_WORKERS) if described.one_worker_per_core else 1
+    )
+    if (workers := min(workers or usual, len(runs) - len(folder.results()))) > 1:
         launch.run_processes(orders, workers, gpus)
     work(orders, runs, archive)  # after several workers, only what a dead one left behind
     folder.gather()
