@@ -6,10 +6,13 @@ from typing import is_typeddict
 import pytest
 from docstring_parser import google
 
+import routebench_dataset
 from routebench_dataset import episodes, release, rules
 
-EXPORTED = [getattr(package, name) for package in (episodes, rules, release) for name in package.__all__]
+PACKAGES = (routebench_dataset, episodes, rules, release)
+EXPORTED = [getattr(package, name) for package in PACKAGES for name in package.__all__]
 CALLABLES = [value for value in EXPORTED if callable(value) and not is_typeddict(value)]
+CALLABLES.remove(routebench_dataset.InputError)
 
 
 @pytest.mark.parametrize("value", CALLABLES, ids=lambda value: value.__name__)

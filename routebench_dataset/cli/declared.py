@@ -135,4 +135,5 @@ def _usage_note(default: object, repeats: bool) -> str:
     note = " Repeat the flag for more." if repeats else ""
     if default is False or default in (None, (), Parameter.empty):
         return note
-    return f"{note} [default: {', '.join(map(str, default)) if isinstance(default, tuple) else default}]"
+    values = default if isinstance(default, tuple) else (default,)
+    return f"{note} [default: {(', ' if repeats else ' ').join(map(str, values))}]"

@@ -43,6 +43,9 @@ class LoraRuntime(Runtime):
     Args:
         accumulation: Splits a step into this many passes, to save memory.
         activation_checkpointing: Compute each layer again in the backward pass, to save memory.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
     """
 
     accumulation: int = Field(default=1, ge=1)
@@ -54,6 +57,9 @@ class DenseRuntime(Runtime):
 
     Args:
         micro_batch: The most episodes in one pass of one process.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
     """
 
     resume_every: int = Field(default=1_000, ge=1)

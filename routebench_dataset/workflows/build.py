@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from routebench_dataset.episodes import CONFIGS
+from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
@@ -53,6 +54,7 @@ def build(
     chosen = _choose_parts(what, [configs] if isinstance(configs, str) else list(configs or ()))
     if what != "paraphrases" and (options.get("dry_run") or options.get("writer", "frames") != "frames"):
         raise InputError("--writer and --dry-run belong to `routebench build paraphrases`.")
+    check_whole("The number of workers", options.get("workers", 1), 1)
     # `workers` never changes a result, so it is welcome where it has no effect.
     known = {"workers", *(name for part in chosen for name in signature(PARTS[part].build).parameters)}
     if unused := sorted(options.keys() - known):

@@ -29,7 +29,9 @@ def train_dense(
     Raises:
         InputError: A setting is wrong, `out` holds something else, or training diverged.
     """
-    settings, pace = DenseRuntime.separate(settings)
-    run = dense_run(dense_settings(size, **settings), seed, dense_runtime(size, device=device, **pace))
+    settings, runtime_values = DenseRuntime.separate(settings)
+    run = dense_run(
+        dense_settings(size, **settings), seed, dense_runtime(size, device=device, **runtime_values)
+    )
     folder = Path("runs", run.name) if out is None else Path(out)
     return {**cast(DenseResult, complete(run, folder)), "folder": str(folder)}

@@ -74,10 +74,12 @@ def train_lora(
     """
     check_whole("The seed", seed, 0)
     check_whole("The data seed", data_seed or 0, 0)
-    settings, pace = LoraRuntime.separate(settings)
+    settings, runtime_values = LoraRuntime.separate(settings)
     training = validate(LoraSettings, settings, "Training settings")
     runtime = validate(
-        LoraRuntime, pace | {"device": device, "trust_remote_code": trust_remote_code}, "Training settings"
+        LoraRuntime,
+        runtime_values | {"device": device, "trust_remote_code": trust_remote_code},
+        "Training settings",
     )
     text = None if perplexity_text is None else str(perplexity_text)
     scoring = validate(

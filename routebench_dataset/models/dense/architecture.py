@@ -22,7 +22,24 @@ SIZES: dict[str, dict[str, Any]] = {
 
 
 class Shape(BaseModel):
-    """The part of an architecture that does not follow from the data."""
+    """The part of an architecture that does not follow from the data.
+
+    Args:
+        encoding: tokens, a text model as in the paper, or rows, with one position for each point.
+        layers: Transformer blocks.
+        width: The size of the residual stream.
+        heads: Attention heads in each block.
+        feed_forward: The neurons in each block, or in each of its experts.
+        init_std: The standard deviation of the initial weights.
+        look_back: The first layer of a `tokens` model starts out attending to the last few tokens.
+        context: The longest prompt, in positions.
+        attention: causal or bidirectional, within the support. A query sees all of it, and no other query.
+        experts: Each feed-forward block becomes this many, with a router. 0 is a dense model.
+        top_k: The experts that work on a position.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -33,13 +50,9 @@ class Shape(BaseModel):
     feed_forward: int = Field(ge=1)
     init_std: float = Field(0.02, gt=0)
     look_back: bool = False
-    """The first layer of a `tokens` model starts out attending to the last few tokens, and not evenly."""
     context: int = Field(1024, ge=2)
-    """The longest prompt, in positions."""
     attention: Literal["causal", "bidirectional"] = "causal"
-    """Within the support. Either way, a query sees the whole support and no other query."""
     experts: int = Field(0, ge=0)
-    """Each feed-forward block becomes this many, with a router. 0 is a dense model."""
     top_k: int = Field(1, ge=1)
 
     @model_validator(mode="after")

@@ -21,6 +21,9 @@ class RunGroup(BaseModel):
         sizes: Such as tiny or 167m.
         seeds: Each seeds the weights and the training episodes.
         settings: Laid over the recipe's.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -64,10 +67,13 @@ class DenseRecipe(Recipe):
             raise InputError("A dense recipe trains on the endless stream. Leave out --data.")
         runs = []
         for group in self.groups:
-            settings, pace = DenseRuntime.separate(self.settings | group.settings)
+            settings, runtime_values = DenseRuntime.separate(self.settings | group.settings)
             runs += [
                 dense_run(
-                    dense_settings(size, **settings), seed, dense_runtime(size, **pace), group=group.name
+                    dense_settings(size, **settings),
+                    seed,
+                    dense_runtime(size, **runtime_values),
+                    group=group.name,
                 )
                 for size in group.sizes
                 for seed in group.seeds

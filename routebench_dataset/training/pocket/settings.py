@@ -9,6 +9,9 @@ class PocketSettings(BaseModel):
     Args:
         steps: Optimizer steps, each on 63 new passages.
         test_categories: The categories on which the finished model is scored.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
