@@ -7,6 +7,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
+from routebench_dataset.models.pocket import POCKET
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows, summarise_cells
 from routebench_dataset.templating import render_template
 
@@ -41,6 +42,7 @@ def model_card(
         "results": results,
         "adapters": adapters,
         "bases": bases,
+        "pocket": POCKET in bases,
         "headings": headings,
         "rows": rows,
         "legend": LEGEND,

@@ -70,7 +70,7 @@ def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[
     """`entries` and `studies` are of one config. A study goes with the entries that have its weights."""
     models = []
     for entry in (entry for entry in entries if entry.is_main):
-        study = next((study for study in studies if _identity(study.model) == _identity(entry.model)), None)
+        study = next((study for study in studies if _same_model(study.model, entry.model)), None)
         models.append(Evidence(entry.label, entry.model, entry, study))
     joined = [evidence.study for evidence in models]
     models += [Evidence(study.label, study.model, None, study) for study in studies if study not in joined]
@@ -87,8 +87,10 @@ def judge(tests: Sequence[Threshold]) -> str:
     return "Undecided" if all(test.figure for test in tests) else "Not measured"
 
 
-def _identity(model: ModelDescription) -> object:
-    return (model["weights"], model.get("dtype"), model.get("chat")) if "weights" in model else object()
+def _same_model(a: ModelDescription, b: ModelDescription) -> bool:
+    """`weights` hashes only a sample of them, but results of the first release have no `checksum`."""
+    key = "checksum" if "checksum" in a and "checksum" in b else "weights"
+    return key in a and all(a.get(name) == b.get(name) for name in (key, "dtype", "chat"))
 
 
 def _rows(config: str, evidence: Evidence) -> Iterator[list[Cell]]:
