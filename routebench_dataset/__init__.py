@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from routebench_dataset.models.builtin import model_path
     from routebench_dataset.workflows.baselines import baselines
     from routebench_dataset.workflows.build import build
+    from routebench_dataset.workflows.compare import compare
     from routebench_dataset.workflows.demo import demo
     from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
     from routebench_dataset.workflows.evaluate_rules import evaluate_rules
@@ -37,6 +38,7 @@ __all__ = [
     "InputError",
     "baselines",
     "build",
+    "compare",
     "demo",
     "evaluate_episodes",
     "evaluate_rules",

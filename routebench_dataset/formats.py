@@ -43,6 +43,7 @@ class Format(Enum):
     BASELINES = "baselines", 1
     EPISODES = "episodes", 1
     RULES = "rules", 1
+    COMPARE = "compare", 1
     INTERPRET = "interpret", 1
     REPORT = "report", 1
     BROWSER = "browser", 1

@@ -13,6 +13,7 @@ from routebench_dataset.models.api.remote import RemoteModel
 from routebench_dataset.models.arrays import ArrayRegressor
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.progress import progress
+from routebench_dataset.scoring.routing_answers import reference_of
 
 ANSWER_TOKENS = 12
 INSTRUCTION = (
@@ -36,9 +37,9 @@ def ask_episodes(
     model: Model | Regressor, rows: list[Row], further: bool, save: StrPath | None
 ) -> dict[str, NumbersLine]:
     """Each episode's answer, by id. With `further`, its further queries are answered too."""
-    file = AnswerFile[NumbersLine](
-        save, model.description, {row["id"]: [row["prompt"], further] for row in rows}
-    )
+    shown = {row["id"]: shown_of(row, further) for row in rows}
+    references = {row["id"]: reference_of(row, further) for row in rows}
+    file = AnswerFile[NumbersLine](save, model.description, shown, references)
     pending = [row for row in rows if row["id"] not in file.answers]
     size = model.batch_size if isinstance(model, ArrayRegressor) else PREDICTED_PER_SAVE
     if isinstance(model, Model):
@@ -55,6 +56,11 @@ def ask_episodes(
                 file.add(map(_line, chunk, model.predict(chunk)))
             bar.update(len(chunk))
     return file.answers
+
+
+def shown_of(row: Row, further: bool) -> list[object]:
+    """What a saved answer's hash of its question covers."""
+    return [row["prompt"], further]
 
 
 def _generate(model: Model, rows: list[Row], further: bool) -> list[NumbersLine]:

@@ -1,0 +1,101 @@
+"""`routebench compare`: how do two models differ on the same questions?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from routebench_dataset.data.load_rules import choose_rules
+from routebench_dataset.episodes.draw import check_whole
+from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.rebuild_references import with_episodes, with_questions
+from routebench_dataset.evaluation.saved_answers import SavedAnswers, check_same_ids, shared_references
+from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
+from routebench_dataset.results.compare import ComparedFile, CompareResult, Differences
+from routebench_dataset.rules.questions import TEMPLATE
+from routebench_dataset.scoring.routing_differences import routing_differences
+from routebench_dataset.scoring.selectivity_differences import selectivity_differences
+
+
+def compare(
+    a: StrPath,
+    b: StrPath,
+    *,
+    data: StrPath | None = None,
+    categories_file: StrPath | None = None,
+    seed: int | None = None,
+    queues: tuple[str, str] | Sequence[str] | None = None,
+    question_template: str | None = None,
+    untrained: int = 0,
+) -> CompareResult:
+    """Give the paired difference of each figure between two files of saved answers.
+
+    Args:
+        a: A file that `eval rules` or `eval episodes` wrote with --save.
+        b: Another, of the same questions.
+        data: For a file of the first release, the folder or Hub namespace that it was asked from.
+        categories_file: For a file of the first release, the categories that it was asked about.
+        seed: For a file of the first release, the seed that drew its rules.
+        queues: For a file of the first release, its two queue names.
+        question_template: For a file of the first release, its wording.
+        untrained: For a file of the first release, how many of its last categories were the control.
+
+    Returns:
+        The `differences`, each B less A with its interval, and the `most_different` categories or regimes.
+
+    Raises:
+        InputError: A file holds no saved answers, the two answer different questions, a file of the first
+            release needs an option that is missing, or an option is not needed.
+    """
+    files = [SavedAnswers.read(a), SavedAnswers.read(b)]
+    check_same_ids(*files)
+    check_whole("The number of untrained categories", untrained, 0)
+    _check_needed(
+        files,
+        data=data,
+        categories_file=categories_file,
+        seed=seed,
+        queues=queues,
+        question_template=question_template,
+        untrained=untrained or None,
+    )
+    if files[0].benchmark == "rules":
+        rules, template = choose_rules(data, categories_file, seed, queues), question_template or TEMPLATE
+        first, second = (
+            f if f.has_references else with_questions(f, rules, template, untrained) for f in files
+        )
+        rows = shared_references(first, second)
+        differences = selectivity_differences(rows, first.column("prediction"), second.column("prediction"))
+    else:
+        first, second = (file if file.has_references else with_episodes(file, data) for file in files)
+        differences = _episode_differences(first, second)
+    return {
+        **Format.COMPARE.tag,
+        "benchmark": first.benchmark,
+        "questions": len(first.lines),
+        "a": _described(first),
+        "b": _described(second),
+        **differences,
+    }
+
+
+def _check_needed(files: Sequence[SavedAnswers], **options: Any) -> None:
+    for name in (name for name, value in options.items() if value is not None):
+        if all(file.has_references for file in files):
+            raise InputError(f"{name} has no effect: both files hold their right answers. Leave it out.")
+        if files[0].benchmark == "episodes" and name != "data":
+            raise InputError(f"{name} does not apply to files of episodes. Leave it out.")
+
+
+def _episode_differences(a: SavedAnswers, b: SavedAnswers) -> Differences:
+    """The figures of the further queries are compared only if both were asked them."""
+    rows = shared_references(a, b)
+    further = all(all(file.column("extra_predictions").values()) for file in (a, b))
+    first, second = (
+        (file.column("prediction"), rows, file.column("extra_predictions") if further else None)
+        for file in (a, b)
+    )
+    return routing_differences(first, second)
+
+
+def _described(saved: SavedAnswers) -> ComparedFile:
+    return {"file": str(saved.path), "unanswered": list(saved.column("prediction").values()).count(None)}
