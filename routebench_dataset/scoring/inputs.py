@@ -20,6 +20,8 @@ WHOLE_ROWS = "Pass whole rows of one split or more, as `load_dataset(..., split=
 
 def plain(value: Any) -> Any:
     """Arrays and tensors as lists and numbers, at any depth, with None where pandas marks a gap."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, float):
         return None if math.isnan(value) else float(value)
     if isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isnan(value).any():
