@@ -8,6 +8,7 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from routebench_dataset.models.pocket import POCKET
+from routebench_dataset.report.notes import MODEL_ORGANISM
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows, summarise_cells
 from routebench_dataset.templating import render_template
 
@@ -42,7 +43,7 @@ def model_card(
         "results": results,
         "adapters": adapters,
         "bases": bases,
-        "pocket": POCKET in bases,
+        "caveat": MODEL_ORGANISM if POCKET in bases else None,
         "headings": headings,
         "rows": rows,
         "legend": LEGEND,

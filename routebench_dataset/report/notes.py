@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from routebench_dataset.models.pocket import POCKET
 from routebench_dataset.report.results import Found, Result, Results
 from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.runs import DenseResult, LoraResult
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
+
+MODEL_ORGANISM = (
+    f"{POCKET} is a model organism that comes with the package. It knows depot text only, and its scores "
+    "are no evidence about Qwen or any other pretrained model."
+)
 
 
 def report_notes(results: Results) -> list[str]:
@@ -25,6 +31,7 @@ def report_notes(results: Results) -> list[str]:
         *results.left_out,
         *(f"{path}: {text}" for path, text in caveats),
         *_unequal_budgets(results.dense),
+        *_model_organism(results),
     ]
 
 
@@ -67,6 +74,18 @@ def _interpret_caveats(result: InterpretResult) -> Iterator[str]:
 def _unread(count: int) -> Iterator[str]:
     if count:
         yield f"{count:,} answers could not be read, and count against the model."
+
+
+def _model_organism(results: Results) -> Iterator[str]:
+    """A model that was given an adapter is named `BASE + ADAPTER`."""
+    names = [
+        *(run["settings"]["model"] for _, run in results.lora),
+        *(own.result["model"]["name"] for own in results.rules),
+        *(own.result["model"]["name"] for own in results.episodes),
+        *(own.result["model"]["name"] for own in results.interpret),
+    ]
+    if any(POCKET in name for name in names):
+        yield MODEL_ORGANISM
 
 
 def _unequal_budgets(runs: Sequence[Found[DenseResult]]) -> Iterator[str]:

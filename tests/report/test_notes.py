@@ -53,3 +53,11 @@ def test_the_notes_do_not_depend_on_what_was_built_before(tmp_path):
     before = report_notes(results)
     build_sections(results)
     assert report_notes(results) == before == ["b.json repeats seed 1 of c4_d1_s1, and is left out."]
+
+
+def test_the_pocket_model_is_called_a_model_organism_once(tmp_path):
+    for seed in (1, 2):
+        run = lora(2, seed)
+        store(tmp_path, f"{seed}.json", run | {"settings": run["settings"] | {"model": "builtin:pocket"}})
+    (note,) = report_notes(read_results(tmp_path))
+    assert "model organism" in note

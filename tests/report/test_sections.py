@@ -2,6 +2,7 @@
 
 import pytest
 
+from routebench_dataset import evaluate_rules
 from routebench_dataset.report.interpret.verdict import Threshold, judge
 from routebench_dataset.report.labels import model_name
 from routebench_dataset.report.results import read_results
@@ -143,3 +144,10 @@ def test_a_model_that_was_asked_twice_is_charted_twice(sections):
     built = sections(asked(1), asked(3))["conditions"]
     assert [own.points[0][1].value for own in built.charts[0].series] == [0.25, 0.75]
     assert len({row["Model"] for row in rows(built)}) == 2
+
+
+def test_documents_in_context_show_in_the_label(sections):
+    contexts = [{}, *({"context": "own", "context_docs": docs} for docs in (1, 2))]
+    asked = [evaluate_rules(len, categories=1, conditions=["direct"], **own) for own in contexts]
+    labels = [row["Model"] for row in rows(sections(*asked)["conditions"])]
+    assert set(labels) == {"len", "len + own documents, docs 1", "len + own documents, docs 2"}

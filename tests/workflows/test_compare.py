@@ -169,3 +169,8 @@ def test_the_releases_files_give_the_releases_figures(file, options, result, fig
         expected = expected[key]
     compared = compare(STORED / file, STORED / file, **options)
     assert compared["differences"][figure]["a"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_documents_in_context_leave_the_questions_the_same():
+    save_rules("a", 2, categories=2), save_rules("b", 2, categories=2, context="own", context_docs=1)
+    assert compare("a", "b")["differences"]["direct.selectivity"]["value"] == -1  # it knows only bare prompts

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from routebench_dataset.files import json_sha256
-from routebench_dataset.report.labels import model_name, told_apart
+from routebench_dataset.report.labels import flattened, model_name, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.runs import lora_data, lora_identity, lora_setup
 from routebench_dataset.report.table import Number, number
@@ -70,8 +70,8 @@ def evaluated_models(results: Results) -> list[ScoredSetup]:
     # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
     named = [
         (
-            model_name(r["model"]["name"]),
-            {**r["model"], "name": None, **r["settings"], "result": json_sha256(r)},
+            model_name(r["model"]["name"]) + _context_mark(r),
+            {**r["model"], "name": None, **flattened(r["settings"]), "result": json_sha256(r)},
         )
         for r in asked
     ]
@@ -113,6 +113,12 @@ def _number(means: CategoryMeans | None, name: FigureName) -> Number | None:
     if means is None or (value := means.get(name)) is None:
         return None
     return Number(value, 3, means["intervals"].get(name))
+
+
+def _context_mark(result: RulesResult) -> str:
+    """What a model reads in its context would otherwise pass for what it has learned."""
+    context = result["settings"].get("context")
+    return f" + {context['scope']} documents" if context else ""
 
 
 def _rule_mark(result: RulesResult, asked: Sequence[RulesResult]) -> str:

@@ -98,7 +98,7 @@ def perplexity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
         )
         for line, group in _grouped(cells, lambda own: own.line).items()
     ]
-    axis = "Perplexity on general text ÷ the base model’s"
+    axis = "Perplexity on held-out text ÷ the base model’s"
     yield Chart(
         "selectivity", "What selectivity costs", axis, "Selectivity", series, "dots", level=0, span=FRACTION
     )
