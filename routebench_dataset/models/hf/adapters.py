@@ -32,6 +32,7 @@ WEIGHTS = "adapter_model.safetensors"
 PLAIN_STARTS = (True, False, "gaussian")
 WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)(?=\.)")
 """What PEFT adds to the name of a base model's weight."""
+DUPLICATES = re.compile(r"\.(modules_to_save\.(weight|bias)|token_adapter\.trainable_tokens_delta)$")
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Adapter:
             with warnings.catch_warnings(), ExitStack() as hooks:
                 # That file matters only for saving.
                 warnings.filterwarnings("ignore", "Could not find a config file")
+                hooks.enter_context(base.register_load_state_dict_pre_hook(_drop_duplicates))
                 for module in base.modules():
                     hooks.enter_context(module.register_load_state_dict_pre_hook(_copy_before_loading))
                 model = PeftModel.from_pretrained(base, self.folder, strict_adapter_check="error")
@@ -176,6 +178,12 @@ def _copy_before_loading(module: torch.nn.Module, loading: dict[str, Any], prefi
     for name, tensor in chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)):
         if prefix + name in loading:
             tensor.data = tensor.data.clone()
+
+
+def _drop_duplicates(module: torch.nn.Module, loading: dict[str, Any], *_: Any) -> None:
+    """With the embeddings, PEFT saves what it trained in them twice, and then has no place for the second."""
+    for name in list(filter(DUPLICATES.search, loading)):
+        del loading[name]
 
 
 def _resize_vocabulary(model: Any, size: int) -> bool:

@@ -20,7 +20,7 @@ class Prefix:
             output = model(
                 input_ids=torch.tensor([ids], device=model.device), use_cache=True, logits_to_keep=1
             )
-        return cls(ids, output.past_key_values)
+        return cls(ids, output.cache)
 
     def inputs(self, rows: int) -> dict[str, Any]:
         """What lets a batch go on from here. Its padding must be on the right."""
@@ -30,7 +30,7 @@ class Prefix:
         cache = copy.deepcopy(self.cache)
         if rows > 1:
             cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
-        return {"past_key_values": cache, "use_cache": True}
+        return {"cache": cache, "use_cache": True}
 
 
 NO_PREFIX = Prefix()
