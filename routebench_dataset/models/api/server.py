@@ -7,6 +7,7 @@ constrained to the choices, and a free reply.
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.api.connection import Connection
@@ -26,6 +27,10 @@ PLAIN_ADVICE = (
     "grammar, such as vLLM or llama.cpp, or else its folder in place of --base-url."
 )
 CHAT_ADVICE = "If it is a base model, leave out --chat. If it thinks at length, turn that off in the server."
+FORCED_WARNING = (
+    "Warning: the server was made to write a choice. It picks the likeliest first letters, which for a base "
+    "model may not begin the likeliest name, so these answers can differ from local scoring."
+)
 
 
 class ServerModel(RemoteModel, ScoredModel):
@@ -47,6 +52,7 @@ class ServerModel(RemoteModel, ScoredModel):
         _check_adapter(connection, name)
         self.scorer = None if chat else find_scorer(self.endpoint)
         self.advice = CHAT_ADVICE if chat else PLAIN_ADVICE
+        self._warned = False
         self.description = {
             "name": name,
             "backend": "server",
@@ -64,7 +70,10 @@ class ServerModel(RemoteModel, ScoredModel):
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
         if (scorer := self.scorer) is None:
             raise InputError("This server does not give the log-probability of a whole answer.")
-        return self.concurrently(lambda pair: scorer.score(*pair), pairs)
+        # A prompt's answers go one after another, so that what the first has cached serves the rest.
+        groups = [list(group) for _, group in groupby(pairs, lambda pair: pair[0])]
+        scored = self.concurrently(lambda group: [scorer.score(*pair) for pair in group], groups)
+        return [likelihood for group in scored for likelihood in group]
 
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         if self.scorer:
@@ -78,7 +87,12 @@ class ServerModel(RemoteModel, ScoredModel):
                 return constraint.choose(self.endpoint, question.text, question.choices)
             return self._parse_reply(question)
 
-        return self.concurrently(choose_one, questions)
+        answers = self.concurrently(choose_one, questions)
+        forced = constraint and any(answer.method == constraint.method for answer in answers)
+        if forced and not (self.endpoint.chat or self._warned):
+            say(FORCED_WARNING)
+            self._warned = True
+        return answers
 
     @cached_property
     def top_tokens(self) -> TopTokens | None:
@@ -107,8 +121,11 @@ def _check_adapter(connection: Connection, name: str) -> None:
     base = connection.models().get(name)
     if base in (None, name):
         return
-    scorers = [EchoScorer(Endpoint(connection, str(model), chat=False)) for model in (name, base)]
-    if all(scorer.works() for scorer in scorers) and scorers[0].echo(GREETING) == scorers[1].echo(GREETING):
+    try:
+        own, inherited = (EchoScorer(Endpoint(connection, str(n), chat=False)) for n in (name, base))
+    except InputError:  # a chat-only API, or one that does not serve the base
+        return
+    if own.works() and inherited.works() and own.echo(GREETING) == inherited.echo(GREETING):
         raise InputError(
             f"{name} gives exactly the log-probabilities of its base, {base}, so the server has not applied "
             "the adapter. vLLM does this with Qwen3.5. Merge the adapter into its base, and serve that."

@@ -19,7 +19,9 @@ from routebench_dataset.models.scored import best_choice
 from routebench_dataset.replies import without_thinking
 
 METHOD = "top log-probabilities"
-LIST_LENGTHS = (20, 5)  # the most that OpenAI gives for a chat, and for a plain completion
+CHAT_LENGTHS = (20, 5)
+PLAIN_LENGTHS = (1000, 20, 5)
+"""Tried in turn. A base model seldom ranks a queue's name high, and llama.cpp lists any number of tokens."""
 
 TopList = Mapping[str, float]
 Lists = Callable[[str], TopList]
@@ -60,12 +62,15 @@ class TopTokens:
         """A chat cannot be continued, so only the lists along its own reply are known."""
         reply = self._complete(f"{choice_instruction(question.choices)}\n\n{question.text}")
         steps = _steps(reply)
-        starts = list(accumulate((token for token, _ in steps), initial=""))
-        known = {start: top for start, (_, top) in zip(starts, steps, strict=False)}
-        bounds = [_bounds(choice, lambda written: known.get(written, {})) for choice in question.choices]
+        first = steps[0][0] if steps else ""
+        settled = None
         # Where the model thought first, the first list is that of a thought.
-        direct = starts[-1].strip() and without_thinking(reply.text).startswith(starts[1].strip())
-        settled = _settle(question.choices, bounds) if direct else None
+        if first and without_thinking(reply.text).startswith(first.strip()):
+            starts = accumulate((token for token, _ in steps), initial="")
+            known = {start: top for start, (_, top) in zip(starts, steps, strict=False)}
+            gap = " " * first.startswith(" ")  # some tokenizers open a reply with a space
+            bounds = [_bounds(gap + c, lambda written: known.get(written, {})) for c in question.choices]
+            settled = _settle(question.choices, bounds)
         stated = None if reply.cut_off else parse_choice(reply.text, question.choices)
         if stated and (settled is None or settled.prediction != stated):
             return Answer(stated, "parsed reply", reply=reply.text)
@@ -76,7 +81,8 @@ class TopTokens:
 
 
 def find_top_tokens(endpoint: Endpoint) -> TopTokens | None:
-    return next((top for length in LIST_LENGTHS if (top := TopTokens(endpoint, length)).works()), None)
+    lengths = CHAT_LENGTHS if endpoint.chat else PLAIN_LENGTHS
+    return next((top for length in lengths if (top := TopTokens(endpoint, length)).works()), None)
 
 
 def _steps(completion: Completion) -> list[tuple[str, TopList]]:

@@ -80,6 +80,7 @@ def test_the_result_names_the_method_and_the_mass_of_the_choices():
     ("lists", "prediction", "method"),
     [
         ([{"C": -0.1, "B": -3}, {"edar": -0.1}], "Cedar", "top log-probabilities"),
+        ([{" Birch": -0.1, " Cedar": -3}], "Birch", "top log-probabilities"),
         ([{"**": -0.1, "Birch": -3, "Cedar": -4}, {"Cedar": 0}, {"**": 0}], "Cedar", "parsed reply"),
         ([{"<think>": -0.1, "Birch": -8, "Cedar": -9}, {"Hm": 0}], None, "parsed reply"),
     ],
@@ -91,13 +92,14 @@ def test_a_chat_is_judged_by_the_lists_of_its_answer(lists, prediction, method):
     assert (found.prediction, found.method) == (prediction, method)
 
 
-def test_a_choice_that_is_not_listed_falls_to_the_list_of_choices():
+def test_a_choice_that_is_not_listed_falls_to_the_list_of_choices(capsys):
     def answer(body, prompt):
         return completion(body.get("structured_outputs", {"choice": [" a"]})["choice"][-1], steps({" a": -1}))
 
     with serving(answer) as server:
         found = choose(server)
     assert (found.prediction, found.method) == ("Birch", "list of choices")
+    assert "can differ from local scoring" in capsys.readouterr().err
 
 
 def vllm(body, prompt):
