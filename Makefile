@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test format cards
+.PHONY: install demo test format cards
+
+install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/routebench demo
