@@ -1,10 +1,8 @@
 import json
 
 import pytest
-from typer import Typer
-from typer.testing import CliRunner
 
-from routebench_dataset.cli.interpret import _render, interpret
+from routebench_dataset.cli.interpret import _render
 from routebench_dataset.cli.output import show
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.ask_episodes import ANSWER_TOKENS
@@ -15,11 +13,9 @@ from routebench_dataset.workflows.interpret_model import interpret_model
 from tests.interpret.models import dense, rows, stock, tokenizer
 
 
-def test_the_command_prints_one_object_that_repeats_and_names_no_folder(tmp_path, capsys):
+def test_the_command_prints_one_object_that_repeats_and_names_no_folder(cli, tmp_path, capsys):
     save(dense("rows", experts=3), tmp_path / "small")
-    app = Typer()
-    app.command()(interpret)
-    printed = CliRunner().invoke(app, [str(tmp_path / "small"), "--limit", "72", "--json"]).stdout
+    printed = cli("interpret", tmp_path / "small", "--limit", 72, "--json").out
     result = json.loads(printed)
     assert (result["kind"], result["format_version"], result["config"]) == ("interpret", 1, "pairwise_tiny")
     assert result["episodes"] == {"fit": 36, "choose": 12, "scored": 24, "nuisance": 48}
