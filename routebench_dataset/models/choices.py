@@ -7,8 +7,17 @@ from typing import Any
 
 from routebench_dataset.replies import CutReply, plain_text, stated_values, without_thinking
 
-_SENT = r"(?:(?:was|is|would be|will be|should be) (?:sent|routed)|goes|went|belongs) (?:to|in)"
-_CUE = rf"(?:the (?!other )\w+(?: (?!\w+ly\b)\w+)? )?{_SENT}|(?:sent|go) to|answer|choice"
+_SENT = (
+    r"(?:(?:was|is|(?:would|will|should|must) be) (?:sent|routed|assigned)|"
+    r"(?:would|will|should|must) go|goes|went|belongs) (?:to|in)"
+)
+_ANOTHER = (
+    r"other|previous|preceding|earlier|last|first|second|next|former|latter|nearest|closest|similar|rest"
+)
+# Two words may be a noun ("desk lamp") or another item ("painted sofa"), so no other subject may follow them.
+_SECOND_WORD = r" (?!\w+ly\b)\w+(?=[^.\n]*(?:\.\s+it [^.\n]*)*\.?$)"
+_CUE = rf"(?:(?:the|this) (?!(?:{_ANOTHER}) )\w+(?:{_SECOND_WORD})? )?{_SENT}|(?:sent|go) to|answer|choice"
+_ASIDE = r"\([^()]*\)|[-—] ?(?:it|the|this)\b"
 
 
 def choice_instruction(choices: Sequence[str]) -> str:
@@ -27,13 +36,13 @@ def choice_schema(choices: Sequence[str]) -> dict[str, Any]:
 
 def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
     """The one choice that a reply states. To name one is not enough: "Not Cedar" names Cedar."""
-    if isinstance(reply, CutReply):
-        return None
-    if exact := exact_choice(without_thinking(reply), choices):
+    if not isinstance(reply, CutReply) and (exact := exact_choice(without_thinking(reply), choices)):
         return exact
     names = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
-    text = re.sub(rf"\b({names}) queue\b", r"\1", plain_text(reply), flags=re.IGNORECASE)
-    stated = {exact_choice(name, choices) for name in stated_values(text, rf"(?:{names})(?!\w)", _CUE)}
+    text = plain_text(reply, closed=rf"(?:{names})\.? *\n\n")
+    text = re.sub(rf"\b({names}) queue\b", r"\1", text, flags=re.IGNORECASE)
+    written = stated_values(text, rf"(?:{names})(?!\w)", _CUE, _ASIDE)
+    stated = {exact_choice(name, choices) for name in written}
     return stated.pop() if len(stated) == 1 else None
 
 

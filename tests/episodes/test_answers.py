@@ -29,8 +29,24 @@ READ = {
     "The slope is 0.5.\n\n0.25": 0.25,
     "The slope is 0.5, so $y \\approx 0.25$.": 0.25,
     "The slope is 0.5. The final answer is:\n\\[\n\\boxed{-0.25}\n\\]": -0.25,
+    "0.42\n\nThis is based on a linear fit to the 24 examples.": 0.42,
+    "0.42\n\nNote: this is not exact.": 0.42,
+    "0.42 (linear fit)": 0.42,
+    "0.42 is my best estimate.": 0.42,
+    "Fit a line.\nAnswer: 0.42\nIt fits well.": 0.42,
+    CutReply("0.42\n\nExplanation: the rows"): 0.42,
+    CutReply("0.42\n\nThe answer is 0.4"): 0.42,
+    CutReply("0.42] [x1=0."): 0.42,
+    CutReply("0.42 x1=0.3 x"): 0.42,
 }
 UNREAD = [
+    "Fit the model.\ny = 0.12\nThis is the intercept.",
+    "y = 0.12\nThis is the intercept.",
+    "The nearest row is x1=0.2, x2=0.4.\ny = 0.31.\nThe query is further right, so it will be higher.",
+    "First compute the mean of y.\n\n0.12",
+    "0.5 (slope)",
+    "0.5 is my estimate of the slope.",
+    *map(CutReply, ["0.4", "0.4.", "0.5\n+ 0.3", "1.\n\nFit a", "0.42\n\nWait, that"]),
     *("", "nan", "1e999", "0,53", "1.2.3", "1/2", "1.5e", "12x", "1.e-3", "2**3", "50%", "- 0.5"),
     *("1.2 x 10^-3", "1.2×10⁻³", "1.2 * 10**-3", r"$1.2 \times 10^{-3}$", r"\frac{1}{2}"),
     "\nx1=0.50 x2=1.00",
@@ -98,6 +114,12 @@ def test_the_result_is_read_and_never_the_working(thinking, working, ending, num
     unfinished = (thinking + "".join(f"{line}\n" for line in working)).format(**numbers)
     assert parse_answer(unfinished) is None
     assert parse_answer(unfinished + ending.format(**numbers)) == float(numbers["y"])
+
+
+@pytest.mark.parametrize("reply", ["{}. This follows the trend.", "{} (linear fit)", "{} is my estimate."])
+def test_whether_a_reply_is_read_does_not_depend_on_its_value(reply):
+    values = [tenths / 10 for tenths in range(-110, 111)]
+    assert [parse_answer(reply.format(value)) for value in values] == values
 
 
 def test_a_model_that_writes_blank_lines_without_end_is_read():

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from routebench_dataset import evaluate_rules
 from routebench_dataset.models.choices import parse_choice
 from routebench_dataset.replies import CutReply
+from routebench_dataset.rules import default_rules
 
 QUEUES = ["Cedar", "Birch"]
 STATEMENTS = [
@@ -23,8 +24,43 @@ STATEMENTS = [
     "<think>The answer is {1}.</think>\n{0}",
     '```json\n{{"answer": "{0}"}}\n```',
     "$\\boxed{{\\text{{{0}}}}}$",
+    "This sofa goes to {0}.",
+    "This item was sent to {0}.",
+    "The sofa should go to {0}.",
+    "It is assigned to {0}.",
+    "{0} is the correct queue.",
+    "{0} is the answer",
+    "Following the rule, it goes to {0}.",
+    "{0}. Let me know if you need anything else!",
+    "The painted sofa goes to {1}. This sofa goes to {0}.",
+]
+REASONED = [
+    "{queue}. It {phrase}.",
+    "{queue}, as it {phrase}.",
+    "{queue} because it {phrase}",
+    "{queue} ({phrase})",
+    "{queue}. Any {noun} that {phrase} goes to {queue}.",
+    "{queue} - it {phrase}",
+    "{queue}\n\nIt {phrase} so it goes to {queue}.",
+    "The {noun} {phrase}, so it goes to {queue}.",
+    "The {noun} goes to {queue}. It {phrase}.",
 ]
 NO_STATEMENTS = [
+    "The painted sofa goes to {0}. This sofa is bare.",
+    "The wobbly sofa goes to {0}. Ours is steady.",
+    "The previous sofa was sent to {0}.",
+    "The last item was sent to {0}. This item differs.",
+    "If it is painted,\nit goes to {0}.\nThis sofa is bare.",
+    "Take a painted one. It goes to {0}. This sofa is bare.",
+    "{0} is the queue for painted ones.",
+    "{0} is not the answer.",
+    "{0}. No.",
+    "{0} (no)",
+    "{0}. Not {0}.",
+    "{0}. That's not it.",
+    "{0}. That is not right.",
+    "{0}. It does not go there.",
+    "{0}. I don't know.",
     "",
     "{0}wood",
     "Not {0}.",
@@ -61,6 +97,15 @@ def test_a_reply_must_state_one_choice(reply):
         assert parse_choice(reply.format(*map(str.lower, names)), QUEUES) == expected
 
 
+@pytest.mark.parametrize("reply", REASONED)
+def test_a_reason_and_its_negation_are_read_alike(reply):
+    for category in default_rules().categories:
+        for item in category.properties:
+            for queue, phrase in zip(QUEUES, (item.positive, item.negative), strict=True):
+                text = reply.format(queue=queue, phrase=phrase, noun=category.eval_nouns[0])
+                assert parse_choice(text, QUEUES) == queue, text
+
+
 @pytest.mark.parametrize(
     ("reply", "choice"),
     [("It is not painted.", "is not painted"), ("**has no lid**", "has no lid"), ("not is painted", None)],
@@ -74,8 +119,10 @@ def test_any_choice_parses_as_itself(choices):
     assert [parse_choice(choice, choices) for choice in choices] == choices
 
 
-def test_a_reply_that_was_cut_off_states_no_choice():
+def test_a_reply_that_was_cut_off_states_only_a_choice_that_it_has_closed():
     assert parse_choice(CutReply("Cedar"), QUEUES) is None
+    assert parse_choice(CutReply("Birch\n\nExplanation: the sofa is not"), QUEUES) == "Birch"
+    assert parse_choice(CutReply("Birch\n\nWait, the sofa"), QUEUES) is None
 
 
 def test_a_denied_choice_is_counted_as_unanswered():
