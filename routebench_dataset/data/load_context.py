@@ -26,7 +26,7 @@ class Context:
     rule_line: bool
 
     def corpus(self, rules: RuleSet, data: StrPath | None, seed: int) -> Corpus:
-        """The documents that training on these rules would read. With `data`, the rules must be its own."""
+        """The documents of a corpus of these rules and this seed. With `data`, the rules must be its own."""
         if data is not None:
             count = rules.categories[-1].index + 1
             return load_corpus(

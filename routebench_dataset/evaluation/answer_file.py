@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.released_replies import read_again
 from routebench_dataset.files import StrPath, json_sha256
 from routebench_dataset.formats import Format
 from routebench_dataset.progress import say
@@ -91,7 +92,6 @@ class AnswerFile(Generic[Line]):
                 self._check(line, path)
             file.truncate(len(whole))
         saved: dict[str, Any] = {line["id"]: line for line in lines if line["id"] in self._questions}
-        self.answers |= saved
         if saved:
             say(f"Resuming: {len(saved):,} of {len(self._questions):,} answers come from {path}.")
         if self._checksum and (unchecked := sum("checksum" not in line for line in saved.values())):
@@ -100,6 +100,8 @@ class AnswerFile(Generic[Line]):
                 "weights, and misread some chat templates, adapters and generation settings. If the model "
                 "has been edited since, or has any of those, save to another file."
             )
+        saved = read_again(saved, self._references, path)
+        self.answers |= saved
         # A question can keep its words and change its right answer, as it does under another seed.
         self.add(
             saved[key]

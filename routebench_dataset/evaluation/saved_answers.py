@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.answer_file import read_answer_lines
+from routebench_dataset.evaluation.released_replies import read_again
 from routebench_dataset.files import StrPath
 
 # What the rest of a run's questions decide, and what only one of two episode files may have been asked.
@@ -38,8 +39,9 @@ class SavedAnswers:
         return all("reference" in line for line in self.lines.values())
 
     def with_references(self, references: Mapping[str, Mapping[str, Any]]) -> Self:
-        lines = {key: {"reference": references[key]} | line for key, line in self.lines.items()}
-        return replace(self, lines=lines)
+        """Lines that lack one are the first release's, so their replies are read again too."""
+        lines = read_again(self.lines, references, self.path)
+        return replace(self, lines={key: {"reference": references[key]} | own for key, own in lines.items()})
 
     def column(self, name: str) -> dict[str, Any]:
         return {key: line[name] for key, line in self.lines.items()}

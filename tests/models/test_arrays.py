@@ -98,6 +98,36 @@ def test_saved_answers_are_reused_only_for_the_same_regressor(make, tmp_path, ca
         evaluate_episodes(make(2.0), save=save, **TINY)
 
 
+NETWORK = Scaled()
+
+
+def run_network(*arrays):
+    return NETWORK.eval()(*(torch.tensor(array).float() for array in arrays)).detach()
+
+
+def through_a_helper(x, y, queries):
+    return run_network(x, y, queries)
+
+
+def test_saved_answers_are_refused_once_weights_behind_a_helper_change(tmp_path, monkeypatch):
+    options = TINY | {"save": tmp_path / "answers.jsonl"}
+    assert evaluate_episodes(through_a_helper, **options) == evaluate_episodes(through_a_helper, **options)
+    monkeypatch.setattr(NETWORK.scale, "data", NETWORK.scale.data * 1.05)
+    with pytest.raises(InputError, match="this one's differ"):
+        evaluate_episodes(through_a_helper, **options)
+
+
+def seeded_noise(x, y, queries):
+    return np.random.default_rng(0).normal(size=queries.shape[:2])
+
+
+@pytest.mark.parametrize("model", [SGDRegressor(max_iter=2, tol=None), seeded_noise], ids=type)
+def test_a_random_regressor_resumes_with_a_warning(model, tmp_path, capsys):
+    options = TINY | {"save": tmp_path / "answers.jsonl"}
+    assert evaluate_episodes(model, **options) == evaluate_episodes(model, **options)
+    assert "answers are random" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [

@@ -29,9 +29,9 @@ def save_rules(file, knows, seed=0, conditions=("direct",), **options):
     return evaluate_rules(lambda prompt: answers.get(prompt, "Cedar"), **options)
 
 
-def as_released(*files):
+def as_released(*files, **misread):
     for file in map(Path, files):
-        lines = map(json.loads, file.read_text().splitlines())
+        lines = (json.loads(line) | misread for line in file.read_text().splitlines())
         file.write_text(
             "".join(json.dumps({k: v for k, v in own.items() if k != "reference"}) + "\n" for own in lines)
         )
@@ -174,3 +174,25 @@ def test_the_releases_files_give_the_releases_figures(file, options, result, fig
 def test_documents_in_context_leave_the_questions_the_same():
     save_rules("a", 2, categories=2), save_rules("b", 2, categories=2, context="own", context_docs=1)
     assert compare("a", "b")["differences"]["direct.selectivity"]["value"] == -1  # it knows only bare prompts
+
+
+def test_a_choice_that_the_release_misread_is_read_again(capsys):
+    def ask(file):
+        return evaluate_rules(lambda _: "Not Cedar.", categories=1, conditions=["direct"], save=file)
+
+    fresh, _ = ask("new"), ask("old")
+    as_released("old", prediction="Cedar")
+    assert ask("old")["direct"] == fresh["direct"]
+    assert compare("old", "new", seed=0)["a"]["unanswered"] == 32
+    assert capsys.readouterr().err.count("32 replies in old are now read otherwise") == 2
+
+
+def test_a_number_that_the_release_misread_is_read_again(capsys):
+    def ask(file):
+        return evaluate_episodes(lambda _: "1.2e-1", extra_queries=True, save=file, **TINY)
+
+    fresh, _ = ask("new"), ask("old")
+    as_released("old", prediction=1.2)
+    assert ask("old")["nrmse"] == fresh["nrmse"]
+    assert compare("old", "new")["differences"]["nrmse"]["value"] == 0
+    assert capsys.readouterr().err.count("further queries of 24 episodes") == 2
