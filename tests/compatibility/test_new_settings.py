@@ -73,7 +73,9 @@ def test_another_value_makes_another_run(add_setting, train, folder, change):
         train(folder, **change)
 
 
-@pytest.mark.parametrize("model", HISTORIES)
+@pytest.mark.parametrize(
+    "model", [LoraSettings, ScoringSettings, Settings, DenseSettings]
+)  # with a stored run
 def test_a_default_that_has_moved_does_not_pass_for_the_first(add_setting, monkeypatch, model):
     add_setting(model, default=1)
     monkeypatch.setitem(HISTORIES[model].first_defaults, "novelty", 0)

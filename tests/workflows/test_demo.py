@@ -45,7 +45,7 @@ def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monk
     monkeypatch.setattr(module, "POCKET_LESSON", module.POCKET_LESSON._replace(categories=8, docs=2))
     read = module.read_toml
     monkeypatch.setattr(
-        module, "read_toml", lambda path: {"training": read(path)["training"] | {"steps": 60}}
+        module, "read_toml", lambda path: {"training": read(path)["training"] | {"steps": 60, "epochs": None}}
     )
     build("corpora", out, configs=["c4_d10"])  # too few categories for the pocket model's lesson
     before = read_manifest(out / "routebench")
