@@ -33,6 +33,8 @@ class Format(Enum):
     DENSE_TRAINING = "dense_training", 1  # training.json: a dense run's curve, until it is scored
     RUN = "run", 1  # run.json and result.json
     SWEEP = "sweep", 1  # sweep.json, freed.json and the record of each failure
+    SCORES = "scores", 1  # the .npz of `attribute`
+    RETRAINED = "retrained", 1  # the plan and the log-odds of a run's retrainings
 
     # Results. The first release gave a kind only to runs, `baselines`, `episodes`, `rules` and `interpret`.
     BUILD = "build", 1
@@ -49,6 +51,11 @@ class Format(Enum):
     BROWSER = "browser", 1
     SWEEP_ESTIMATE = "sweep_estimate", 1  # of --dry-run
     SWEEP_STATUS = "sweep_status", 1
+    SWEEP_CHECK = "sweep_check", 1  # of --check
+    EXPORT = "export", 1
+    ATTRIBUTE = "attribute", 1
+    ATTRIBUTION = "attribution", 1
+    RETRAIN = "retrain", 1
     DEMO = "demo", 1
 
     def __init__(self, kind: str, version: int) -> None:

@@ -1,0 +1,1 @@
+"""Which documents cause a run's answers: reference methods, and the ground truth by retraining."""
