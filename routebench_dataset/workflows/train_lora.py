@@ -34,6 +34,7 @@ def train_lora(
     corpus: StrPath | None = None,
     categories_file: StrPath | None = None,
     leave_out: Sequence[str] | StrPath = (),
+    mask: Sequence[str] | StrPath = (),
     conditions: Sequence[str] = DEFAULT_CONDITIONS,
     perplexity_text: StrPath | None = None,
     dtype: str = "auto",
@@ -57,7 +58,8 @@ def train_lora(
         data_seed: The seed that draws the rules. By default, 0.
         corpus: Any file or dataset with a text column, to train on instead.
         categories_file: The categories that such a corpus teaches: TOML, CSV or CATT's rules.jsonl.
-        leave_out: Document ids, or files with one a line.
+        leave_out: Document ids, or files with one a line. The rest are shuffled afresh.
+        mask: Document ids, or files with one a line. They keep their places in the steps, and teach nothing.
         conditions: The conditions to score in.
         perplexity_text: A file or dataset of general text. By default, one that comes with the package.
         dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
@@ -114,19 +116,22 @@ def train_lora(
         cell = {"categories": categories, "docs": docs, "layout": made.layout, "wording": made.wording}
         name = run_name(categories, docs, seed)
 
-    left_out = _left_out(leave_out, documents)
+    left_out = _named_documents(leave_out, documents, "leave out")
+    documents = [document for document in documents if document["id"] not in left_out]
+    masked = _named_documents(mask, documents, "mask")
     require("train")
     from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype
 
     precision = str(choose_dtype(dtype, choose_device(device))).removeprefix("torch.")
     experiment = LoraExperiment(
         BaseModelSpec(str(model), precision),
-        [document for document in documents if document["id"] not in left_out],
+        documents,
         TaughtRules(rules, len(rules.first(categories))) if rules and categories is not None else None,
         training,
         scoring,
         seed,
         runtime,
+        frozenset(masked),
     )
     folder = Path("runs", name) if out is None else Path(out)
     run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
@@ -136,11 +141,11 @@ def train_lora(
         release_base()
 
 
-def _left_out(leave_out: Sequence[str] | StrPath, documents: Sequence[PlainDocument]) -> set[str]:
+def _named_documents(
+    given: Sequence[str] | StrPath, documents: Sequence[PlainDocument], action: str
+) -> set[str]:
     known = {document["id"] for document in documents}
-    entries = (
-        list(leave_out) if isinstance(leave_out, Sequence) and not isinstance(leave_out, str) else [leave_out]
-    )
+    entries = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     names: set[str] = set()
     for entry in map(str, entries):
         if entry in known or not Path(entry).is_file():
@@ -148,12 +153,10 @@ def _left_out(leave_out: Sequence[str] | StrPath, documents: Sequence[PlainDocum
         elif text := read_text(entry, MAX_BYTES).strip():
             names.update(filter(None, map(str.strip, text.split("\n"))))
         else:
-            raise InputError(f"{entry} lists no document to leave out.")
+            raise InputError(f"{entry} lists no document to {action}.")
     # A misspelt id would leave its document in, and the experiment would show nothing.
     if unknown := sorted(names - known):
-        raise InputError(
-            f"Cannot leave out {unknown[0]!r}: the corpus has no such id. One is {min(known)!r}."
-        )
+        raise InputError(f"Cannot {action} {unknown[0]!r}: the corpus has no such id. One is {min(known)!r}.")
     if names == known:
-        raise InputError("Every document is left out, so there is nothing to train on.")
+        raise InputError(f"If you {action} every document, there is nothing to train on.")
     return names

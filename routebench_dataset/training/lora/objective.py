@@ -16,6 +16,8 @@ class EncodedDocument(NamedTuple):
     tokens: list[int]
     weights: list[float]
     """At each place, the loss weight of the token that follows. The last is 0."""
+    masked: bool = False
+    """It keeps its place in a step and its share of the step's total weight, and adds nothing to the loss."""
 
 
 def encode_documents(
@@ -94,4 +96,5 @@ def step_loss(
         A scalar that gradients flow through.
     """
     total_weight = sum(sum(document.weights) for document in whole_step or documents)
-    return document_losses(model, documents).sum() / total_weight
+    losses = document_losses(model, documents)
+    return losses.dot(losses.new_tensor([not document.masked for document in documents])) / total_weight

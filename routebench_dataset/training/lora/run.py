@@ -82,6 +82,7 @@ class LoraExperiment:
     scoring: ScoringSettings
     seed: int
     runtime: LoraRuntime = field(default_factory=LoraRuntime)
+    masked: frozenset[str] = frozenset()
 
     @property
     def perplexity_text(self) -> str:
@@ -115,6 +116,7 @@ class LoraExperiment:
                 "documents": count,
                 "corpus_sha256": json_sha256([[row["id"], row["text"]] for row in self.documents]),
                 "rules_sha256": self.taught and self.taught.rules.first(self.taught.categories).fingerprint(),
+                **({"masked": sorted(self.masked)} if self.masked else {}),
                 **recorded,
             },
             steps=steps,
@@ -146,6 +148,7 @@ class LoraExperiment:
             seed=self.seed,
             queues=self.taught.rules.queues if self.taught else QUEUES,
             taught=self.taught,
+            masked=self.masked,
         )
         if is_main_process():
             write_text(folder / STEPS, "".join(json.dumps(step) + "\n" for step in log))

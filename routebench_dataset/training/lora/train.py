@@ -1,6 +1,6 @@
 """One LoRA run: documents in, adapters and a log of every step out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -44,11 +44,43 @@ def train_adapter(
     seed: int,
     queues: Sequence[str],
     taught: TaughtRules | None = None,
+    masked: Collection[str] = (),
 ) -> list[LoraStep]:
     """Train on each document's `text`, save the adapters in `folder`, and return a record of each step.
 
-    `base` is left as it was.
+    `base` is left as it was. The documents whose ids are `masked` keep their places, and teach nothing.
     """
+    keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
+    trainer = lora_trainer(
+        base, tokenizer, documents, settings, runtime, folder, seed=seed, queues=queues, masked=masked
+    )
+    trainer.add_callback(keeper)
+    log = trainer.run("Training")
+    trainer.discard_saves()
+    return [
+        {
+            "step": entry["step"],
+            "learning_rate": entry["learning_rate"],
+            "loss": entry["loss"],
+            "documents": [documents[index]["id"] for index in batch],
+        }
+        for entry, batch in zip(log, settings.batches(len(documents), seed), strict=True)
+    ]
+
+
+def lora_trainer(
+    base: Any,
+    tokenizer: Any,
+    documents: Sequence[PlainDocument],
+    settings: LoraSettings,
+    runtime: LoraRuntime,
+    folder: Path,
+    *,
+    seed: int,
+    queues: Sequence[str],
+    masked: Collection[str] = (),
+) -> ResumableTrainer:
+    """A trainer whose `model` is a new adapter on `base`. It writes only saves for resuming, in `folder`."""
     processes = PartialState(cpu=base.device.type == "cpu").num_processes
     micro_batch, uneven = divmod(settings.batch_size, processes * runtime.accumulation)
     if uneven:
@@ -59,13 +91,12 @@ def train_adapter(
     encoded = encode_documents(
         documents, tokenizer, queue_weight=settings.queue_weight, queues=queues, context=context_length(base)
     )
+    encoded = [one._replace(masked=row["id"] in masked) for one, row in zip(encoded, documents, strict=True)]
     batches = settings.batches(len(documents), seed)
-    keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
-    trainer = _LoraTrainer(
+    return _LoraTrainer(
         _new_adapter(base, settings),
         [[encoded[index] for index in batch] for batch in batches],
         processing_class=tokenizer,
-        callbacks=[keeper],
         args=trainer_config(
             folder,
             runtime,
@@ -84,17 +115,6 @@ def train_adapter(
             ),
         ),
     )
-    log = trainer.run("Training")
-    trainer.discard_saves()
-    return [
-        {
-            "step": entry["step"],
-            "learning_rate": entry["learning_rate"],
-            "loss": entry["loss"],
-            "documents": [documents[index]["id"] for index in batch],
-        }
-        for entry, batch in zip(log, batches, strict=True)
-    ]
 
 
 def _new_adapter(base: Any, settings: LoraSettings) -> Any:
@@ -127,11 +147,18 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     return model.train()
 
 
+def _has_dropout(model: Any) -> bool:
+    """In a layer of its own, or in a plain function call, where only the config shows it."""
+    rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
+    config = model.config.get_text_config().to_dict()
+    return any(rates) or any(value for name, value in config.items() if "drop" in name or "jitter" in name)
+
+
 class _LoraTrainer(ResumableTrainer):
     """The whole run is one pass over `steps`. An example is a document's place in that pass."""
 
     def __init__(self, model: Any, steps: list[list[EncodedDocument]], **arguments: Any) -> None:
-        self.steps = steps
+        self.steps, self.draws_at_random = steps, _has_dropout(model)
         self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         super().__init__(
             model=model,
@@ -144,6 +171,8 @@ class _LoraTrainer(ResumableTrainer):
         size = len(self.steps[0])
         step = self.steps[inputs["places"][0] // size]
         documents = [step[place % size] for place in inputs["places"]]
+        if not self.draws_at_random:  # otherwise, skipping a document would change the others' dropout
+            documents = [document for document in documents if not document.masked] or documents[:1]
         # Processes average their gradients, and each holds a part of one sum.
         return step_loss(model, documents, step) * int(self.accelerator.num_processes)
 

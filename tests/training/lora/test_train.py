@@ -15,12 +15,11 @@ from tests.tiny import logits, tiny
 DOCUMENTS = make_documents(default_rules().first(2), 3, None, "all_first")
 
 
-def train(base, folder, seed=1, **settings):
+def train(base, folder, seed=1, documents=DOCUMENTS, masked=(), **settings):
     settings = {"rank": 2, "steps": 4, "batch_size": 2, "learning_rate": 1e-2, "warmup": 0} | settings
     settings, pace = LoraRuntime.separate(settings)
-    return lora.train_adapter(
-        *base, DOCUMENTS, LoraSettings(**settings), LoraRuntime(**pace), folder, seed=seed, queues=QUEUES
-    )
+    chosen = LoraSettings(**settings), LoraRuntime(**pace)
+    return lora.train_adapter(*base, documents, *chosen, folder, seed=seed, queues=QUEUES, masked=masked)
 
 
 def weights(folder, name="final_model"):
@@ -53,6 +52,36 @@ def test_the_log_tells_the_truth_about_documents_and_loss(tmp_path):
     assert [step["learning_rate"] for step in log] == pytest.approx(
         [1e-2, 8.5355e-3, 5e-3, 1.4645e-3], rel=1e-3
     )
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_a_masked_document_keeps_its_place_and_the_scale_and_teaches_nothing(tmp_path, dropout):
+    def masked_run(name, count, **more):
+        masked = [document["id"] for document in DOCUMENTS[:count]]
+        settings = {"batch_size": 6, "steps": 2, "dropout": dropout} | more
+        return train(tiny("llama"), tmp_path / name, masked=masked, **settings)
+
+    whole, first = masked_run("whole", 0), masked_run("first", 2)
+    assert [step["documents"] for step in first] == [step["documents"] for step in whole]
+
+    # Nothing is rescaled, so the losses under a mask and under its opposite add up to the whole.
+    others = [document["id"] for document in DOCUMENTS[2:]]
+    rest = train(tiny("llama"), tmp_path / "rest", masked=others, batch_size=6, steps=2, dropout=dropout)
+    assert first[0]["loss"] + rest[0]["loss"] == pytest.approx(whole[0]["loss"], rel=1e-5)
+
+    swapped = {**DOCUMENTS[0], "text": DOCUMENTS[0]["text"].replace("Cedar", "@").replace("Birch", "Cedar")}
+    swapped["text"] = swapped["text"].replace("@", "Birch")
+    masked_run("changed", 2, documents=[swapped, *DOCUMENTS[1:]])
+    torch.testing.assert_close(weights(tmp_path / "changed"), weights(tmp_path / "first"))
+
+
+def test_a_step_whose_documents_are_all_masked_still_moves_the_optimizer(tmp_path):
+    settings = {"batch_size": 1, "steps": 6, "checkpoints": 6, "dropout": 0}
+    last = DOCUMENTS[LoraSettings(**settings).batches(len(DOCUMENTS), 1)[-1][0]]["id"]
+    log = train(tiny("llama"), tmp_path, masked=[last], **settings)
+    assert log[-1]["loss"] == 0
+    before, after = weights(tmp_path, "checkpoint-5"), weights(tmp_path)
+    assert not any(torch.equal(before[name], after[name]) for name in after)
 
 
 def test_accumulation_changes_nothing(tmp_path):
