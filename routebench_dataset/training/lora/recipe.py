@@ -1,5 +1,6 @@
 """A grid of LoRA runs, as a recipe file describes it."""
 
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice, product, starmap
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,6 +11,7 @@ from routebench_dataset.data.load_rules import load_corpus, load_rules
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.results.runs import Cell
 from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.recipe import Recipe
@@ -86,6 +88,13 @@ class LoraRecipe(Recipe):
     scoring: ScoringSettings = ScoringSettings()
 
     def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
+        experiments = self.experiments(data, trust_remote_code)
+        return [experiment.plan(name, cell) for name, cell, experiment in experiments]
+
+    def experiments(
+        self, data: StrPath | None = None, trust_remote_code: bool = False
+    ) -> Iterator[tuple[str, Cell, LoraExperiment]]:
+        """The name, the cell and the experiment of each run."""
         if self.learning_rates and "learning_rate" in self.training.model_fields_set:
             raise InputError("The recipe gives both learning_rates and training.learning_rate. Keep one.")
         if strays := set(self.checkpoint_seeds or ()) - set(self.seeds):
@@ -97,7 +106,6 @@ class LoraRecipe(Recipe):
         runtime = self.runtime.model_copy(update={"trust_remote_code": trust_remote_code})
         rules = load_rules(data, seed=self.data_seed)
         corpus_of = cache(partial(load_corpus, data, seed=self.data_seed))
-        runs = []
         for (layout, wording, rate), categories, docs in product(variants, self.categories, self.docs):
             corpus = corpus_of(categories=categories, docs=docs, layout=layout, wording=wording)
             variant, taught = Variant(corpus.layout, corpus.wording, rate), TaughtRules(rules, categories)
@@ -106,8 +114,7 @@ class LoraRecipe(Recipe):
                 experiment = LoraExperiment(
                     base, corpus.rows, taught, self._settings(rate, seed), self.scoring, seed, runtime
                 )
-                runs.append(experiment.plan(run_name(categories, docs, seed, *self._labels(variant)), cell))
-        return runs
+                yield run_name(categories, docs, seed, *self._labels(variant)), cell, experiment
 
     def _variants(self) -> list[Variant]:
         layouts, wordings = self.layouts or (None,), self.wordings or (None,)
