@@ -5,7 +5,7 @@ import json
 import os
 import tomllib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_JSON_BYTES = 256 << 20
 DRAFTS = ".*.tmp"  # what an interrupted `write_text` leaves behind
+LOCK = ".lock"  # in a folder that one process at a time may write
 MOVE_AWAY = "Move it away, or choose another --out."
 # What Excel, Notepad and PowerShell write when they do not write UTF-8.
 OTHER_ENCODINGS = ["cp1252", "utf_16", "utf_16_le"]
@@ -99,7 +100,8 @@ def is_ours(folder: Path, marker: str, what: str, leftovers: str = DRAFTS) -> bo
     """
     if (folder / marker).is_file():
         return True
-    if folder.is_file() or any(not path.match(leftovers) for path in folder.glob("*")):
+    others = (path for path in folder.glob("*") if not (path.match(leftovers) or path.stem == LOCK))
+    if folder.is_file() or any(others):
         raise InputError(f"{folder} is not empty, and is not {what} of ours: it has no {marker}. {MOVE_AWAY}")
     return False
 
@@ -121,6 +123,10 @@ def write_json(path: Path, value: Any) -> None:
 
 def json_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def json_lines(rows: Iterable[Any]) -> str:
+    return "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
 def flush_to_disk(path: Path) -> None:

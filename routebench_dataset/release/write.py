@@ -7,15 +7,13 @@ is all that `load_dataset` reads, switches from one whole set to the other in a 
 """
 
 import shutil
-import tempfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import MOVE_AWAY, StrPath, file_sha256, flush_to_disk, json_sha256, write_text
+from routebench_dataset.files import MOVE_AWAY, StrPath, file_sha256, flush_to_disk, write_text
+from routebench_dataset.locks import locked
 from routebench_dataset.release.card import render_card
 from routebench_dataset.release.manifest import (
     CARD,
@@ -51,6 +49,7 @@ def write_release(
     folder = Path(folder).resolve()
     staging = _staging(folder)
     with _locked(folder):
+        _finish(folder)
         earlier = _earlier_release(folder, dataset.name) or Manifest(name=dataset.name)
         try:
             staging.mkdir(parents=True)
@@ -77,8 +76,10 @@ def check_destination(folder: StrPath, name: str) -> Manifest | None:
         InputError: The folder holds something else, its card has been edited, or another build is writing it.
     """
     folder = Path(folder).resolve()
-    with _locked(folder):
-        return _earlier_release(folder, name)
+    if _staging(folder).exists():  # otherwise there is no build to wait for, and a check writes nothing
+        with _locked(folder):
+            _finish(folder)
+    return _earlier_release(folder, name)
 
 
 def finish_build(folder: Path) -> None:
@@ -90,7 +91,6 @@ def finish_build(folder: Path) -> None:
 
 
 def _earlier_release(folder: Path, name: str) -> Manifest | None:
-    _finish(folder)
     manifest, card = earlier_manifest(folder, name), folder / CARD
     if manifest and card.exists() and file_sha256(card) != manifest.files.get(CARD):
         raise InputError(f"{card} has been edited, and a build would overwrite it. {MOVE_AWAY}")
@@ -157,14 +157,6 @@ def _staging(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.staging")
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(Path(tempfile.gettempdir(), f"routebench-{json_sha256(str(folder))[:16]}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another build is writing {folder}. Wait for it to finish.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _locked(folder: Path) -> AbstractContextManager[None]:
+    busy = f"Another build is writing {folder}. Wait for it to finish."
+    return locked(folder.with_name(f".{folder.name}.lock"), busy=busy)

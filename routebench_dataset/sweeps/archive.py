@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import read_json, write_json
+from routebench_dataset.files import json_lines, read_json, write_json
 from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
@@ -16,7 +16,7 @@ from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.results.runs import RunResult
 from routebench_dataset.results.sweeps import ArchiveStatus, PlanEntry
-from routebench_dataset.sweeps.folder import PLAN, SweepFolder, json_lines
+from routebench_dataset.sweeps.folder import PLAN, SweepFolder
 from routebench_dataset.training.run import read_result
 
 NAME = "routebench-sweep"

@@ -10,6 +10,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import Any, cast
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import (
+    LOCK,
     file_sha256,
     flush_to_disk,
     is_ours,
@@ -28,6 +30,7 @@ from routebench_dataset.files import (
     write_text,
 )
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
+from routebench_dataset.locks import locked
 from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.release.manifest import MANIFEST, Manifest
 from routebench_dataset.results.runs import Cell, Outcome, RunHeader, RunResult
@@ -103,13 +106,27 @@ def complete(run: PlannedRun, folder: Path) -> RunResult:
     """Do whatever is left of a run, and return its result.
 
     Under `accelerate launch` the main process writes, and only its result has the scores.
+
+    Raises:
+        BusyError: Another command is working in the folder.
+        InputError: The folder holds something else, or the run cannot be done.
     """
     if finished := finished_result(run, folder):
         return finished
+    if not is_main_process():  # it cannot train without the main one, which holds the lock for all
+        return _work(run, folder)
+    try:
+        with locked(folder / LOCK, busy=f"Another command is training in {folder}. Wait for it to finish."):
+            return finished_result(run, folder) or _work(run, folder)
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # only if a refused run has left it empty
+
+
+def _work(run: PlannedRun, folder: Path) -> RunResult:
     versions = {"routebench-dataset": __version__, "python": platform.python_version()}
     header = {**run.header(), "versions": versions | {name: version(name) for name in LIBRARIES}}
     if is_main_process():
-        folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / RUN_FILE, header)
     keep_freed_memory()
     start = time.monotonic()
@@ -117,7 +134,7 @@ def complete(run: PlannedRun, folder: Path) -> RunResult:
         outcome: Mapping[str, object] = run.work(folder) or {}
     except InputError:
         if is_main_process():
-            _remove_if_untrained(folder)
+            _forget_if_untrained(folder)
         raise
     result = {**header, "steps": run.steps, **outcome, "seconds": round(time.monotonic() - start, 1)}
     if is_main_process():
@@ -125,10 +142,9 @@ def complete(run: PlannedRun, folder: Path) -> RunResult:
     return cast(RunResult, result)
 
 
-def _remove_if_untrained(folder: Path) -> None:
-    if [path.name for path in folder.iterdir()] == [RUN_FILE]:
+def _forget_if_untrained(folder: Path) -> None:
+    if [path.name for path in folder.iterdir() if path.stem != LOCK] == [RUN_FILE]:
         (folder / RUN_FILE).unlink()
-        folder.rmdir()
 
 
 def _seal(folder: Path, name: str, result: str) -> None:

@@ -15,6 +15,7 @@ from routebench_dataset import InputError, verify
 from routebench_dataset.release import (
     ConfigSpec,
     DatasetSpec,
+    check_destination,
     check_files,
     load_split,
     read_manifest,
@@ -144,3 +145,10 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(tmp_path, change, message)
     (tmp_path / "manifest.json").write_text(json.dumps(manifest.model_dump() | change))
     with pytest.raises(InputError, match=message):
         read_manifest(tmp_path)
+
+
+def test_no_lock_is_left_and_a_check_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert check_destination(tmp_path / "new" / "toy", DATASET.name) is None
+    write_release(tmp_path / "toy", DATASET, [config("a", [1])])
+    assert [path.name for path in tmp_path.iterdir()] == ["toy"]

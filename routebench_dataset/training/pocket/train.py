@@ -1,6 +1,5 @@
 """Pre-training with TRL's `SFTTrainer`, on text that is written afresh for every step."""
 
-import json
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from datasets import Dataset
 from transformers import set_seed
 
-from routebench_dataset.files import write_text
+from routebench_dataset.files import json_lines, write_text
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.hf.likelihood import padded
 from routebench_dataset.training.muon import MuonWithAdamW
@@ -55,8 +54,7 @@ def pretrain(settings: PocketSettings, seed: int, folder: Path) -> None:
     log = trainer.run("Pre-training")
     scaffold.stock_model().save_pretrained(folder / FINAL_MODEL)
     tokenizer.save_pretrained(folder / FINAL_MODEL)
-    lines = [json.dumps({"step": entry["step"], "loss": entry["loss"]}) + "\n" for entry in log]
-    write_text(folder / LOG, "".join(lines))
+    write_text(folder / LOG, json_lines({"step": entry["step"], "loss": entry["loss"]} for entry in log))
     trainer.discard_saves()
 
 
