@@ -81,6 +81,10 @@ class Hub:
             return 200, {}
         if method == "POST" and "paths-info" not in path and headers["Authorization"] != f"Bearer {TOKEN}":
             return 403, {"error": "no write access"}
+        if path == "/api/whoami-v2":
+            role = {f"Bearer {TOKEN}": "write", f"Bearer {READ_TOKEN}": "read"}.get(headers["Authorization"])
+            account = {"name": "user", "orgs": [{"name": "org"}], "auth": {"accessToken": {"role": role}}}
+            return (200, account) if role else (401, {"error": "Invalid credentials"})
         if path == "/api/validate-yaml":
             return 200, {}
         if path == "/api/repos/create":

@@ -13,6 +13,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.models.hf.pretrained import choose_device
 from routebench_dataset.progress import progress
 from routebench_dataset.training.runtime import Runtime
+from routebench_dataset.training.watch import announce_step
 
 RESUME = ".resume"
 WHOLE = "whole"
@@ -100,6 +101,7 @@ class _StepWatcher(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_world_process_zero:
             self.bar.update(state.global_step - self.bar.n)
+            announce_step(state.global_step)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         for name in ("loss", "grad_norm"):
