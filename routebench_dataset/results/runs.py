@@ -48,6 +48,8 @@ class Perplexity(TypedDict):
 
 
 class LoraOutcome(Outcome):
+    data_seed: NotRequired[int | None]
+    """The seed of the rules and the documents. None for a user's own corpus, and absent from earlier runs."""
     pace: dict[str, int | bool]
     """The runtime's settings at the end of the run."""
     processes: int

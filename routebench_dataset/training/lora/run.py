@@ -83,6 +83,8 @@ class LoraExperiment:
     seed: int
     runtime: LoraRuntime = field(default_factory=LoraRuntime)
     masked: frozenset[str] = frozenset()
+    data_seed: int | None = None
+    """What made the documents, so that they can be made again. The key has their hash instead."""
 
     @property
     def perplexity_text(self) -> str:
@@ -171,6 +173,7 @@ class LoraExperiment:
         ]
         return {
             "model": model.description,
+            "data_seed": self.data_seed,
             "pace": self.runtime.model_dump(exclude=NOT_IN_FILES),
             "processes": int(os.environ.get("WORLD_SIZE", "1")),
             "exposures": len(losses) * self.settings.batch_size / len(self.documents),
