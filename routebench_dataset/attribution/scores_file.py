@@ -1,108 +1,76 @@
 """The .npz of a method's scores, in CATT's layout. Ours also say which method and which run made them."""
 
-import math
-import uuid
-import zlib
-from pathlib import Path
+from collections.abc import Mapping
+from os import PathLike
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from routebench_dataset.attribution.arrays import Expected, present, read_arrays, write_arrays
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, flush_to_disk
+from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
 from routebench_dataset.scoring.attribution_scores import MAX_SCORES, Scores
 
-__all__ = ["Scores", "read_scores", "write_scores"]
+__all__ = ["Scores", "as_scores", "read_scores", "write_scores"]
 
-MAX_ARRAY_BYTES = 8 * MAX_SCORES
 MAX_IDS = 1_000_000
-NUMBERS, NAMES = "fiub", "USiu"  # kinds of dtype
 ARRAYS = {
-    # name: (dimensions, kinds, what a message calls that)
-    "format_version": (0, "iu", "one whole number"),
-    "scores": (2, NUMBERS, "a matrix of numbers, queries × documents"),
-    "query_log_odds": (1, NUMBERS, "a list of numbers"),
-    **dict.fromkeys(
-        ("query_uids", "train_uids", "query_func", "train_func"), (1, NAMES, "a list of strings")
-    ),
-    **dict.fromkeys(("method", "variant", "run_key"), (0, NAMES, "one string")),
+    "scores": Expected(float, 2, max_entries=MAX_SCORES),
+    **dict.fromkeys(("query_uids", "train_uids"), Expected(str, 1, max_entries=MAX_IDS)),
+    **dict.fromkeys(("query_func", "train_func"), Expected(str, 1, required=False, max_entries=MAX_IDS)),
+    **dict.fromkeys(("method", "variant", "run_key"), Expected(str, 0, required=False)),
+    "query_log_odds": Expected(float, 1, required=False, max_entries=MAX_IDS),
 }
-REQUIRED = ("scores", "query_uids", "train_uids")
 
 
 def write_scores(path: StrPath, scores: Scores) -> None:
     """Replace the file in one step. The scores are stored as float32."""
-    arrays: dict[str, Any] = {name: value for name, value in vars(scores).items() if value is not None}
-    arrays |= {"scores": scores.scores.astype(np.float32), "format_version": Format.SCORES.version}
-    path = Path(path)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
-        flush_to_disk(draft)
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    arrays = {name: value for name, value in vars(scores).items() if value is not None}
+    write_arrays(path, Format.SCORES, arrays | {"scores": scores.scores.astype(np.float32)})
 
 
 def read_scores(path: StrPath) -> Scores:
-    """Read one of our files or of CATT's. Arrays that we have no use for are never opened."""
+    """Read one of our files, or one of CATT's."""
+    arrays = read_arrays(path, Format.SCORES, ARRAYS)
     try:
-        with ZipFile(path) as archive:
-            return _scores_in(archive)
+        return _scores_of(arrays)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (BadZipFile, EOFError, ValueError, RuntimeError, zlib.error):
-        raise InputError(f"{path} is damaged, or is not an .npz. Write it with numpy.savez.") from None
 
 
-def _scores_in(archive: ZipFile) -> Scores:
-    stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    if "format_version" in stored:
-        Format.SCORES.check(_read_array(archive, "format_version").item(), "It")
-    if missing := [name for name in REQUIRED if name not in stored]:
-        raise InputError(f"It has no {' or '.join(missing)}. Its arrays are: {', '.join(stored[:20])}.")
+def as_scores(given: StrPath | Mapping[str, Any] | Scores) -> Scores:
+    """From a file, or from the same arrays in memory."""
+    if isinstance(given, Scores):
+        return given
+    if isinstance(given, str | PathLike):
+        return read_scores(given)
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"Scores are joined by id, and a bare {type(given).__name__} has none. "
+            "Give an .npz file, or a dict with scores, query_uids and train_uids."
+        )
+    arrays = {}
+    for name in present(ARRAYS, list(given)):
+        try:
+            array = np.asarray(given[name])
+            arrays[name] = np.asarray(array.tolist()) if array.dtype.hasobject else array  # as from pandas
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"{name} cannot be made an array: {error}") from None
+        ARRAYS[name].check(name, arrays[name].shape, arrays[name].dtype)
+    return _scores_of(arrays)
+
+
+def _scores_of(arrays: Mapping[str, NDArray[Any]]) -> Scores:
     values: dict[str, Any] = {}
-    for name in (name for name in ARRAYS if name in stored and name != "format_version"):
-        array = _read_array(archive, name)
-        if ARRAYS[name][1] == NUMBERS:
+    for name, array in arrays.items():
+        if ARRAYS[name].holds is float:
             values[name] = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+        elif array.dtype.kind == "S":
+            values[name] = np.strings.decode(array, errors="replace").tolist()
         else:
             values[name] = array.astype(str).tolist()
-    if variant := values.pop("variant", None):
+    if variant := values.pop("variant", None):  # CATT's name for a method's loss and pooling
         values["method"] = f"{values.get('method', '')} {variant}".strip()
     return Scores(**values)
-
-
-def _read_array(archive: ZipFile, name: str) -> NDArray[Any]:
-    """The header is checked first, so nothing that is too large is ever unpacked."""
-    dimensions, kinds, wanted = ARRAYS[name]
-    with archive.open(f"{name}.npy") as file:
-        first_version = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
-        if dtype.hasobject:
-            mend = "float" if kinds == NUMBERS else "str"
-            raise InputError(
-                f"{name} holds Python objects, which only pickle can read, and pickle can run code. "
-                f"Save it as numpy.asarray({name}, dtype={mend})."
-            )
-        if len(shape) != dimensions or dtype.kind not in kinds:
-            raise InputError(f"{name} must be {wanted}, and it is {dtype} of shape {shape}.")
-        entries, limit = math.prod(shape), MAX_SCORES if name == "scores" else MAX_IDS
-        if entries > limit or entries * dtype.itemsize > MAX_ARRAY_BYTES:
-            raise InputError(
-                f"{name} is {dtype} of shape {shape}. "
-                f"The limit is {limit:,} entries and {MAX_ARRAY_BYTES // 10**6} MB."
-            )
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)

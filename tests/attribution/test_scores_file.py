@@ -50,13 +50,13 @@ def test_ids_may_be_bytes_or_numbers_and_doubles_keep_their_precision(path):
     [
         ({"train_uids": np.array(["a", "b", "c"], dtype=object)}, "train_uids holds Python objects"),
         ({"scores": PLAIN["scores"].T}, "transposed"),
-        ({"scores": np.zeros(6)}, "must be a matrix"),
-        ({"scores": np.zeros((2, 3), complex)}, "must be a matrix"),
+        ({"scores": np.zeros(6)}, "must be a 2-dimensional array of float"),
+        ({"scores": np.zeros((2, 3), complex)}, "must be a 2-dimensional array of float"),
         ({"scores": [[0, 0, 0], [0, np.nan, np.inf]]}, "2 of the scores .* 'q1' and the document 'b'"),
         ({"train_uids": ["a", "a", "b"]}, "train_uids repeats 'a'"),
         ({"query_func": ["x"]}, "query_func needs 2 entries"),
         ({"query_log_odds": [0, np.nan]}, "query_log_odds are NaN"),
-        ({"query_uids": None}, "has no query_uids"),
+        ({"query_uids": None}, "no query_uids"),
         ({"format_version": 2, "scores": None}, "later routebench"),
     ],
 )
