@@ -13,6 +13,8 @@ RESULT_FILE = "result.json"
 SWEEP_RESULTS_FILE = "sweep_results.jsonl"
 FINAL_MODEL = "final_model"
 """The subfolder of a run that holds its last weights."""
+RETRAINED = "retrained"
+"""The subfolder of a run that holds its ground truth for attribution. It may grow after the run has ended."""
 
 
 class Tag(TypedDict):
@@ -34,7 +36,7 @@ class Format(Enum):
     RUN = "run", 1  # run.json and result.json
     SWEEP = "sweep", 1  # sweep.json, freed.json and the record of each failure
     SCORES = "scores", 1  # the .npz of `attribute`
-    RETRAINED = "retrained", 1  # the plan and the log-odds of a run's retrainings
+    RETRAINED = "retrained", 1  # a run's retrained/*.npz
 
     # Results. The first release gave a kind only to runs, `baselines`, `episodes`, `rules` and `interpret`.
     BUILD = "build", 1
