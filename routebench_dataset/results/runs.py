@@ -47,6 +47,19 @@ class Perplexity(TypedDict):
     tokens: int
 
 
+class CheckpointScores(TypedDict):
+    step: int
+    summary: dict[str, Value]
+    """As the run's own, less the perplexity."""
+
+
+class OutOfMemory(TypedDict):
+    """From this step on, the run split each step into this many passes."""
+
+    step: int
+    accumulation: int
+
+
 class LoraOutcome(Outcome):
     data_seed: NotRequired[int | None]
     """The seed of the rules and the documents. None for a user's own corpus, and absent from earlier runs."""
@@ -59,6 +72,9 @@ class LoraOutcome(Outcome):
     final_loss: float
     scores: SelectivityScores | None
     perplexity: Perplexity
+    checkpoint_scores: NotRequired[list[CheckpointScores]]
+    """One for each of `checkpoint_steps`, if that was asked for."""
+    out_of_memory: NotRequired[list[OutOfMemory]]
 
 
 class LoraResult(RunResult, LoraOutcome):
@@ -72,6 +88,8 @@ class LoraStep(TypedDict):
     learning_rate: float
     loss: float
     documents: list[str]
+    accumulation: NotRequired[int]
+    """Its passes, if lack of memory made them more than the runtime asked for."""
 
 
 class TrainedOn(TypedDict):

@@ -36,7 +36,7 @@ LORA_HISTORY = SettingsHistory(
     "rank alpha dropout train_embeddings learning_rate schedule warmup weight_decay max_grad_norm batch_size "
     "steps epochs queue_weight init_seed checkpoints keep_optimizer"
 )
-SCORING_HISTORY = SettingsHistory("conditions categories perplexity_text")
+SCORING_HISTORY = SettingsHistory("conditions categories perplexity_text", {"checkpoints": False})
 POCKET_HISTORY = SettingsHistory("steps test_categories")
 DENSE_HISTORY = SettingsHistory(
     "encoding layers width heads feed_forward init_std look_back context attention experts top_k size "

@@ -3,9 +3,11 @@
 Nothing here is in a run's key, so all of it may change when the run resumes.
 """
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Tracker = Literal["tensorboard", "trackio", "wandb"]
 
 # These belong to whoever starts the run. A recipe must not be able to allow remote code.
 NOT_IN_FILES = {"device", "trust_remote_code"}
@@ -18,6 +20,7 @@ class Runtime(BaseModel):
         device: auto, cpu, cuda or mps.
         trust_remote_code: Run code that comes with the model.
         resume_every: The steps between saves for resuming.
+        report_to: Pass the loss and the scores to tensorboard, trackio or wandb.
 
     Raises:
         pydantic.ValidationError: A value is out of range.
@@ -28,6 +31,12 @@ class Runtime(BaseModel):
     device: str = "auto"
     trust_remote_code: bool = False
     resume_every: int = Field(default=200, ge=1)
+    report_to: tuple[Tracker, ...] = ()
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return (names,) if isinstance(names, str) else names
 
     @classmethod
     def separate(cls, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -41,7 +50,7 @@ class LoraRuntime(Runtime):
     """The runtime of a LoRA run.
 
     Args:
-        accumulation: Splits a step into this many passes, to save memory.
+        accumulation: Splits a step into this many passes, to save memory. A run that runs out raises it.
         activation_checkpointing: Compute each layer again in the backward pass, to save memory.
 
     Raises:
@@ -57,6 +66,8 @@ class DenseRuntime(Runtime):
 
     Args:
         micro_batch: The most episodes in one pass of one process.
+        loader_workers: Processes that draw the next episodes while the model trains, so that a GPU need not
+            wait for them.
 
     Raises:
         pydantic.ValidationError: A value is out of range.
@@ -64,3 +75,4 @@ class DenseRuntime(Runtime):
 
     resume_every: int = Field(default=1_000, ge=1)
     micro_batch: int = Field(default=15, ge=1)
+    loader_workers: int = Field(default=0, ge=0, le=256)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
-from routebench_dataset.files import file_sha256, json_sha256, public_name, write_text
+from routebench_dataset.files import file_sha256, json_lines, json_sha256, public_name, write_text
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.builtin import local_folder, own_perplexity_text, rule_warnings
@@ -22,16 +22,17 @@ from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.progress import say
-from routebench_dataset.results.figures import Value
-from routebench_dataset.results.runs import Cell, LoraOutcome
-from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
+from routebench_dataset.results.runs import Cell, CheckpointScores, LoraOutcome
+from routebench_dataset.results.selectivity import SelectivityScores
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
-from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.lora.settings import LoraSettings, checkpoint_name
 from routebench_dataset.training.lora.size import run_bytes
+from routebench_dataset.training.lora.summary import forced_splits, summarise
 from routebench_dataset.training.run import PlannedRun, is_main_process
 from routebench_dataset.training.runtime import NOT_IN_FILES, LoraRuntime, Runtime
+from routebench_dataset.training.tracking import tracked
 
 STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
 GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
@@ -47,6 +48,7 @@ class ScoringSettings(BaseModel):
         conditions: Those to ask. With none, only perplexity is taken.
         categories: Score only the first few. By default, all that were trained.
         perplexity_text: A file or dataset of general text. By default, one that comes with the package.
+        checkpoints: Also score the initial adapter and each checkpoint, in the runs that keep any.
 
     Raises:
         pydantic.ValidationError: A condition is unknown, or the count is below 1.
@@ -57,6 +59,7 @@ class ScoringSettings(BaseModel):
     conditions: tuple[str, ...] = DEFAULT_CONDITIONS
     categories: int | None = Field(default=None, ge=1)
     perplexity_text: str | None = None
+    checkpoints: bool = False
 
     @field_validator("conditions")
     @classmethod
@@ -90,6 +93,10 @@ class LoraExperiment:
     def perplexity_text(self) -> str:
         return self.scoring.perplexity_text or str(own_perplexity_text(self.base.name) or GENERAL_TEXT)
 
+    @property
+    def scores_checkpoints(self) -> bool:
+        return self.scoring.checkpoints and self.settings.checkpoints > 0
+
     def plan(self, name: str, cell: Cell, **recorded: Any) -> PlannedRun:
         count, settings = len(self.documents), self.settings
         steps = settings.total_steps(count)
@@ -98,11 +105,15 @@ class LoraExperiment:
             raise InputError(f"{name} has {steps} steps, too few for {settings.checkpoints} checkpoints.")
         if examples > MAX_EXAMPLES:
             raise InputError(f"{name} would read {examples:,} documents. The limit is {MAX_EXAMPLES:,}.")
+        if self.scoring.checkpoints and not (self.taught and self.scoring.conditions):
+            raise InputError(f"{name} is asked no questions, so its checkpoints cannot be scored.")
         characters = sum(len(document["text"]) for document in self.documents)
         text = self.perplexity_text
         training = LORA_HISTORY.record(settings) | {"steps": steps}
-        checkpoints = training.pop("checkpoints")  # apart, since the seeds of one cell may differ in it
-        return PlannedRun(
+        scoring = SCORING_HISTORY.record(self.scoring) | {"perplexity_text": public_name(text)}
+        # These two stand apart, since the seeds of one cell may differ in them.
+        checkpoints, _ = training.pop("checkpoints"), scoring.pop("checkpoints", None)
+        run = PlannedRun(
             name=name,
             kind="lora",
             cell=cell,
@@ -113,7 +124,8 @@ class LoraExperiment:
                 "dtype": self.base.dtype,
                 "training": training,
                 "checkpoints": checkpoints,
-                "scoring": SCORING_HISTORY.record(self.scoring) | {"perplexity_text": public_name(text)},
+                **({"score_checkpoints": True} if self.scores_checkpoints else {}),
+                "scoring": scoring,
                 "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
                 "documents": count,
                 "corpus_sha256": json_sha256([[row["id"], row["text"]] for row in self.documents]),
@@ -127,6 +139,7 @@ class LoraExperiment:
             bytes=run_bytes(self.base.name, self.base.dtype, settings),
             work=self._work,
         )
+        return tracked(run, self.runtime.report_to)
 
     def _work(self, folder: Path) -> LoraOutcome | None:
         require("train")
@@ -153,36 +166,49 @@ class LoraExperiment:
             masked=self.masked,
         )
         if is_main_process():
-            write_text(folder / STEPS, "".join(json.dumps(step) + "\n" for step in log))
+            write_text(folder / STEPS, json_lines(log))
 
     def _measure(self, folder: Path) -> LoraOutcome:
-        from routebench_dataset.models.hf.adapters import Adapter
-        from routebench_dataset.models.hf.local import LocalModel
         from routebench_dataset.models.hf.perplexity import perplexity
 
-        base, tokenizer = load_base(self.base, self.runtime)
-        adapter = Adapter.find(folder / FINAL_MODEL)
-        if adapter is None:
-            raise InputError(f"{folder} has lost its {FINAL_MODEL}. Remove the folder to train it again.")
-        model = LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
+        model = self._reload(folder, FINAL_MODEL)
         scores = self._score(model, folder)
         before, tokens = _base_perplexity(self.base, self.runtime, self.perplexity_text)
         after, _ = perplexity(model, _general_texts(self.perplexity_text))
-        losses = [
-            json.loads(line)["loss"] for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()
-        ]
-        return {
+        steps = [json.loads(line) for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()]
+        kept = [0, *self.settings.checkpoint_steps(len(self.documents))]
+        pace = self.runtime.model_dump(exclude={*NOT_IN_FILES, "report_to"})
+        outcome: LoraOutcome = {
             "model": model.description,
             "data_seed": self.data_seed,
-            "pace": self.runtime.model_dump(exclude=NOT_IN_FILES),
+            "pace": pace | {"accumulation": steps[-1].get("accumulation", self.runtime.accumulation)},
             "processes": int(os.environ.get("WORLD_SIZE", "1")),
-            "exposures": len(losses) * self.settings.batch_size / len(self.documents),
-            "checkpoint_steps": [0, *self.settings.checkpoint_steps(len(self.documents))],
-            "final_loss": losses[-1],
+            "exposures": len(steps) * self.settings.batch_size / len(self.documents),
+            "checkpoint_steps": kept,
+            "final_loss": steps[-1]["loss"],
             "scores": scores,
             "perplexity": {"base": before, "adapter": after, "tokens": tokens},
-            "summary": (_summary(scores) if scores else {}) | {"perplexity_ratio": after / before},
+            "summary": summarise(scores) | {"perplexity_ratio": after / before},
         }
+        if splits := forced_splits(steps):
+            outcome["out_of_memory"] = splits
+        if self.scores_checkpoints:  # the last of them is the final adapter
+            curve = [self._score_checkpoint(folder, step) for step in kept[:-1]]
+            outcome["checkpoint_scores"] = [*curve, {"step": kept[-1], "summary": summarise(scores)}]
+        return outcome
+
+    def _score_checkpoint(self, folder: Path, step: int) -> CheckpointScores:
+        name = checkpoint_name(step)
+        return {"step": step, "summary": summarise(self._score(self._reload(folder, name), folder / name))}
+
+    def _reload(self, folder: Path, name: str) -> Any:
+        from routebench_dataset.models.hf.adapters import Adapter
+        from routebench_dataset.models.hf.local import LocalModel
+
+        base, tokenizer = load_base(self.base, self.runtime)
+        if not (folder / name).is_dir() or (adapter := Adapter.find(folder / name)) is None:
+            raise InputError(f"{folder} has lost its {name}. Remove the folder to train it again.")
+        return LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
 
     def _score(self, model: Model, folder: Path) -> SelectivityScores | None:
         if self.taught is None or not self.scoring.conditions:
@@ -242,13 +268,3 @@ def _local_identity(name: str) -> str | None:
             file.seek(max(0, size - 65536))
             ends.append([size, file.read().hex()])
     return json_sha256(ends)[:16]
-
-
-def _summary(scores: SelectivityScores) -> dict[str, Value]:
-    summary, asked = {}, conditions_of(scores)
-    for condition in (name for name in CONDITIONS if name in asked):
-        figures = asked[condition]
-        summary[condition] = figures.get("selectivity", figures["accuracy"])
-        if "selectivity" in figures:
-            summary[f"{condition}_held_out"] = figures["selectivity_held_out"]
-    return summary

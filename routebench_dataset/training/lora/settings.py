@@ -6,6 +6,13 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+INITIAL = "initial"
+
+
+def checkpoint_name(step: int) -> str:
+    """The subfolder of a run that holds the adapter of a step."""
+    return f"checkpoint-{step}" if step else INITIAL
+
 
 class LoraSettings(BaseModel):
     """What decides the adapter that a run trains.

@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 from accelerate import PartialState
-from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
-from torch import Tensor
 from transformers import TrainerCallback, set_seed
 
 from routebench_dataset.errors import InputError
@@ -23,12 +21,13 @@ from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.results.runs import LoraStep
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.folding import fold_narrow_layers
-from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents, step_loss
-from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.lora.objective import encode_documents
+from routebench_dataset.training.lora.settings import INITIAL as INITIAL
+from routebench_dataset.training.lora.settings import LoraSettings, checkpoint_name
+from routebench_dataset.training.lora.trainer import LoraTrainer
 from routebench_dataset.training.runtime import LoraRuntime
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
 
-INITIAL = "initial"
 DECAY_SHARE = 0.2
 OPTIMIZER = "optimizer.safetensors"
 
@@ -57,15 +56,18 @@ def train_adapter(
     trainer.add_callback(keeper)
     log = trainer.run("Training")
     trainer.discard_saves()
-    return [
-        {
+    steps = []
+    for entry, batch in zip(log, settings.batches(len(documents), seed), strict=True):
+        step: LoraStep = {
             "step": entry["step"],
             "learning_rate": entry["learning_rate"],
             "loss": entry["loss"],
             "documents": [documents[index]["id"] for index in batch],
         }
-        for entry, batch in zip(log, settings.batches(len(documents), seed), strict=True)
-    ]
+        if "accumulation" in entry:
+            step["accumulation"] = entry["accumulation"]
+        steps.append(step)
+    return steps
 
 
 def lora_trainer(
@@ -82,8 +84,7 @@ def lora_trainer(
 ) -> ResumableTrainer:
     """A trainer whose `model` is a new adapter on `base`. It writes only saves for resuming, in `folder`."""
     processes = PartialState(cpu=base.device.type == "cpu").num_processes
-    micro_batch, uneven = divmod(settings.batch_size, processes * runtime.accumulation)
-    if uneven:
+    if settings.batch_size % (processes * runtime.accumulation):
         raise InputError(
             f"A batch of {settings.batch_size} does not divide among {processes} processes "
             f"× {runtime.accumulation} passes."
@@ -93,17 +94,17 @@ def lora_trainer(
     )
     encoded = [one._replace(masked=row["id"] in masked) for one, row in zip(encoded, documents, strict=True)]
     batches = settings.batches(len(documents), seed)
-    return _LoraTrainer(
+    return LoraTrainer(
         _new_adapter(base, settings),
         [[encoded[index] for index in batch] for batch in batches],
+        runtime.accumulation,
         processing_class=tokenizer,
         args=trainer_config(
             folder,
             runtime,
             bf16=base.dtype == torch.bfloat16,
             max_steps=len(batches),
-            per_device_train_batch_size=micro_batch,
-            gradient_accumulation_steps=runtime.accumulation,
+            per_device_train_batch_size=settings.batch_size // processes,
             learning_rate=settings.learning_rate,
             weight_decay=settings.weight_decay,
             max_grad_norm=settings.max_grad_norm,
@@ -147,47 +148,6 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     return model.train()
 
 
-def _has_dropout(model: Any) -> bool:
-    """In a layer of its own, or in a plain function call, where only the config shows it."""
-    rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
-    config = model.config.get_text_config().to_dict()
-    return any(rates) or any(value for name, value in config.items() if "drop" in name or "jitter" in name)
-
-
-class _LoraTrainer(ResumableTrainer):
-    """The whole run is one pass over `steps`. An example is a document's place in that pass."""
-
-    def __init__(self, model: Any, steps: list[list[EncodedDocument]], **arguments: Any) -> None:
-        self.steps, self.draws_at_random = steps, _has_dropout(model)
-        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        super().__init__(
-            model=model,
-            train_dataset=Dataset.from_dict({"place": range(len(steps) * len(steps[0]))}),
-            data_collator=lambda examples: {"places": [example["place"] for example in examples]},
-            **arguments,
-        )
-
-    def compute_loss(self, model: Any, inputs: dict[str, list[int]], *_: Any, **__: Any) -> Tensor:
-        size = len(self.steps[0])
-        step = self.steps[inputs["places"][0] // size]
-        documents = [step[place % size] for place in inputs["places"]]
-        if not self.draws_at_random:  # otherwise, skipping a document would change the others' dropout
-            documents = [document for document in documents if not document.masked] or documents[:1]
-        # Processes average their gradients, and each holds a part of one sum.
-        return step_loss(model, documents, step) * int(self.accelerator.num_processes)
-
-    # The stock forms of these two walk through every module, which a small model's step would notice.
-
-    def training_step(self, model: Any, inputs: dict[str, list[int]], *_: Any) -> Tensor:
-        loss = self.compute_loss(model, inputs)
-        self.accelerator.backward(loss)
-        return loss.detach()
-
-    def _clip_grad_norm(self, model: Any) -> Tensor:
-        norm: Tensor = self.accelerator.clip_grad_norm_(self.trained, self.args.max_grad_norm)
-        return norm
-
-
 class _AdapterSaver(TrainerCallback):
     """Saves the initial adapter, the checkpoints and the final adapter."""
 
@@ -202,7 +162,7 @@ class _AdapterSaver(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any, optimizer: Any, **_: Any) -> None:
         if state.is_world_process_zero and state.global_step in self.steps:
-            self._save(f"checkpoint-{state.global_step}", model, optimizer)
+            self._save(checkpoint_name(state.global_step), model, optimizer)
 
     def on_train_end(self, args: Any, state: Any, control: Any, model: Any, optimizer: Any, **_: Any) -> None:
         if state.is_world_process_zero:

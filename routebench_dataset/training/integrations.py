@@ -1,0 +1,85 @@
+"""The trainer's own integrations with TensorBoard, trackio and Weights & Biases, held open for a whole run.
+
+A trainer would close them when it stops, which is before there are any scores. It would also put
+TensorBoard's files among the saves for resuming, and let a sweep's runs share one run of Weights & Biases.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerControl, TrainerState, TrainingArguments
+from transformers.integrations import get_reporting_integration_callbacks
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.results.runs import RunHeader
+
+PROJECT = "routebench"
+# Hidden, so that it stays out of the run's manifest and archive: its files are named after the machine.
+EVENTS = ".tensorboard"
+# The integrations file a figure under eval/ or test/ by its prefix, and any other under train/.
+PREFIXES = {"validation": "eval_", "eval": "eval_", "test": "test_"}
+
+
+class Integrations(ExitStack):
+    def __init__(self, trackers: Sequence[str], header: RunHeader, folder: Path) -> None:
+        super().__init__()
+        self.trackers, self.folder = trackers, folder
+        self.arguments, self.state = _RunArguments(header), TrainerState()
+
+    def log(self, step: int, figures: Mapping[str, Any]) -> None:
+        self.state.global_step = step
+        for callback in self._callbacks:
+            callback.on_log(self.arguments, self.state, TrainerControl(), logs=dict(_numbers(figures)))
+
+    @cached_property
+    def _callbacks(self) -> list[Any]:
+        """Started by the first figure, so that a run which is refused leaves no trace."""
+        callbacks = []
+        for name in self.trackers:
+            try:
+                callbacks.append(self._start(name))
+            except Exception as error:  # each has errors of its own, such as for a missing login
+                raise InputError(f"Cannot report to {name}: {error}") from error
+        return callbacks
+
+    def _start(self, name: str) -> Any:
+        (integration,) = get_reporting_integration_callbacks(name)
+        callback, event = integration(), (self.arguments, self.state, TrainerControl())
+        if name == "tensorboard":
+            shared = callback.logging_dir  # from TENSORBOARD_LOGGING_DIR
+            own = Path(shared, self.arguments.run_name) if shared else self.folder / EVENTS
+            callback.logging_dir = str(own)
+        elif name == "wandb":
+            import wandb
+
+            if wandb.run is None:  # one that the caller has started is theirs to finish
+                os.environ.setdefault("WANDB_PROJECT", PROJECT)
+                self.callback(wandb.finish)
+        callback.on_train_begin(*event)
+        self.callback(callback.on_train_end, *event)
+        return callback
+
+
+class _RunArguments(TrainingArguments):
+    """Gives the integrations a run's name, and its own settings to show. It claims no device."""
+
+    def __init__(self, header: RunHeader) -> None:
+        self.header, self.project = header, PROJECT
+        # trackio continues whichever run has this name, so other settings must give another.
+        self.run_name = f"{header['name']}-{header['key'][:8]}"
+        self.trackio_static_space_id = False  # or every run of a sweep would publish a Space
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self.header)
+
+
+def _numbers(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, prefix + PREFIXES.get(name, f"{name}/"))
+        elif isinstance(value, int | float):
+            yield prefix + name, value
