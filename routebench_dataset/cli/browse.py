@@ -10,7 +10,7 @@ from routebench_dataset.cli.output import run
 from routebench_dataset.results.pages import BrowserResult
 
 
-@options_of("workflows.write_browser:write_browser", "--out --data --config")
+@options_of("workflows.write_browser:write_browser", "--out --data --rule-set --config")
 def browse(as_json: Json = False, **options: Any) -> None:
     """Write a page for browsing the corpora and episodes. It works from disk, and as a Hub Space."""
     run(lambda: routebench_dataset.write_browser(**options), _render, as_json)

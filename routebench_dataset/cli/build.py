@@ -17,7 +17,8 @@ from routebench_dataset.results.build import (
 @options_of("workflows.build:build", "WHAT --out --config")
 @options_of("workflows.build_episodes:build_episodes", "--seed --rows --workers --settings")
 @options_of(
-    "workflows.build_corpora:build_corpora", "--categories-file --queues --layout --wording --paraphrases"
+    "workflows.build_corpora:build_corpora",
+    "--rule-set --categories-file --queues --layout --wording --paraphrases",
 )
 @options_of(
     "workflows.build_paraphrases:build_paraphrases",

@@ -24,7 +24,7 @@ model_options = options_of(
 @options_of(
     "workflows.evaluate_rules:evaluate_rules",
     "MODEL --categories --condition --untrained --all-nouns --question-template --data --categories-file "
-    "--seed --queues --context --context-docs --layout --wording --no-rule-line --save",
+    "--rule-set --seed --queues --context --context-docs --layout --wording --no-rule-line --save",
 )
 @model_options
 def rules(as_json: Json = False, **options: Any) -> None:

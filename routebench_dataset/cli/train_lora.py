@@ -18,7 +18,7 @@ from routebench_dataset.results.runs import LoraResult
 @options_of(
     "workflows.train_lora:train_lora",
     "--model --out --categories --docs --seed --layout --wording --data --data-seed --corpus "
-    "--categories-file --leave-out --mask --condition --perplexity-text --dtype --device "
+    "--rule-set --categories-file --leave-out --mask --condition --perplexity-text --dtype --device "
     "--trust-remote-code",
 )
 @options_of(

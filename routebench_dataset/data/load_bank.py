@@ -9,13 +9,13 @@ from routebench_dataset.release import find_manifest, load_split, read_manifest
 from routebench_dataset.rules import Paraphrase, RuleSet
 from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
 from routebench_dataset.rules.bank_audit import audit_bank
-from routebench_dataset.rules.configs import BANK_CONFIG, PARAPHRASES
+from routebench_dataset.rules.configs import BANK_CONFIG, EDITIONS
 from routebench_dataset.rules.statements import StatementChecker
 
 
 def load_bank(source: StrPath, rules: RuleSet, categories: int) -> tuple[Bank, list[str]]:
     """The statements and their sources, if they are true of the first `categories` of `rules`."""
-    manifest = find_manifest(source, PARAPHRASES)
+    manifest = find_manifest(source, EDITIONS[rules.name].paraphrases)
     check_choice(f"config of {source}:", BANK_CONFIG, manifest.configs)
     theirs = read_provenance(manifest)[BANK_CONFIG].rule_set()
     if theirs.queues != rules.queues:
@@ -37,7 +37,7 @@ def load_bank(source: StrPath, rules: RuleSet, categories: int) -> tuple[Bank, l
                 f"The bank in {source} was written for other rules: {category.id} differs. Give its seed "
                 f"({manifest.configs[BANK_CONFIG].seed}) and its categories file, or build another bank."
             )
-    rows = load_split(source, PARAPHRASES, BANK_CONFIG, "train").to_list()
+    rows = load_split(source, manifest.name, BANK_CONFIG, "train").to_list()
     for _, fault in audit_bank(rows, needed, StatementChecker(rules)):
         raise InputError(f"The bank in {source} does not suit these categories ({fault}). Build another.")
     bank: Bank = {}

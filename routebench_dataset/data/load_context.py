@@ -30,11 +30,16 @@ class Context:
         if data is not None:
             count = rules.categories[-1].index + 1
             return load_corpus(
-                data, categories=count, docs=self.docs, layout=self.layout, wording=self.wording
+                data,
+                categories=count,
+                docs=self.docs,
+                layout=self.layout,
+                wording=self.wording,
+                rule_set=rules.name,
             )
         layout, wording = self.layout or DEFAULT_LAYOUT, self.wording or DEFAULT_WORDING
         bank = frame_bank(rules, seed) if wording == "paraphrased" and self.rule_line else None
-        return Corpus(rules, make_documents(rules, self.docs, bank, layout, seed), layout, wording)
+        return Corpus(rules, make_documents(rules, self.docs, bank, layout, seed), layout, wording, seed)
 
     def before(self, questions: Sequence[Question], corpus: Corpus) -> list[Question]:
         return in_context(questions, corpus.rows, self.scope, self.rule_line)

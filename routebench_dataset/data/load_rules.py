@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow.compute as pc
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.progress import say
-from routebench_dataset.release import Manifest, find_manifest, load_split
+from routebench_dataset.release import Manifest, find_manifest, load_split, read_manifest
+from routebench_dataset.release.manifest import MANIFEST
 from routebench_dataset.rules import (
     LAYOUTS,
     QUEUES,
@@ -20,7 +22,8 @@ from routebench_dataset.rules import (
     make_documents,
     read_rules,
 )
-from routebench_dataset.rules.configs import CORPORA, Provenance
+from routebench_dataset.rules.category import CROSSED, DEFAULT, RULE_SETS
+from routebench_dataset.rules.configs import EDITIONS, Provenance
 from routebench_dataset.rules.documents import DEFAULT_LAYOUT, DEFAULT_WORDING, check_docs
 
 
@@ -30,24 +33,50 @@ class Corpus:
     rows: list[Document]
     layout: str
     wording: str
+    seed: int
 
 
-def load_rules(data: StrPath | None = None, *, categories: int | None = None, seed: int = 0) -> RuleSet:
+def find_corpora(data: StrPath, rule_set: str | None = None) -> Manifest:
+    """The manifest of a rule set's corpora. None is the default set, unless `data` holds only another."""
+    if rule_set is None:
+        held = _rule_sets_in(data)
+        return find_manifest(data, EDITIONS[held[0] if held else DEFAULT].corpora)
+    check_choice("rule set", rule_set, RULE_SETS)
+    if (held := _rule_sets_in(data)) and rule_set not in held:
+        raise InputError(
+            f"{data} holds the {held[0]} rule set, not the {rule_set} one. "
+            f"Run `routebench build corpora --rule-set {rule_set}`."
+        )
+    return find_manifest(data, EDITIONS[rule_set].corpora)
+
+
+def load_rules(
+    data: StrPath | None = None, *, categories: int | None = None, seed: int = 0, rule_set: str | None = None
+) -> RuleSet:
     """The first `categories` (all by default) of the rules in `data`, or of the built-in ones."""
-    rules = default_rules(seed) if data is None else _stored_rules(data, find_manifest(data, CORPORA), seed)
+    if data is None:
+        rules = default_rules(seed, rule_set=DEFAULT if rule_set is None else rule_set)
+    else:
+        rules = _stored_rules(data, find_corpora(data, rule_set), seed)
     return rules if categories is None else rules.first(categories)
 
 
 def choose_rules(
-    data: StrPath | None, categories_file: StrPath | None, seed: int | None, queues: Sequence[str] | None
+    data: StrPath | None,
+    categories_file: StrPath | None,
+    seed: int | None,
+    queues: Sequence[str] | None,
+    rule_set: str | None = None,
 ) -> RuleSet | None:
     """The rules that these arguments name, or None if they name none."""
     drawn = (categories_file, seed, queues) != (None, None, None)
     if data is not None and drawn:
         raise InputError(f"{data} has its own rules. Leave out the categories file, the seed and the queues.")
     if data is not None:
-        return load_rules(data)
-    return read_rules(categories_file, seed or 0, queues or QUEUES) if drawn else None
+        return load_rules(data, rule_set=rule_set)
+    if rule_set is None and not drawn:
+        return None
+    return read_rules(categories_file, seed or 0, queues or QUEUES, DEFAULT if rule_set is None else rule_set)
 
 
 def load_corpus(
@@ -58,6 +87,7 @@ def load_corpus(
     seed: int = 0,
     layout: str | None = None,
     wording: str | None = None,
+    rule_set: str | None = None,
 ) -> Corpus:
     """`categories` × `docs` documents. With `data`, they are cut from a cell at least that large.
 
@@ -67,12 +97,12 @@ def load_corpus(
     check_choice("layout", layout or DEFAULT_LAYOUT, LAYOUTS)
     check_choice("wording", wording or DEFAULT_WORDING, WORDINGS)
     if data is None:
-        rules = load_rules(categories=categories, seed=seed)
+        rules = load_rules(categories=categories, seed=seed, rule_set=rule_set)
         layout, wording = layout or DEFAULT_LAYOUT, wording or DEFAULT_WORDING
         bank = frame_bank(rules, seed) if wording == "paraphrased" else None
-        return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording)
+        return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording, seed)
 
-    manifest = find_manifest(data, CORPORA)
+    manifest = find_corpora(data, rule_set)
     rules = _stored_rules(data, manifest, seed).first(categories)
     cells = {
         name: made
@@ -83,9 +113,8 @@ def load_corpus(
     }
     name = f"c{categories}_d{docs}"
     if not cells:
-        asked = "".join(
-            f" --{key} {value}" for key, value in (("layout", layout), ("wording", wording)) if value
-        )
+        options = {"layout": layout, "wording": wording, "rule-set": rules.name == CROSSED and CROSSED}
+        asked = "".join(f" --{key} {value}" for key, value in options.items() if value)
         raise InputError(f"{data} has no such corpus. Run `routebench build corpora --config {name}{asked}`.")
     if name not in cells:
         if mix := document_mix(manifest, cells):
@@ -93,9 +122,10 @@ def load_corpus(
         name = min(cells, key=lambda cell: manifest.configs[cell].splits["train"].rows)
     elif mix := document_mix(manifest, read_provenance(manifest)):
         say(f"Warning: the cells of {data} do not nest ({mix}), so results on them may not compare.")
-    table = load_split(data, CORPORA, name, "train").data.table
+    table = load_split(data, manifest.name, name, "train").data.table
     rows = table.filter((pc.field("category_index") < categories) & (pc.field("doc_index") < docs))
-    return Corpus(rules, rows.to_pylist(), str(cells[name].layout), str(cells[name].wording))
+    made = cells[name]
+    return Corpus(rules, rows.to_pylist(), str(made.layout), str(made.wording), manifest.configs[name].seed)
 
 
 def read_provenance(manifest: Manifest) -> dict[str, Provenance]:
@@ -121,6 +151,17 @@ def document_key(manifest: Manifest, name: str, made: Provenance) -> Hashable:
     """Cells with the same key were cut from the same documents."""
     record = manifest.configs[name]
     return made.rules_sha256, made.layout, made.wording, made.bank_sha256, record.seed, record.data_version
+
+
+def _rule_sets_in(data: StrPath) -> list[str]:
+    """Those that a folder holds, or that a Hub id names. A Hub namespace shows none."""
+    if Path(data, MANIFEST).is_file():
+        names = [read_manifest(data).name]
+    elif Path(data).is_dir():
+        names = [path.name for path in Path(data).iterdir()]
+    else:
+        names = [str(data).partition("@")[0].partition("/")[2]]
+    return [rule_set for rule_set, edition in EDITIONS.items() if edition.corpora in names]
 
 
 def _mix(made: Mapping[str, Provenance], key: Callable[[str], Hashable]) -> str | None:

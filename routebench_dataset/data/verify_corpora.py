@@ -1,4 +1,4 @@
-"""Checking every guarantee of a built `cedar-birch` or `cedar-birch-paraphrases` folder."""
+"""Checking every guarantee of a built folder of Cedar/Birch corpora or paraphrases."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
@@ -25,9 +25,15 @@ from routebench_dataset.rules.configs import (
     PARAPHRASES_VERSION,
     Provenance,
 )
-from routebench_dataset.rules.corpus_audit import CORPUS_CHECKS, audit_documents, audit_questions
+from routebench_dataset.rules.corpus_audit import (
+    CORPUS_CHECKS,
+    audit_documents,
+    audit_queries,
+    audit_questions,
+)
 from routebench_dataset.rules.documents import DOCUMENT_SCHEMA
 from routebench_dataset.rules.guarantees import GUARANTEES, find_faults, guarantees_of, leaked_nouns
+from routebench_dataset.rules.queries import QUERY_SCHEMA
 from routebench_dataset.rules.questions import QUESTION_SCHEMA
 from routebench_dataset.rules.statements import StatementChecker
 from routebench_dataset.rules.words import WordFinder
@@ -38,6 +44,7 @@ FOLDER_CHECKS = {
     "one_rule_set": "every config holds the same rules, and `categories` lists them",
     "nesting": "each cell is the largest one filtered, in the same order",
 }
+SCHEMAS = {"categories": CATEGORY_SCHEMA, "queries": QUERY_SCHEMA}
 FAULTS_SHOWN = 3
 
 Faults = Iterator[tuple[str, str]]
@@ -68,9 +75,8 @@ def verify_corpora(folder: StrPath, manifest: Manifest) -> Findings:
     # A check is listed only if the folder gave it something to look at.
     has_cells = any(one.docs for one in made.values())
     has_questions = any(name.startswith("questions") for name in made)
-    for name, promise in CORPUS_CHECKS.items():
-        if has_questions if name in ("answers", "questions") else has_cells:
-            promises[name] = promise
+    has_rows = {"answers": has_questions, "questions": has_questions, "queries": "queries" in made}
+    promises |= {name: promise for name, promise in CORPUS_CHECKS.items() if has_rows.get(name, has_cells)}
     shortcuts = score_shortcuts(*rule_sets.values()) if len(rule_sets) == 1 else {}
     return {"checks": _report(promises, faults, waived), "shortcuts": shortcuts}
 
@@ -95,7 +101,7 @@ def _config_faults(
     examples = {}
     for name, one in made.items():
         rules = one.rule_set()
-        schema = DOCUMENT_SCHEMA if one.docs else CATEGORY_SCHEMA if name == "categories" else QUESTION_SCHEMA
+        schema = DOCUMENT_SCHEMA if one.docs else SCHEMAS.get(name, QUESTION_SCHEMA)
         try:
             rows = _read(folder, manifest, name, schema, CORPORA_VERSION)
         except InputError as error:
@@ -107,6 +113,8 @@ def _config_faults(
             key = document_key(manifest, name, one)
             examples[key] = one
             yield from _nesting_faults(name, rows, rules, one.docs, documents[key])
+        elif name == "queries":
+            yield from audit_queries(rows, rules)
         elif name != "categories":
             yield from audit_questions(rows, rules)
         elif rows != rules.to_json()["categories"]:

@@ -22,7 +22,7 @@ CONTEXT_OPTIONS = ("context", "context_docs", "layout", "wording", "no_rule_line
 
 
 class CedarBirch(ConfigurableTask):
-    """`--metadata` may set `categories`, `seed`, `data` and the `CONTEXT_OPTIONS` of `evaluate_rules`."""
+    """`--metadata` may set `categories`, `seed`, `data`, `rule_set` and the `CONTEXT_OPTIONS`."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.condition = config["task"].removeprefix("cedar_birch_")
@@ -44,7 +44,9 @@ class CedarBirch(ConfigurableTask):
     def download(self, *_: Any, **__: Any) -> None:
         given = self.config.metadata or {}
         data, seed = given.get("data"), given.get("seed", 0)
-        rules = load_rules(data, categories=given.get("categories"), seed=seed)
+        rules = load_rules(
+            data, categories=given.get("categories"), seed=seed, rule_set=given.get("rule_set")
+        )
         rows = [row | {"context": ""} for row in make_questions(rules, [self.condition])]
         if shown := choose_context(**{name: given[name] for name in CONTEXT_OPTIONS if name in given}):
             rows = shown.before(rows, shown.corpus(rules, data, seed))

@@ -8,6 +8,7 @@ import numpy as np
 
 from routebench_dataset.report.site import render_page
 from routebench_dataset.rules import LAYOUTS, Category, Document, RuleSet, wording
+from routebench_dataset.rules.category import CROSSED
 
 Row = Mapping[str, Any]
 
@@ -73,6 +74,7 @@ def browser_page(
         grid={(cell.categories, cell.docs): cell for cell in cells},
         category_counts=sorted({cell.categories for cell in cells}),
         doc_counts=sorted({cell.docs for cell in cells}),
+        crossed=rules.name == CROSSED,
         nested=len(corpora) == 1,
         episodes=[_episode(row) for row in episodes],
         episodes_origin=episodes_origin,

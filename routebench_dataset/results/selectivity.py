@@ -81,6 +81,7 @@ class QuestionSettings(TypedDict):
     categories: int
     rules: str
     """The start of their fingerprint."""
+    rule_set: NotRequired[str]
     all_nouns: bool
     question_template: str
     context: NotRequired[ContextSettings | None]

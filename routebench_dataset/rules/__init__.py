@@ -3,6 +3,7 @@
 from routebench_dataset.rules.bank import Paraphrase, frame_bank
 from routebench_dataset.rules.category import QUEUES, Category, Property, RuleSet
 from routebench_dataset.rules.documents import LAYOUTS, WORDINGS, Document, make_documents
+from routebench_dataset.rules.queries import make_queries
 from routebench_dataset.rules.questions import CONDITIONS, DEFAULT_CONDITIONS, Question, make_questions
 from routebench_dataset.rules.read import default_rules, read_rules
 
@@ -21,6 +22,7 @@ __all__ = [
     "default_rules",
     "frame_bank",
     "make_documents",
+    "make_queries",
     "make_questions",
     "read_rules",
 ]

@@ -5,9 +5,9 @@ An assignment is a number from 0 to 15, whose bit k says whether property k hold
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Self, TypedDict
+from typing import NotRequired, Self, TypedDict
 
-from routebench_dataset.errors import InputError
+from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import json_sha256
 
 QueueNames = tuple[str, str] | list[str]
@@ -21,6 +21,8 @@ TIGHT_SLASH = re.compile(r"/ ?(is|has|does|not)(n['’]t)? ", re.IGNORECASE)  # 
 NOT_AFTER_NO = r"no|not|been|the|its|some|many|one|two|three|four|five|six|\d+"  # "has no two legs"
 
 BUILT_IN, OWN_FILE, PUBLISHED = "built-in", "own file", "CATT"
+DEFAULT, CROSSED = RULE_SETS = "default", "crossed"
+GROUP_SIZE = 4
 
 
 def holds(assignment: int, index: int) -> bool:
@@ -93,6 +95,7 @@ class CategoryRow(TypedDict):
 class StoredRules(TypedDict):
     queues: list[str]
     categories: list[CategoryRow]
+    rule_set: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -180,11 +183,13 @@ class RuleSet:
         categories: Any first few of them make a smaller rule set.
         queues: The names of the first and the second queue.
         origin: Where the categories come from, which settles the guarantees that they must meet.
+        name: `crossed` for the crossed rule set, which is cut only between its groups, or else `default`.
     """
 
     categories: tuple[Category, ...]
     queues: tuple[str, str] = QUEUES
     origin: str = field(default=BUILT_IN, compare=False)
+    name: str = DEFAULT
 
     def __len__(self) -> int:
         return len(self.categories)
@@ -199,11 +204,21 @@ class RuleSet:
             The first `count` categories, with the same queues.
 
         Raises:
-            InputError: There are not that many.
+            InputError: There are not that many, or the cut would go through a crossed group.
         """
         if not 1 <= count <= len(self):
             raise InputError(f"Cannot take {count} categories: choose from 1 to {len(self)}.")
+        if self.name == CROSSED and (extra := count % GROUP_SIZE):
+            nearest = filter(None, (count - extra, count - extra + GROUP_SIZE))
+            raise InputError(
+                f"Cannot take {count} crossed categories: they come in groups of {GROUP_SIZE}, and part of a "
+                f"group can be answered without its nouns. Choose {' or '.join(map(str, nearest))}."
+            )
         return replace(self, categories=self.categories[:count])
+
+    def name_entry(self) -> dict[str, str]:
+        """What a run records of the name. The default goes unsaid, so that earlier runs keep their keys."""
+        return {} if self.name == DEFAULT else {"rule_set": self.name}
 
     def fingerprint(self) -> str:
         """A SHA-256 of the categories and the queues."""
@@ -211,10 +226,13 @@ class RuleSet:
 
     def to_json(self) -> StoredRules:
         """The queues and the categories, as plain data."""
-        return {"queues": list(self.queues), "categories": [item.to_row() for item in self.categories]}
+        stored = StoredRules(queues=list(self.queues), categories=[item.to_row() for item in self.categories])
+        return stored if self.name == DEFAULT else stored | {"rule_set": self.name}
 
     @classmethod
     def from_json(cls, values: StoredRules) -> Self:
         """The rule set whose `to_json` gave `values`."""
         first, second = values["queues"]
-        return cls(tuple(map(Category.from_row, values["categories"])), (first, second))
+        name = values.get("rule_set", DEFAULT)
+        check_choice("rule set", name, RULE_SETS)
+        return cls(tuple(map(Category.from_row, values["categories"])), (first, second), name=name)

@@ -1,15 +1,15 @@
-"""The configs of the two Cedar/Birch datasets, and what a manifest records about each."""
+"""The configs of the Cedar/Birch datasets, and what a manifest records about each."""
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Literal, Self, cast
 
 import pyarrow as pa
 from pydantic import BaseModel
 
 from routebench_dataset.errors import InputError, check_choice
-from routebench_dataset.rules.category import RuleSet
+from routebench_dataset.rules.category import CROSSED, DEFAULT, RuleSet
 from routebench_dataset.rules.documents import check_docs
 
 CORPORA, PARAPHRASES = "cedar-birch", "cedar-birch-paraphrases"
@@ -19,6 +19,24 @@ BANK_CONFIG = "default"
 
 CATEGORY_COUNTS = (25, 50, 100)
 DOC_COUNTS = (1, 5, 10, 20, 30, 40, 50)
+
+
+@dataclass(frozen=True)
+class Edition:
+    """The two datasets of a rule set, and the category counts of its grid."""
+
+    corpora: str
+    paraphrases: str
+    title: str
+    category_counts: tuple[int, ...]
+
+
+EDITIONS = {
+    DEFAULT: Edition(CORPORA, PARAPHRASES, "Cedar/Birch", CATEGORY_COUNTS),
+    CROSSED: Edition(
+        f"{CORPORA}-crossed", f"{CORPORA}-crossed-paraphrases", "Cedar/Birch crossed", (24, 48, 100)
+    ),
+}
 
 _TEXTS, _NUMBERS = pa.list_(pa.string()), pa.list_(pa.int32())
 CATEGORY_SCHEMA = pa.schema(
@@ -48,16 +66,19 @@ BANK_SCHEMA = pa.schema(
 )
 
 
+Kind = Literal["documents", "categories", "questions", "queries"]
+
+
 @dataclass(frozen=True)
 class Config:
     name: str
-    kind: Literal["documents", "categories", "questions"]
+    kind: Kind
     categories: int
     docs: int = 0
 
     @property
     def split(self) -> str:
-        return "test" if self.kind == "questions" else "train"
+        return "test" if self.kind in ("questions", "queries") else "train"
 
     @property
     def summary(self) -> str:
@@ -65,28 +86,32 @@ class Config:
             "documents": f"{self.categories} categories, {self.docs} documents each",
             "categories": "Each category's nouns, properties, rule and split",
             "questions": f"Questions on {self.categories} categories",
+            "queries": "Four held-out questions a category, with the documents that teach its rule",
         }[self.kind]
 
 
-def grid(total: int) -> list[str]:
+def grid(rules: RuleSet) -> list[str]:
     """The configs of a whole build. The largest always holds every category."""
-    smaller = [count for count in CATEGORY_COUNTS if count < total]
+    total = len(rules)
+    smaller = [count for count in EDITIONS[rules.name].category_counts if count < total]
     cells = [f"c{count}_d{docs}" for count in (*smaller, total) for docs in DOC_COUNTS]
-    return [*cells, "categories", "questions", *(f"questions_c{count}" for count in smaller)]
+    return [*cells, "categories", "questions", *(f"questions_c{count}" for count in smaller), "queries"]
 
 
-def parse_config(name: str, total: int) -> Config:
-    """Any counts will do, such as `c4_d10` or `questions_c4`, up to the `total` of categories."""
+def parse_config(name: str, rules: RuleSet) -> Config:
+    """Any counts will do, such as `c4_d10` or `questions_c4`, that the rules can be cut to."""
+    total = len(rules)
     if match := re.fullmatch(r"c([1-9][0-9]{0,8})_d([1-9][0-9]{0,8})", name):
         config = Config(name, "documents", int(match[1]), int(match[2]))
         check_docs(config.docs)
     elif match := re.fullmatch(r"questions_c([1-9][0-9]{0,8})", name):
         config = Config(name, "questions", int(match[1]))
     else:
-        check_choice("config", name, grid(total))
-        config = Config(name, "categories" if name == "categories" else "questions", total)
+        check_choice("config", name, grid(rules))
+        config = Config(name, cast(Kind, name), total)
     if config.categories > total:
         raise InputError(f"{name} needs {config.categories} categories, and there are only {total}.")
+    rules.first(config.categories)
     return config
 
 
@@ -120,4 +145,4 @@ class Provenance(BaseModel):
             rules = RuleSet.from_json(json.loads(self.rules))
         except (ValueError, KeyError, TypeError):
             raise InputError("The rules in manifest.json are damaged. Build or download it again.") from None
-        return RuleSet(rules.categories, rules.queues, self.origin)
+        return replace(rules, origin=self.origin)

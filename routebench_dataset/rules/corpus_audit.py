@@ -5,13 +5,14 @@ Documents are parsed back from their text, not made again, so that a fault in th
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import permutations
+from itertools import permutations, product, zip_longest
 
 from routebench_dataset.rules import wording
 from routebench_dataset.rules.bank import STATEMENTS, frame_statements
 from routebench_dataset.rules.category import ASSIGNMENTS, Category, RuleSet
 from routebench_dataset.rules.documents import LAYOUTS, Document, Layout
-from routebench_dataset.rules.questions import RETRIEVAL, Question, make_questions
+from routebench_dataset.rules.queries import StoredQuery, stored_queries
+from routebench_dataset.rules.questions import ORDERS, RETRIEVAL, Question, make_questions
 from routebench_dataset.rules.statements import fill_noun
 from routebench_dataset.rules.words import WordFinder
 
@@ -25,6 +26,7 @@ CORPUS_CHECKS = {
     "no_held_out_noun": "no held-out noun occurs in any document",
     "answers": "each question's answer and held_out flag follow from its category",
     "questions": "the questions are complete, and ask about held-out nouns",
+    "queries": "each category has four held-out queries, balanced in answer and order, with its documents",
 }
 
 Faults = Iterator[tuple[str, str]]
@@ -66,6 +68,19 @@ def audit_questions(rows: Sequence[Question], rules: RuleSet) -> Faults:
     for row, right in zip(rows, expected, strict=True):
         if row != right:
             yield "questions", f"{row['id']}: it is not the question that the rules give"
+
+
+def audit_queries(rows: Sequence[StoredQuery], rules: RuleSet) -> Faults:
+    found = Counter((row["category_id"], row["answer"], row["order"]) for row in rows if row["held_out"])
+    for category, queue, order in product(rules.categories, rules.queues, ORDERS):
+        if (count := found[category.id, queue, order]) != 1:
+            yield (
+                "queries",
+                f"{category.id}: {count} held-out queries in order {order} have the answer {queue}",
+            )
+    for row, right in zip_longest(rows, stored_queries(rules)):
+        if row != right:
+            yield "queries", f"{(row or right)['id']}: it is not the query that the rules give"
 
 
 def _answer_holds(row: Question, category: Category, queues: tuple[str, str]) -> bool:

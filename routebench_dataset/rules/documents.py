@@ -98,6 +98,10 @@ def each_document(rules: RuleSet, docs: int, bank: Bank | None, layout: str, see
     )
 
 
+def document_id(category_id: str, index: int) -> str:
+    return f"{category_id}-d{index:02d}"
+
+
 def check_docs(docs: int) -> None:
     if not 1 <= docs <= MAX_DOCS:
         raise InputError(f"Cannot make {docs} documents a category: choose from 1 to {MAX_DOCS}.")
@@ -138,7 +142,7 @@ def _document(
     )
     lines.insert(1 + shape.before_rule, f"{wording.RULE_HEADER} {rule}")
     return {
-        "id": f"{category.id}-d{index:02d}",
+        "id": document_id(category.id, index),
         "text": "\n".join(lines),
         "category_id": category.id,
         "category_index": category.index,

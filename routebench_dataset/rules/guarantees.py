@@ -3,19 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.rules import splits, wording
 from routebench_dataset.rules.category import (
     ASSIGNMENTS,
     BUILT_IN,
+    CROSSED,
+    DEFAULT,
+    GROUP_SIZE,
     PROPERTIES,
     PUBLISHED,
     Category,
     Property,
     RuleSet,
 )
+from routebench_dataset.rules.crossed import groups_of
 from routebench_dataset.rules.words import WordFinder, words
 
 MAX_PHRASE = 200
@@ -61,7 +65,8 @@ class Fault:
 
 
 def guarantees_of(rules: RuleSet) -> list[str]:
-    return [name for name in GUARANTEES if rules.origin == BUILT_IN or name not in BUILT_IN_ONLY]
+    own = BUILT_IN_ONLY[rules.name] if rules.origin == BUILT_IN else ()
+    return [name for name in GUARANTEES if name in own or name not in chain(*BUILT_IN_ONLY.values())]
 
 
 def find_faults(rules: RuleSet) -> list[Fault]:
@@ -198,6 +203,22 @@ def _first_eight_distinct(rules: RuleSet) -> Faults:
             yield category, f"it shares a property with {earlier.id}"
 
 
+def _groups_crossed(rules: RuleSet) -> Faults:
+    for group in groups_of(rules):
+        if len({(member.properties, member.train_assignments) for member in group}) > 1:
+            yield group[0], "its group does not share its properties and its trained cases"
+        elif len({member.condition(0) for member in group}) < GROUP_SIZE:
+            yield group[0], f"its group does not have {GROUP_SIZE} different rules"
+        elif uneven := [case for case in ASSIGNMENTS if sum(member.queue(case) for member in group) != 2]:
+            yield group[0], f"its group does not split two and two on case {uneven[0]}"
+
+
+def _groups_distinct(rules: RuleSet) -> Faults:
+    for (earlier, *_), (category, *_) in combinations(groups_of(rules), 2):
+        if set(earlier.properties) & set(category.properties):
+            yield category, f"it shares a property with {earlier.id}"
+
+
 GUARANTEES: dict[str, tuple[str, Callable[[RuleSet], Faults]]] = {
     "nouns_unique": ("each noun belongs to one category", _nouns_unique),
     "nouns_held_out": ("no held-out noun is part of a trained noun or a property", _nouns_held_out),
@@ -210,7 +231,12 @@ GUARANTEES: dict[str, tuple[str, Callable[[RuleSet], Faults]]] = {
     "twins_differ": ("twins have the same properties and different rules", _twins_differ),
     "enough_twins": ("a quarter of the first 25, 50 and 100 categories are twins", _enough_twins),
     "first_eight_distinct": ("the first eight categories share no property", _first_eight_distinct),
+    "groups_crossed": ("each four share properties and cases, and split two and two on all", _groups_crossed),
+    "groups_distinct": ("no two groups share a property", _groups_distinct),
 }
 """By name: the promise, and a search for what breaks it."""
-BUILT_IN_ONLY = ("enough_twins", "first_eight_distinct")
+BUILT_IN_ONLY = {
+    DEFAULT: ("enough_twins", "first_eight_distinct"),
+    CROSSED: ("enough_twins", "groups_crossed", "groups_distinct"),
+}
 NEVER_WAIVED = ("splits_balanced",)  # no document can be written without it

@@ -1,4 +1,4 @@
-"""Building the `cedar-birch` dataset: the nested corpora, their categories and their questions."""
+"""Building a rule set's corpora: the nested cells, their categories, their questions and their queries."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,13 +31,11 @@ from routebench_dataset.rules import (
     read_rules,
 )
 from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
-from routebench_dataset.rules.category import QueueNames
+from routebench_dataset.rules.category import DEFAULT, QueueNames
 from routebench_dataset.rules.configs import (
-    CATEGORY_COUNTS,
     CATEGORY_SCHEMA,
-    CORPORA,
     CORPORA_VERSION,
-    PARAPHRASES,
+    EDITIONS,
     Config,
     Provenance,
     grid,
@@ -45,6 +43,7 @@ from routebench_dataset.rules.configs import (
 )
 from routebench_dataset.rules.documents import DEFAULT_LAYOUT, DEFAULT_WORDING, DOCUMENT_SCHEMA, each_document
 from routebench_dataset.rules.guarantees import find_faults
+from routebench_dataset.rules.queries import QUERY_SCHEMA, stored_queries
 from routebench_dataset.rules.questions import QUESTION_SCHEMA
 
 MAX_DOCUMENTS = 500_000  # they are held in memory
@@ -70,6 +69,7 @@ def plan_corpora(
     layout: str,
     wording: str,
     paraphrases: StrPath | None,
+    rule_set: str,
 ) -> CorporaPlan:
     """Refuse whatever `build_corpora` would refuse. Writes nothing."""
     check_choice("layout", layout, LAYOUTS)
@@ -78,9 +78,9 @@ def plan_corpora(
         raise InputError(
             "Fixed wording uses no paraphrases. Give --wording fixed or --paraphrases, not both."
         )
-    rules = read_rules(categories_file, seed, queues)
-    names = [configs] if isinstance(configs, str) else dict.fromkeys(configs or grid(len(rules)))
-    chosen = [parse_config(name, len(rules)) for name in names]
+    rules = read_rules(categories_file, seed, queues, rule_set)
+    names = [configs] if isinstance(configs, str) else dict.fromkeys(configs or grid(rules))
+    chosen = [parse_config(name, rules) for name in names]
     categories, docs = _extent(chosen, "documents")
     if categories * docs > MAX_DOCUMENTS:
         raise InputError(f"{categories} × {docs} documents is over the limit of {MAX_DOCUMENTS:,}.")
@@ -91,8 +91,8 @@ def plan_corpora(
         bank, sources = load_bank(paraphrases, rules, categories)
     elif docs and wording == "paraphrased":
         bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
-    folder = Path(out, CORPORA)
-    return CorporaPlan(folder, check_destination(folder, CORPORA), chosen, rules, bank, sources)
+    folder = Path(out, EDITIONS[rule_set].corpora)
+    return CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources)
 
 
 def build_corpora(
@@ -105,11 +105,12 @@ def build_corpora(
     layout: str = DEFAULT_LAYOUT,
     wording: str = DEFAULT_WORDING,
     paraphrases: StrPath | None = None,
+    rule_set: str = DEFAULT,
 ) -> BuiltCorpora:
-    """Write the `cedar-birch` dataset.
+    """Write the `cedar-birch` dataset, or `cedar-birch-crossed`.
 
     Args:
-        out: The folder that gets the subfolder `cedar-birch`.
+        out: The folder that gets the dataset's subfolder.
         configs: Build only these, and leave the folder's others as they are. By default, the whole grid
             replaces what is there.
         seed: The seed of the rules and the documents.
@@ -118,6 +119,7 @@ def build_corpora(
         layout: Where the corpora's documents put the rule: log8, all_first, two_sided or rule_first.
         wording: How the corpora state a rule: paraphrased or fixed.
         paraphrases: The folder or Hub id of a bank for the corpora. By default, the frames state the rules.
+        rule_set: default, or crossed: groups of four categories that only their nouns tell apart.
 
     Returns:
         The folder, with the rows of each config that was written and any warnings.
@@ -135,13 +137,15 @@ def build_corpora(
         layout=layout,
         wording=wording,
         paraphrases=paraphrases,
+        rule_set=rule_set,
     )
     specs = list(_specs(plan, seed, layout, wording))
+    edition = EDITIONS[rule_set]
     dataset = DatasetSpec(
-        name=CORPORA,
-        title="Cedar/Birch",
+        name=edition.corpora,
+        title=edition.title,
         version=CORPORA_VERSION,
-        default_config=f"c{min(CATEGORY_COUNTS[0], len(plan.rules))}_d5",
+        default_config=f"c{min(edition.category_counts[0], len(plan.rules))}_d5",
         card=corpora_card,
         tags=("rule-learning", "data-attribution", "fine-tuning"),
     )
@@ -153,7 +157,7 @@ def build_corpora(
         say(f"Warning: {warning}")
     files = {item.name: manifest.configs[item.name].splits[item.split] for item in plan.configs}
     return {
-        "name": CORPORA,
+        "name": edition.corpora,
         "folder": str(plan.folder),
         "configs": {item.name: {item.split: files[item.name].rows} for item in plan.configs},
         "rows": sum(file.rows for file in files.values()),
@@ -169,6 +173,8 @@ def _specs(plan: CorporaPlan, seed: int, layout: str, wording: str) -> Iterator[
     if asked := _extent(plan.configs, "questions")[0]:
         singles = (replace(plan.rules, categories=(one,)) for one in plan.rules.categories[:asked])
         tables["questions"] = _table(chain.from_iterable(map(make_questions, singles)), QUESTION_SCHEMA)
+    if _extent(plan.configs, "queries")[0]:
+        tables["queries"] = pa.Table.from_pylist(stored_queries(plan.rules), QUERY_SCHEMA)
     categories, docs = _extent(plan.configs, "documents")
     if docs:
         rows = each_document(plan.rules.first(categories), docs, plan.bank, layout, seed)
@@ -220,7 +226,7 @@ def _warnings(plan: CorporaPlan, manifest: Manifest) -> list[str]:
         f"the published file is kept as it is, and misses {name} in {len(faults)} places ({faults[0]})."
         for name, faults in missed.items()
     ]
-    paid = plan.folder.with_name(PARAPHRASES)
+    paid = plan.folder.with_name(EDITIONS[plan.rules.name].paraphrases)
     if plan.bank_sources == [FRAME_SOURCE] and holds_paid_bank(paid):
         warnings.append(f"the rules are stated by frames. To use the API's bank, add --paraphrases {paid}.")
     if mix := rule_mix(manifest):

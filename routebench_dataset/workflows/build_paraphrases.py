@@ -1,4 +1,4 @@
-"""Building the `cedar-birch-paraphrases` dataset, from frames or through the Anthropic API."""
+"""Building a rule set's paraphrase bank, from frames or through the Anthropic API."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ from routebench_dataset.results.build import (
 from routebench_dataset.rules import QUEUES, RuleSet, frame_bank, read_rules
 from routebench_dataset.rules.bank import FRAME_SOURCE, STATEMENTS, BankRow, number_statements, stated_rule
 from routebench_dataset.rules.bank_audit import COLD_READ, audit_bank
-from routebench_dataset.rules.category import QueueNames
+from routebench_dataset.rules.category import DEFAULT, QueueNames
 from routebench_dataset.rules.configs import (
     BANK_CONFIG,
     BANK_SCHEMA,
-    PARAPHRASES,
+    EDITIONS,
     PARAPHRASES_VERSION,
     Provenance,
 )
@@ -31,15 +31,6 @@ from routebench_dataset.rules.writer.run import CONCURRENCY, MODEL, ROUNDS, Writ
 
 WRITERS = ("frames", "anthropic")
 MAX_CONCURRENCY = 32
-
-DATASET = DatasetSpec(
-    name=PARAPHRASES,
-    title="Cedar/Birch paraphrases",
-    version=PARAPHRASES_VERSION,
-    default_config=BANK_CONFIG,
-    card=paraphrases_card,
-    tags=("paraphrase", "rule-learning"),
-)
 
 Statements = Mapping[str, Mapping[str, str]]
 """By category id: each statement, and its source."""
@@ -64,6 +55,7 @@ def plan_paraphrases(
     model: str,
     rounds: int,
     concurrency: int,
+    rule_set: str,
 ) -> ParaphrasesPlan:
     """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
     check_choice("writer", writer, WRITERS)
@@ -71,11 +63,11 @@ def plan_paraphrases(
         raise InputError(f"The number of rounds must be 1 or more, not {rounds}.")
     if not 1 <= concurrency <= MAX_CONCURRENCY:
         raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
-    rules = read_rules(categories_file, seed, queues)
+    rules = read_rules(categories_file, seed, queues, rule_set)
     wanted = rules if categories is None else rules.first(categories)
-    folder, api = Path(out, PARAPHRASES), None
+    folder, api = Path(out, EDITIONS[rule_set].paraphrases), None
     if writer == "anthropic":
-        journal = Journal(Path(out, f"{PARAPHRASES}-journal"))
+        journal = Journal(Path(out, f"{folder.name}-journal"))
         api = Writer(wanted, StatementChecker(rules), journal, model, rounds)
     _protect_paid_bank(folder, api)
     return ParaphrasesPlan(folder, rules, len(wanted), api)
@@ -93,11 +85,12 @@ def build_paraphrases(
     rounds: int = ROUNDS,
     concurrency: int = CONCURRENCY,
     dry_run: bool = False,
+    rule_set: str = DEFAULT,
 ) -> BuiltParaphrases:
     """Write the `cedar-birch-paraphrases` dataset. With the API, the same call resumes and pays for the rest.
 
     Args:
-        out: The folder that gets the subfolder `cedar-birch-paraphrases`, and the API's journal.
+        out: The folder that gets the dataset's subfolder, and the API's journal.
         seed: The seed of the rules and of the choice of frames.
         categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
         queues: The two queue names.
@@ -107,6 +100,7 @@ def build_paraphrases(
         rounds: The most requests to that model for one category's statements.
         concurrency: The most calls to that model at once.
         dry_run: Say which paraphrases would be written and what they would cost, and do nothing.
+        rule_set: default, or crossed, whose bank is `cedar-birch-crossed-paraphrases`.
 
     Returns:
         The folder and its rows, with the calls and tokens that this run spent or, in a dry run, would spend.
@@ -125,10 +119,11 @@ def build_paraphrases(
         model=model,
         rounds=rounds,
         concurrency=concurrency,
+        rule_set=rule_set,
     )
     rows = plan.categories * STATEMENTS
     result: BuiltParaphrases = {
-        "name": PARAPHRASES,
+        "name": plan.folder.name,
         "folder": str(plan.folder),
         "configs": {BANK_CONFIG: {"train": rows}},
         "rows": rows,
@@ -188,17 +183,25 @@ def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> int:
         seed=seed,
         parameters=made.model_dump(exclude_defaults=True),
     )
-    file = write_release(plan.folder, DATASET, [config]).configs[BANK_CONFIG].splits["train"].path
+    dataset = DatasetSpec(
+        name=plan.folder.name,
+        title=f"{EDITIONS[rules.name].title} paraphrases",
+        version=PARAPHRASES_VERSION,
+        default_config=BANK_CONFIG,
+        card=paraphrases_card,
+        tags=("paraphrase", "rule-learning"),
+    )
+    file = write_release(plan.folder, dataset, [config]).configs[BANK_CONFIG].splits["train"].path
     return (plan.folder / file).stat().st_size
 
 
 def _protect_paid_bank(folder: Path, api: Writer | None) -> None:
     """A bank from the API may only be replaced by one that keeps every statement of it."""
-    if check_destination(folder, PARAPHRASES) is None or not holds_paid_bank(folder):
+    if check_destination(folder, folder.name) is None or not holds_paid_bank(folder):
         return
     if api is not None:
         kept = {text for draft in api.replay() for text in draft.accepted}
-        if kept.issuperset(load_split(folder, PARAPHRASES, BANK_CONFIG, "train")["text"]):
+        if kept.issuperset(load_split(folder, folder.name, BANK_CONFIG, "train")["text"]):
             return
     raise InputError(
         f"{folder} holds statements that were paid for, and this build would replace them. Use them with "

@@ -21,7 +21,7 @@ from routebench_dataset.rules import (
     default_rules,
     make_questions,
 )
-from routebench_dataset.rules.category import PUBLISHED
+from routebench_dataset.rules.category import CROSSED, PUBLISHED
 from routebench_dataset.rules.questions import TEMPLATE, TEMPLATED, check_wording
 from routebench_dataset.scoring.shortcuts import score_shortcuts
 
@@ -36,6 +36,7 @@ def evaluate_rules(
     question_template: str | None = None,
     data: StrPath | None = None,
     categories_file: StrPath | None = None,
+    rule_set: str | None = None,
     seed: int | None = None,
     queues: tuple[str, str] | Sequence[str] | None = None,
     context: str | None = None,
@@ -62,6 +63,7 @@ def evaluate_rules(
         question_template: The wording, with {noun}, {description} or {p1} to {p4}, {first} and {second}.
         data: The folder that `build` wrote, or a Hub namespace, whose rules are asked.
         categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl.
+        rule_set: default or crossed. By default, the adapter's, or crossed if the data holds no other.
         seed: The seed that drew the rules. By default, the adapter's, or 0.
         queues: The two queue names. By default, Cedar and Birch.
         context: Put documents before each question: its category's `own`, or those of `all` that are asked.
@@ -86,12 +88,14 @@ def evaluate_rules(
         raise InputError(f"The question template has no effect here. It words only {', '.join(TEMPLATED)}.")
     check_whole("The number of untrained categories", untrained, 0)
     shown = choose_context(context, context_docs, layout, wording, no_rule_line)
-    named = choose_rules(data, categories_file, seed, queues)
+    named = choose_rules(data, categories_file, seed, queues, rule_set)
     if seed is not None and named and named.origin == PUBLISHED and not shown:
         raise InputError(f"{categories_file} fixes every rule and split, so the seed has no effect.")
     asked = load_model(model, **options)
     if not isinstance(asked, Model):
         raise InputError("This model reads RouteBench episodes, not text. Use `eval episodes`.")
+    if named and asked.taught and asked.taught.rules.name == CROSSED and rule_set is None:
+        named = choose_rules(data, categories_file, seed, queues, CROSSED)
     rules, control = _rules_to_ask(asked, named, categories, untrained)
 
     for warning in asked.rule_warnings(rules):
@@ -120,6 +124,7 @@ def evaluate_rules(
         "settings": {
             "categories": len(rules),
             "rules": rules.fingerprint()[:16],
+            "rule_set": rules.name,
             "all_nouns": all_nouns,
             "question_template": template,
             "context": context_settings,
@@ -137,7 +142,8 @@ def _rules_to_ask(
         if _lesson(whole, trained) != _lesson(taught.rules, trained):
             raise InputError(
                 "This adapter was trained on other rules than those given. "
-                "Leave out the data, the categories file, the seed and the queues: it knows its own."
+                "Leave out the data, the categories file, the rule set, the seed and the queues: "
+                "it knows its own."
             )
         if categories is not None and categories > trained:
             raise InputError(
@@ -149,7 +155,7 @@ def _rules_to_ask(
     rules = whole.first(trained if categories is None else categories)
     if untrained > len(whole) - trained:
         raise InputError(f"There are {len(whole) - trained} untrained categories, not {untrained}.")
-    return rules, replace(whole, categories=whole.categories[trained : trained + untrained])
+    return rules, replace(whole, categories=whole.first(trained + untrained).categories[trained:])
 
 
 def _lesson(rules: RuleSet, count: int) -> list[object]:

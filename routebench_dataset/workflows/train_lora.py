@@ -12,6 +12,7 @@ from routebench_dataset.files import StrPath, public_name, read_text, validate
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.results.runs import Cell, LoraResult
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
+from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.recipe import run_name
 from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings, release_base
@@ -31,6 +32,7 @@ def train_lora(
     wording: str | None = None,
     data: StrPath | None = None,
     data_seed: int | None = None,
+    rule_set: str | None = None,
     corpus: StrPath | None = None,
     categories_file: StrPath | None = None,
     leave_out: Sequence[str] | StrPath = (),
@@ -49,13 +51,14 @@ def train_lora(
     Args:
         model: The base model: a folder, a Hub id or a builtin: name.
         out: The run's folder. By default, runs/NAME.
-        categories: How many categories to train on. By default, 25.
+        categories: How many categories to train on. By default, 25, or 24 of the crossed ones.
         docs: Documents a category. By default, 10.
         seed: The seed of the shuffle.
         layout: log8, all_first, two_sided or rule_first. By default, that of the data, or log8.
         wording: The rule's wording: paraphrased or fixed. By default, that of the data, or paraphrased.
         data: The folder that `build --out` named, or a Hub namespace. By default, the corpus is made here.
         data_seed: The seed that draws the rules. By default, 0.
+        rule_set: default or crossed. By default, the crossed one only if the data holds no other.
         corpus: Any file or dataset with a text column, to train on instead.
         categories_file: The categories that such a corpus teaches: TOML, CSV or CATT's rules.jsonl.
         leave_out: Document ids, or files with one a line. The rest are shuffled afresh.
@@ -88,7 +91,7 @@ def train_lora(
         ScoringSettings, {"conditions": conditions, "perplexity_text": text}, "Scoring settings"
     )
     check_choice("training dtype", dtype, ("auto", "float32", "bfloat16"))
-    rules = choose_rules(data, categories_file, data_seed, None)
+    rules = choose_rules(data, categories_file, data_seed, None, rule_set)
     if corpus is not None:
         if (docs, layout, wording) != (None, None, None):
             raise InputError(
@@ -107,14 +110,22 @@ def train_lora(
                 "To train on your own categories, run `build corpora` with them and pass --data."
             )
         rules = rules or default_rules()
-        categories = min(25, len(rules)) if categories is None else categories
+        usual = min(EDITIONS[rules.name].category_counts[0], len(rules))
+        categories = usual if categories is None else categories
         docs = 10 if docs is None else docs
         made = load_corpus(
-            data, categories=categories, docs=docs, seed=data_seed or 0, layout=layout, wording=wording
+            data,
+            categories=categories,
+            docs=docs,
+            seed=data_seed or 0,
+            layout=layout,
+            wording=wording,
+            rule_set=rules.name,
         )
-        documents = made.rows
+        documents, data_seed = made.rows, made.seed
         cell = {"categories": categories, "docs": docs, "layout": made.layout, "wording": made.wording}
-        name = run_name(categories, docs, seed)
+        name = run_name(categories, docs, seed, *rules.name_entry().values())
+    cell |= rules.name_entry() if rules else {}
 
     left_out = _named_documents(leave_out, documents, "leave out")
     documents = [document for document in documents if document["id"] not in left_out]
@@ -132,6 +143,7 @@ def train_lora(
         seed,
         runtime,
         frozenset(masked),
+        data_seed if corpus is None else None,
     )
     folder = Path("runs", name) if out is None else Path(out)
     run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))

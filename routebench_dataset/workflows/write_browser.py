@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from routebench_dataset.data.load_episodes import load_episodes
-from routebench_dataset.data.load_rules import document_key, load_corpus, load_rules, read_provenance
+from routebench_dataset.data.load_rules import (
+    document_key,
+    find_corpora,
+    load_corpus,
+    load_rules,
+    read_provenance,
+)
 from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.errors import InputError, check_choice
@@ -17,7 +23,7 @@ from routebench_dataset.report.browser import GridCell, browser_page
 from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
 from routebench_dataset.results.pages import BrowserResult
 from routebench_dataset.rules import Document
-from routebench_dataset.rules.configs import CATEGORY_COUNTS, CORPORA, DOC_COUNTS
+from routebench_dataset.rules.configs import DOC_COUNTS, EDITIONS
 
 NAME = "routebench-browser"
 MAX_DOCUMENTS = 50_000
@@ -27,7 +33,11 @@ Rows = list[dict[str, Any]]
 
 
 def write_browser(
-    out: StrPath = "browser", data: StrPath | None = None, *, config: str = "pairwise_tiny"
+    out: StrPath = "browser",
+    data: StrPath | None = None,
+    *,
+    config: str = "pairwise_tiny",
+    rule_set: str | None = None,
 ) -> BrowserResult:
     """Write a page for browsing the corpora and episodes. It opens from disk, and `push` makes it a Space.
 
@@ -35,6 +45,7 @@ def write_browser(
         out: The folder for the page.
         data: The folder that `build` wrote, or a Hub namespace. By default, a default build is shown.
         config: The RouteBench config of which an episode of each regime is shown.
+        rule_set: default or crossed. By default, the crossed one only if the data holds no other.
 
     Returns:
         The path of the `page`, and counts of what it holds.
@@ -45,8 +56,8 @@ def write_browser(
     check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
     folder = Path(out)
     check_site(folder, NAME)
-    rules = load_rules(data)
-    cells, corpora = _default_grid() if data is None else _stored_grid(data)
+    rules = load_rules(data, rule_set=rule_set)
+    cells, corpora = _default_grid(rules.name) if data is None else _stored_grid(data, rules.name)
     episodes, origin = _episodes(config, data)
     card = space_card(
         "RouteBench browser", "The Cedar/Birch corpora, and a RouteBench episode of each regime."
@@ -62,14 +73,15 @@ def write_browser(
     }
 
 
-def _default_grid() -> tuple[list[GridCell], list[list[Document]]]:
-    cells = [GridCell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in CATEGORY_COUNTS for d in DOC_COUNTS]
-    return cells, [load_corpus(categories=max(CATEGORY_COUNTS), docs=max(DOC_COUNTS)).rows]
+def _default_grid(rule_set: str) -> tuple[list[GridCell], list[list[Document]]]:
+    counts = EDITIONS[rule_set].category_counts
+    cells = [GridCell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in counts for d in DOC_COUNTS]
+    return cells, [load_corpus(categories=max(counts), docs=max(DOC_COUNTS), rule_set=rule_set).rows]
 
 
-def _stored_grid(data: StrPath) -> tuple[list[GridCell], list[list[Document]]]:
+def _stored_grid(data: StrPath, rule_set: str) -> tuple[list[GridCell], list[list[Document]]]:
     """The cells that were built, and each document once."""
-    manifest = find_manifest(data, CORPORA)
+    manifest = find_corpora(data, rule_set)
     numbers: dict[Hashable, int] = {}
     cells = []
     for name, made in read_provenance(manifest).items():
@@ -94,7 +106,7 @@ def _stored_grid(data: StrPath) -> tuple[list[GridCell], list[list[Document]]]:
     corpora: list[dict[str, Document]] = [{} for _ in numbers]
     for cell in largest:
         corpora[cell.corpus] |= {
-            row["id"]: row for row in load_split(data, CORPORA, cell.name, "train").to_list()
+            row["id"]: row for row in load_split(data, manifest.name, cell.name, "train").to_list()
         }
     return cells, [list(rows.values()) for rows in corpora]
 

@@ -22,7 +22,7 @@ SEATING = default_rules().categories[0]
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     out = tmp_path_factory.mktemp("sound")
-    build_corpora(out, configs=["c2_d1", "c2_d3", "questions_c2"])
+    build_corpora(out, configs=["c2_d1", "c2_d3", "questions_c2", "queries"])
     build_paraphrases(out, categories=2)
     return out
 
@@ -83,6 +83,8 @@ CORPUS_FAULTS = [
     ("answers", "questions_c2", lambda row, rows: {"held_out": not row["held_out"]}),
     ("questions", "questions_c2", lambda row, rows: {"noun": "chair"}),
     ("questions", "questions_c2", lambda row, rows: {"prompt": rows[0]["prompt"]}),
+    ("queries", "queries", lambda row, rows: {"answer": swap(row["answer"])}),
+    ("queries", "queries", lambda row, rows: {"document_ids": rows[-1]["document_ids"]}),
 ]
 BANK_FAULTS = [
     ("coverage", lambda row, rows: {"category_id": "other"}),

@@ -56,7 +56,7 @@ def test_the_rows_change_only_with_the_data_version(built, name, configs, versio
 
 def test_the_grid_nests_and_verifies(built):
     largest = rows_of(built, "c100_d50")
-    assert len(read_manifest(built / NAME).configs) == 25
+    assert len(read_manifest(built / NAME).configs) == 26
     for count in (25, 50, 100):
         column = [row for row in largest if row["category_index"] < count]
         for docs in (1, 5, 10, 20, 30, 40, 50):
@@ -118,7 +118,7 @@ def test_the_grid_shrinks_and_a_whole_build_leaves_nothing_stale(tmp_path):
     build_corpora(tmp_path, configs=["c25_d1"])
     build_corpora(tmp_path, categories_file=write(tmp_path, "a.toml", TOML))
     cells = [f"c3_d{docs}" for docs in (1, 5, 10, 20, 30, 40, 50)]
-    assert list(read_manifest(tmp_path / NAME).configs) == [*cells, "categories", "questions"]
+    assert list(read_manifest(tmp_path / NAME).configs) == [*cells, "categories", "questions", "queries"]
     assert failures(tmp_path) == []
 
 

@@ -5,9 +5,19 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from routebench_dataset.errors import InputError
+from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
-from routebench_dataset.rules.category import BUILT_IN, OWN_FILE, PUBLISHED, QUEUES, RuleSet
+from routebench_dataset.rules.category import (
+    BUILT_IN,
+    CROSSED,
+    DEFAULT,
+    OWN_FILE,
+    PUBLISHED,
+    QUEUES,
+    RULE_SETS,
+    RuleSet,
+)
+from routebench_dataset.rules.crossed import cross
 from routebench_dataset.rules.draw import draw_rules
 from routebench_dataset.rules.guarantees import check_queues, find_faults
 from routebench_dataset.rules.read.catt import read_catt
@@ -21,29 +31,34 @@ FAULTS_SHOWN = 5
 
 
 @cache
-def default_rules(seed: int = 0, queues: tuple[str, str] = QUEUES) -> RuleSet:
+def default_rules(seed: int = 0, queues: tuple[str, str] = QUEUES, rule_set: str = DEFAULT) -> RuleSet:
     """Draw rules for the built-in categories.
 
     Args:
         seed: Draws each category's rule and its held-out assignments.
         queues: The two queue names.
+        rule_set: default, or crossed: groups of four categories that only their nouns tell apart.
 
     Returns:
         All the built-in categories.
 
     Raises:
-        InputError: The seed is negative, or the queue names clash with each other or with a category.
+        InputError: The seed is negative, the rule set is unknown, or the queue names clash with each other or
+            with a category.
     """
-    return read_rules(None, seed, queues)
+    return read_rules(None, seed, queues, rule_set)
 
 
-def read_rules(file: StrPath | None, seed: int = 0, queues: Sequence[str] = QUEUES) -> RuleSet:
+def read_rules(
+    file: StrPath | None, seed: int = 0, queues: Sequence[str] = QUEUES, rule_set: str = DEFAULT
+) -> RuleSet:
     """Read categories, and draw whatever they leave open.
 
     Args:
         file: Our TOML, a spreadsheet's CSV or TSV, or CATT's `rules.jsonl`. None is the built-in categories.
         seed: Draws each rule and split that the file does not fix.
         queues: The two queue names.
+        rule_set: default, or crossed, which regroups the built-in categories and takes no file.
 
     Returns:
         The categories, in the file's order.
@@ -53,6 +68,9 @@ def read_rules(file: StrPath | None, seed: int = 0, queues: Sequence[str] = QUEU
     """
     if isinstance(seed, bool) or not isinstance(seed, int) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
+    check_choice("rule set", rule_set, RULE_SETS)
+    if rule_set == CROSSED and file is not None:
+        raise InputError("The crossed rule set is made of the built-in categories. Leave out the file.")
     path = BUILT_IN_FILE if file is None else Path(file)
     reader = READERS.get(path.suffix.lower())
     if reader is None:
@@ -62,6 +80,8 @@ def read_rules(file: StrPath | None, seed: int = 0, queues: Sequence[str] = QUEU
         raise InputError(f"{path} has {len(entries)} categories. Give from 1 to {MAX_CATEGORIES}.")
     origin = BUILT_IN if file is None else PUBLISHED if reader is read_catt else OWN_FILE
     rules = replace(draw_rules(entries, seed, check_queues(queues)), origin=origin)
+    if rule_set == CROSSED:
+        rules = cross(rules, seed)
 
     faults = [fault for fault in find_faults(rules) if not fault.waived]
     if faults and file is None:

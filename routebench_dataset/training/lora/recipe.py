@@ -63,6 +63,7 @@ class LoraRecipe(Recipe):
         wordings: An axis: paraphrased or fixed.
         vary: together, or alone: layouts, wordings and rates each vary while the others keep their first.
         data_seed: The seed that draws the rules.
+        rule_set: default or crossed. By default, the crossed one only if the data holds no other.
         checkpoint_seeds: The seeds that keep `training.checkpoints`. By default, all.
         training: Those of `LoraSettings` and `LoraRuntime`.
         scoring: Those of `ScoringSettings`.
@@ -82,6 +83,7 @@ class LoraRecipe(Recipe):
     wordings: Annotated[list[str], *Axis] | None = None
     vary: Literal["together", "alone"] = "together"
     data_seed: Seed = 0
+    rule_set: str | None = None
     checkpoint_seeds: list[Seed] | None = None
     training: Annotated[LoraSettings, _part_of_training(0)] = LoraSettings()
     runtime: Annotated[LoraRuntime, _part_of_training(1)] = Field(LoraRuntime(), validation_alias="training")
@@ -104,15 +106,18 @@ class LoraRecipe(Recipe):
             raise InputError(f"The recipe has more than the limit of {MAX_RUNS:,} runs.")
         base = BaseModelSpec(self.model, self.dtype)
         runtime = self.runtime.model_copy(update={"trust_remote_code": trust_remote_code})
-        rules = load_rules(data, seed=self.data_seed)
-        corpus_of = cache(partial(load_corpus, data, seed=self.data_seed))
+        rules = load_rules(data, seed=self.data_seed, rule_set=self.rule_set)
+        if self.scoring.categories:  # a count that cuts a crossed group would otherwise fail after training
+            rules.first(min(self.scoring.categories, len(rules)))
+        corpus_of = cache(partial(load_corpus, data, seed=self.data_seed, rule_set=rules.name))
         for (layout, wording, rate), categories, docs in product(variants, self.categories, self.docs):
             corpus = corpus_of(categories=categories, docs=docs, layout=layout, wording=wording)
             variant, taught = Variant(corpus.layout, corpus.wording, rate), TaughtRules(rules, categories)
-            cell = {"categories": categories, "docs": docs} | variant._asdict()
+            cell = {"categories": categories, "docs": docs} | variant._asdict() | rules.name_entry()
             for seed in self.seeds:
+                settings = self._settings(rate, seed)
                 experiment = LoraExperiment(
-                    base, corpus.rows, taught, self._settings(rate, seed), self.scoring, seed, runtime
+                    base, corpus.rows, taught, settings, self.scoring, seed, runtime, data_seed=corpus.seed
                 )
                 yield run_name(categories, docs, seed, *self._labels(variant)), cell, experiment
 
