@@ -24,6 +24,7 @@ from routebench_dataset.results.runs import DenseResult
     "--encoding --config --steps --batch-size --optimizer --experts --top-k",
     preset=True,  # by the size
 )
+@options_of("training.runtime:Runtime", "--report-to")
 def dense(
     assignments: Annotated[
         list[str] | None,

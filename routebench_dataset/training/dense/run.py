@@ -19,6 +19,7 @@ from routebench_dataset.training.dense.settings import DenseSettings, dense_runt
 from routebench_dataset.training.keys import DENSE_HISTORY, GENERATOR_HISTORY
 from routebench_dataset.training.run import PlannedRun, is_main_process
 from routebench_dataset.training.runtime import DenseRuntime
+from routebench_dataset.training.tracking import tracked
 
 TRAINING = "training.json"
 # About how many tokens a numeric template spends on a row besides its x.
@@ -35,7 +36,8 @@ def dense_run(
     generator = {
         name: GENERATOR_HISTORY.record(settings_for(name, settings.generator)) for name in settings.configs
     }
-    return PlannedRun(
+    runtime = runtime or dense_runtime(settings.size)
+    run = PlannedRun(
         name=f"{group}-{settings.size}-seed{seed}",
         kind="dense",
         cell={"group": group, "size": settings.size},
@@ -45,8 +47,9 @@ def dense_run(
         checkpoints=1,
         tokens=round(settings.steps * settings.batch_size * positions),
         bytes=4 * architecture.parameters(),
-        work=partial(_work, settings, seed, runtime or dense_runtime(settings.size)),
+        work=partial(_work, settings, seed, runtime),
     )
+    return tracked(run, runtime.report_to)
 
 
 def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> DenseOutcome | None:

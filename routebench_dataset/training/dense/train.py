@@ -160,6 +160,7 @@ class DenseTrainer(ResumableTrainer):
             max_steps=settings.steps,
             per_device_train_batch_size=1,
             gradient_accumulation_steps=passes,
+            dataloader_num_workers=runtime.loader_workers,
             max_grad_norm=MAX_GRAD_NORM,
             activation_checkpointing=False,
             logging_steps=settings.log_every,
