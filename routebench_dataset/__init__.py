@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from routebench_dataset.harness import lm_eval_path
     from routebench_dataset.metrics import metric_path
     from routebench_dataset.models.builtin import model_path
+    from routebench_dataset.workflows.attribute import attribute
     from routebench_dataset.workflows.baselines import baselines
     from routebench_dataset.workflows.build import build
     from routebench_dataset.workflows.compare import compare
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "attribute",
     "baselines",
     "build",
     "compare",

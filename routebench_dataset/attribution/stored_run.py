@@ -71,9 +71,10 @@ def _documents(result: LoraResult, data: StrPath | None) -> list[Document]:
         data,
         categories=cell["categories"],
         docs=cell["docs"],
-        seed=result.get("data_seed", 0),
+        seed=result.get("data_seed") or 0,
         layout=cell["layout"],
         wording=cell["wording"],
+        rule_set=cell.get("rule_set", "default"),
     )
     left_out = set(recorded.get("left_out", ()))
     documents = [document for document in corpus.rows if document["id"] not in left_out]

@@ -9,6 +9,7 @@ from typer import Exit, Option, Typer
 
 from routebench_dataset import __version__
 from routebench_dataset.cli import (
+    attribute,
     baselines,
     browse,
     build,
@@ -46,6 +47,7 @@ for command in (
     baselines.baselines,
     compare.compare,
     sweep.sweep,
+    attribute.attribute,
     interpret.interpret,
     report.report,
     browse.browse,
