@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from routebench_dataset.errors import InputError, require
-from routebench_dataset.files import StrPath, read_json
-from routebench_dataset.formats import RESULT_FILE, Format
+from routebench_dataset.errors import require
+from routebench_dataset.files import StrPath
 from routebench_dataset.models.checkpoint import pretrained_checkpoint, resolve_checkpoint
 from routebench_dataset.models.dense import load_dense
-from routebench_dataset.models.location import Location
-from routebench_dataset.sweeps.archive import FREED
+from routebench_dataset.sweeps.find_run import find_run
 
 
 def load_run(
@@ -45,23 +43,8 @@ def load_run(
     """
     require("train")
     from routebench_dataset.models.hf.adapters import load_adapted
-    from routebench_dataset.training.lora.train import INITIAL
 
-    place = Location.parse(source) / run
-    if Path(source, run, FREED).is_file():
-        freed = read_json(Path(source, run, FREED), Format.SWEEP)
-        place = Location(freed["repo"], Path(source, run).resolve().name, freed["commit"])
-    found = place.find(RESULT_FILE)
-    if found is None:
-        raise InputError(f"{place} is not a finished run. The names of a sweep's runs are in its sweep.json.")
-    result = read_json(found, Format.RUN)
-    kept = result.get("checkpoint_steps", [])
-    if checkpoint is not None and checkpoint not in kept:
-        raise InputError(f"{place} kept no checkpoint at step {checkpoint}. It has: {kept or 'none'}.")
-    # For the final model the run itself is named: one that was pushed alone has it at its root.
-    part = str(
-        place if checkpoint is None else place / (f"checkpoint-{checkpoint}" if checkpoint else INITIAL)
-    )
+    _, part = find_run(source, run, checkpoint)
     saved = resolve_checkpoint(part)
     if saved.kind == "dense":
         dense = load_dense(saved, device=device, dtype=dtype)

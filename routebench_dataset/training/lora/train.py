@@ -22,8 +22,7 @@ from routebench_dataset.results.runs import LoraStep
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.folding import fold_narrow_layers
 from routebench_dataset.training.lora.objective import encode_documents
-from routebench_dataset.training.lora.settings import INITIAL as INITIAL
-from routebench_dataset.training.lora.settings import LoraSettings, checkpoint_name
+from routebench_dataset.training.lora.settings import INITIAL, LoraSettings, checkpoint_name
 from routebench_dataset.training.lora.trainer import LoraTrainer
 from routebench_dataset.training.runtime import LoraRuntime
 from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
