@@ -1,17 +1,17 @@
-"""The two `evaluate` modules. Each folder here can be loaded by `evaluate.load` and pushed to the Hub."""
+"""The three `evaluate` modules. Each folder here can be loaded by `evaluate.load` and pushed to the Hub."""
 
 from pathlib import Path
 
 from routebench_dataset.errors import check_choice
 
-METRICS = ("routing", "selectivity")
+METRICS = ("routing", "selectivity", "attribution")
 
 
 def metric_path(name: str) -> str:
     """Find an installed metric module.
 
     Args:
-        name: `routing` or `selectivity`.
+        name: `routing`, `selectivity` or `attribution`.
 
     Returns:
         What to give `evaluate.load`.

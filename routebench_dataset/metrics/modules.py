@@ -8,11 +8,14 @@ from typing import Any
 import evaluate
 from datasets import Features, Json, Value
 
+from routebench_dataset.attribution.scores_file import as_scores
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.formats import Format, Tag
+from routebench_dataset.results.attribution import AttributionResult
 from routebench_dataset.results.routing import EpisodesResult, RoutingResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
 from routebench_dataset.scoring import routing_answers, selectivity_answers
+from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.inputs import one_a_row, plain_rows
 from routebench_dataset.scoring.routing import score_routing
 from routebench_dataset.scoring.selectivity import score_selectivity
@@ -21,14 +24,11 @@ from routebench_dataset.scoring.selectivity import score_selectivity
 LOAD_OPTIONS = ("process_id", "num_process", "cache_dir", "keep_in_memory", "experiment_id", "hash")
 
 
-class _RowMetric(evaluate.Metric, ABC):
+class _Module(evaluate.Metric, ABC):
     """Keeps its inputs as they come. `evaluate` would cast them through Arrow, which turns a missing key into
     None, and share a cache file between concurrent metrics."""
 
     prediction_type: str
-    columns: Sequence[str]
-    """Those that scoring reads."""
-    scorer: Callable[..., Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -38,6 +38,22 @@ class _RowMetric(evaluate.Metric, ABC):
             raise InputError(f"{name} has no effect when the metric is loaded. Give options to `compute`.")
         if self.num_process != 1:
             raise InputError("Gather the predictions in one process: these figures cannot be averaged.")
+
+    def _info(self) -> Any:
+        description, _, inputs = (type(self).__doc__ or "").partition("\n\n")
+        features = Features(predictions=Value(self.prediction_type), references=Json())
+        return evaluate.MetricInfo(description, citation="", features=features, inputs_description=inputs)
+
+
+class _RowMetric(_Module):
+    """Scores one prediction a row, which may come in batches."""
+
+    columns: Sequence[str]
+    """Those that scoring reads."""
+    scorer: Callable[..., Any]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self._predictions: list[Any] = []
         self._references: list[Any] = []
 
@@ -94,11 +110,6 @@ class _RowMetric(evaluate.Metric, ABC):
         for name in options:
             check_choice("option for scoring predictions:", name, offered)
 
-    def _info(self) -> Any:
-        description, _, inputs = (type(self).__doc__ or "").partition("\n\n")
-        features = Features(predictions=Value(self.prediction_type), references=Json())
-        return evaluate.MetricInfo(description, citation="", features=features, inputs_description=inputs)
-
     @abstractmethod
     def _ask(self, model: Any, **options: Any) -> Tag: ...
 
@@ -142,3 +153,49 @@ class Selectivity(_RowMetric):
         from routebench_dataset.workflows.evaluate_rules import evaluate_rules
 
         return evaluate_rules(model, **options)
+
+
+class Attribution(_Module):
+    """Data attribution on Cedar/Birch: Recall@N, AUC, MRR and LDS, beside random and BM25.
+
+    Give `predictions`: an .npz in CATT's layout, or a dict of its arrays. Add `references` (rows of a
+    `queries` config) and `documents` (rows of the corpus), or any argument of
+    `routebench_dataset.evaluate_attribution`, such as `run`.
+    """
+
+    prediction_type = "float32"
+
+    def add(self, **_: Any) -> None:
+        """Refused, since the scores are one matrix."""
+        raise InputError("Attribution scores do not come in batches. Give the whole matrix to `compute`.")
+
+    add_batch = add
+
+    def compute(
+        self, *, predictions: Any = None, references: Any = None, documents: Any = None, **options: Any
+    ) -> AttributionResult:
+        """Score an attribution method.
+
+        Args:
+            predictions: An .npz, or a dict with `scores`, `query_uids` and `train_uids`.
+            references: The queries' rows.
+            documents: The corpus's rows.
+            **options: Instead of those rows, the `run`, `data` or `config` of `evaluate_attribution`.
+
+        Returns:
+            The result of `evaluate_attribution`.
+
+        Raises:
+            InputError: The scores cannot be joined to the rows, or an option does not apply.
+        """
+        from routebench_dataset.workflows.evaluate_attribution import evaluate_attribution
+
+        if predictions is None:
+            raise InputError("Give predictions: an .npz of scores, or a dict of its arrays.")
+        for name in options:
+            check_choice("option", name, list(inspect.signature(evaluate_attribution).parameters)[1:])
+        if references is None and documents is None:
+            return evaluate_attribution(predictions, **options)
+        if options or references is None or documents is None:
+            raise InputError("Give references (the queries) with documents, and then no run, data or config.")
+        return score_attribution(as_scores(predictions), references, documents)

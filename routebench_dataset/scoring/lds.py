@@ -1,19 +1,21 @@
 """The linear datamodeling score: do a subset's summed scores predict a model retrained on that subset?
 
 Every correlation is Spearman's, over subsets, at its expected value when ties are broken at random.
+`draws` is subsets × samples: how often each sample holds each subset. A bootstrap has many samples.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
+from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.errors import InputError
-
-Floats = NDArray[np.floating]
+from routebench_dataset.scoring.routing_bootstrap import ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class GroundTruth:
     """
 
     masks: NDArray[np.bool_]
-    log_odds: Floats
+    log_odds: NDArray[np.floating]
     train_uids: Sequence[str]
     query_uids: Sequence[str]
 
@@ -60,26 +62,53 @@ def ceiling(truth: GroundTruth) -> float | None:
     """How well one shuffle agrees with another: the mean over queries and pairs. None without two of each."""
     if min(truth.subsets, truth.shuffles) < 2:
         return None
-    return float(agreement(unit_ranks(truth.log_odds)).mean())
+    return float(agreement(truth, np.ones((truth.subsets, 1))).mean())
 
 
-def ceiling_of_mean(one_against_one: float, shuffles: int) -> float:
+def ceiling_of_mean(one_against_one: float | Floats, shuffles: int) -> Any:
     """About what a perfect method would get against the mean of the shuffles, which is less noisy than one.
 
     The Spearman-Brown formula gives the agreement of two such means. Its root is that of one with the signal.
     """
-    shared = max(one_against_one, 0)
-    return math.sqrt(shuffles * shared / (1 + (shuffles - 1) * shared))
+    shared = np.maximum(one_against_one, 0)
+    return np.sqrt(shuffles * shared / (1 + (shuffles - 1) * shared))
 
 
-def unit_ranks(values: Floats) -> Floats:
-    """Ranks along the first axis, scaled so that a dot product of two is their correlation."""
-    count = len(values)
-    return np.asarray((rankdata(values, axis=0) - (count + 1) / 2) / math.sqrt((count**3 - count) / 12))
+def agreement(truth: GroundTruth, draws: Floats) -> Floats:
+    """Queries × samples: the mean correlation of one shuffle with another."""
+    ranks, totals = _Ranks(draws), []
+    for shuffles in truth.log_odds.T:
+        ranked = [ranks.of(log_odds) for log_odds in shuffles]
+        totals.append(sum(ranks.correlation(a, b) for a, b in combinations(ranked, 2)))
+    return np.array(totals) / comb(truth.shuffles, 2)
 
 
-def agreement(ranks: Floats) -> Floats:
-    """For each query, the mean correlation of two shuffles, from ranks of subsets × shuffles × queries."""
-    shuffles = ranks.shape[1]
-    between = ranks.sum(axis=1) ** 2 - (ranks**2).sum(axis=1)
-    return np.asarray(between.sum(axis=0) / (shuffles * (shuffles - 1)))
+def lds(scores: NDArray[np.floating], truth: GroundTruth, draws: Floats) -> Floats:
+    """Queries × samples. The scores have the truth's order, and the target is the mean over its shuffles."""
+    # Cut to float32's digits, doubles add up exactly, so subsets that should tie are not parted by rounding.
+    fraction, exponent = np.frexp(scores)
+    predicted = np.ldexp(fraction.astype(np.float32).astype(np.float64), exponent) @ truth.masks.T
+    ranks, measured = _Ranks(draws), truth.log_odds.mean(axis=1, dtype=np.float64).T
+    return np.array(
+        [ranks.correlation(ranks.of(a), ranks.of(b)) for a, b in zip(predicted, measured, strict=True)]
+    )
+
+
+class _Ranks:
+    """Ranks within every sample at once, from one sort."""
+
+    def __init__(self, draws: Floats) -> None:
+        self._draws, self._size = draws, len(draws)
+        # The spread of ranks that tie only where a subset was drawn again. One subset alone has none.
+        self._spread = (self._size**3 - (draws**3).sum(axis=0)) / 12
+
+    def of(self, values: NDArray[np.floating]) -> Floats:
+        """Subsets × samples, centred on 0. Equal values share their mean rank."""
+        order = np.argsort(values)
+        lower = np.zeros((self._size + 1, self._draws.shape[1]))
+        np.cumsum(self._draws[order], axis=0, out=lower[1:])
+        first, last = (np.searchsorted(values[order], values, side) for side in ("left", "right"))
+        return np.asarray((lower[first] + lower[last] - self._size) / 2)
+
+    def correlation(self, one: Floats, other: Floats) -> Floats:
+        return ratio(np.einsum("ij,ij,ij->j", self._draws, one, other), self._spread)

@@ -1,11 +1,13 @@
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.scoring.lds import GroundTruth, ceiling, ceiling_of_mean
+from routebench_dataset.scoring.lds import GroundTruth, ceiling, ceiling_of_mean, lds
 
 
 def truth_of(log_odds):
@@ -40,3 +42,35 @@ def test_a_malformed_truth_is_refused():
         truth_of(np.zeros((3, 2)))
     with pytest.raises(InputError, match="masks must be booleans"):
         GroundTruth(np.ones((3, 2), bool), np.zeros((3, 2, 1)), ["d"], ["q"])
+
+
+def strict_rankings(values):
+    """Every way to break the ties."""
+    return [
+        ranks for ranks in permutations(range(len(values))) if (np.diff(values[np.argsort(ranks)]) >= 0).all()
+    ]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=2, max_size=4))
+def test_lds_is_its_mean_over_every_way_to_break_ties(subsets):
+    predicted, measured = np.array(subsets, dtype=float).T
+    count = len(subsets)
+    truth = GroundTruth(np.eye(count, dtype=bool), measured[:, None, None], list(range(count)), ["q"])
+    each = [np.corrcoef(a, b)[0, 1] for a in strict_rankings(predicted) for b in strict_rankings(measured)]
+    assert lds(predicted[None], truth, np.ones((count, 1))).item() == pytest.approx(np.mean(each))
+
+
+def test_lds_is_scipys_on_the_data_and_on_a_resample():
+    rng = np.random.default_rng(0)
+    masks, log_odds, scores = (
+        rng.random((15, 40)) < 0.5,
+        rng.normal(size=(15, 3, 1)),
+        rng.normal(size=(1, 40)),
+    )
+    drawn = rng.integers(15, size=15)
+    draws = np.column_stack([np.ones(15), np.bincount(drawn, minlength=15)])
+    predicted, measured = masks @ scores[0], log_odds.mean(axis=(1, 2))
+    expected = [spearmanr(predicted, measured)[0], spearmanr(predicted[drawn], measured[drawn])[0]]
+    assert lds(scores, GroundTruth(masks, log_odds, list(range(40)), ["q"]), draws)[0] == pytest.approx(
+        expected
+    )

@@ -1,0 +1,76 @@
+"""The result of the `attribution` metric and of `eval attribution`. See docs/attribution-metric.md."""
+
+from typing import Generic, Literal, TypedDict
+
+from routebench_dataset.formats import Tag
+from routebench_dataset.results.figures import Figure, Intervals, Value
+from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.results.runs import Cell
+
+FigureName = Literal["recall", "auc", "mrr", "lds"]
+FIGURE_HEADINGS: dict[FigureName, str] = {"recall": "Recall@N", "auc": "AUC", "mrr": "MRR", "lds": "LDS"}
+BASELINE_NAMES = {"bm25": "BM25", "random": "Random", "own_documents": "Own documents"}
+CEILING_NAMES: dict[Literal["ceiling", "ceiling_of_mean"], str] = {
+    "ceiling": "Ceiling",
+    "ceiling_of_mean": "Ceiling of the mean",
+}
+CEILINGS_EXPLAINED = (
+    "The ceiling is how well one retraining agrees with another on the same subsets. An LDS is taken against "
+    "the mean of all the shuffles, which is less noisy, so it can exceed that: the ceiling of the mean "
+    "estimates what a perfect method would get."
+)
+
+
+class MethodFigures(TypedDict, Generic[Figure]):
+    recall: Figure
+    auc: Figure
+    mrr: Figure
+    lds: Figure
+
+
+class Comparison(MethodFigures[Figure], Generic[Figure]):
+    """A method's figures, with what they must be read against."""
+
+    ceiling: Figure
+    """The agreement of one shuffle with another."""
+    ceiling_of_mean: Figure
+    """What that implies for a perfect method against the mean of the shuffles, which is the LDS's target."""
+    own_documents_shortfall: Figure
+    """`ceiling_of_mean` less the LDS of the own documents."""
+    baselines: dict[str, MethodFigures[Figure]]
+    """`random`; `bm25` if the texts are known; `own_documents` if there is ground truth."""
+    lead_over: dict[str, MethodFigures[Figure]]
+    """The method less each baseline, on the same resamples."""
+
+
+class Summary(Comparison[Value]):
+    intervals: Intervals
+    queries: int
+    categories: int
+
+
+class TruthSize(TypedDict):
+    subsets: int
+    shuffles: int
+
+
+class AttributedRun(TypedDict):
+    name: str
+    key: str
+    model: ModelDescription
+    cell: Cell
+
+
+class AttributionResult(Tag, Summary):
+    method: str | None
+    run: AttributedRun | None
+    benchmark: str
+    """A hash of the queries, the documents and the ground truth. Results that share it can be compared."""
+    documents: int
+    ground_truth: TruthSize | None
+    twins: Summary | None
+    queries_right: int | None
+    """How many of the `queries` the model answers rightly, if that is known."""
+    when_right: Summary | None
+    per_category: dict[str, MethodFigures[Value]]
+    warnings: list[str]
