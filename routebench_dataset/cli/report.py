@@ -18,6 +18,8 @@ def report(as_json: Json = False, **options: Any) -> None:
 
 def _render(result: ReportResult) -> Iterator[str]:
     yield from result["notes"]
+    for question, paragraphs in result["findings"].items():
+        yield from (question, *(f"  {paragraph}" for paragraph in paragraphs))
     read, tables, figures = len(result["read"]), len(result["tables"]), len(result["figures"])
     yield f"Results read: {read}. Tables: {tables}. Figures: {figures}."
     if empty := result["empty"]:

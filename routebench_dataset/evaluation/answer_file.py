@@ -16,6 +16,8 @@ from routebench_dataset.progress import say
 from routebench_dataset.results.model import ModelDescription
 
 OPENING = b'{"format_version": '
+# The checksum has a field of its own, because the first release's lines have none. The rest decide no answer.
+NOT_HASHED = ("checksum", "device", "model_organism")
 MEND = "Save to another file."
 
 
@@ -47,8 +49,7 @@ class AnswerFile(Generic[Line]):
         contexts: Mapping[str, str] | None = None,
     ) -> None:
         self.path = None if path is None else Path(path)
-        # The checksum has a field of its own, because the first release's lines have none.
-        settings = {key: value for key, value in model.items() if key not in ("device", "checksum")}
+        settings = {key: value for key, value in model.items() if key not in NOT_HASHED}
         self._model, self._checksum = json_sha256(settings)[:16], model.get("checksum")
         self._questions, self._references, self._contexts = questions, references or {}, contexts or {}
         self.answers: dict[str, Line] = {}

@@ -23,6 +23,7 @@ def report_notes(results: Results) -> list[str]:
         *_of_each(results.rules, _rules_caveats),
         *_of_each(results.routing, _episodes_caveats),
         *_of_each(results.selectivity, _rules_caveats),
+        *_of_each(results.attribution, lambda result: result["warnings"]),
         *_of_each(results.interpret, _interpret_caveats),
     ]
     paths = [entry["file"] for entry in results.read]
@@ -77,14 +78,15 @@ def _unread(count: int) -> Iterator[str]:
 
 
 def _model_organism(results: Results) -> Iterator[str]:
-    """A model that was given an adapter is named `BASE + ADAPTER`."""
-    names = [
-        *(run["settings"]["model"] for _, run in results.lora),
-        *(own.result["model"]["name"] for own in results.rules),
-        *(own.result["model"]["name"] for own in results.episodes),
-        *(own.result["model"]["name"] for own in results.interpret),
+    """Where a result has no mark, the name tells: a model that was given an adapter is `BASE + ADAPTER`."""
+    models = [
+        *(run.get("model", {}) | {"name": run["settings"]["model"]} for _, run in results.lora),
+        *(own.result["model"] for own in results.rules),
+        *(own.result["model"] for own in results.episodes),
+        *(own.result["model"] for own in results.interpret),
+        *(run["model"] for _, result in results.attribution if (run := result["run"])),
     ]
-    if any(POCKET in name for name in names):
+    if any(model.get("model_organism") or POCKET in model["name"] for model in models):
         yield MODEL_ORGANISM
 
 

@@ -10,7 +10,12 @@ from routebench_dataset.report.table import MISSING, Number
 from routebench_dataset.results.pages import FileRead
 
 # The section that opens each part of the page.
-PARTS = {"verdict": "RouteBench", "scaling": "RouteBench figures", "selectivity": "Cedar/Birch"}
+PARTS = {
+    "verdict": "RouteBench",
+    "scaling": "RouteBench figures",
+    "selectivity": "Cedar/Birch",
+    "attribution": "Attribution",
+}
 
 
 def report_files(

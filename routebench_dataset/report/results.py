@@ -11,6 +11,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import MAX_JSON_BYTES, json_sha256, read_text
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.report.runs import dense_identity, dense_name, lora_identity
+from routebench_dataset.results.attribution import AttributionResult
 from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.pages import FileRead
 from routebench_dataset.results.routing import BaselinesResult, EpisodesResult, RoutingResult
@@ -27,6 +28,7 @@ KINDS = {
     "rules": (Format.RULES, ("model", "settings", "shortcuts")),
     "routing": (Format.ROUTING, ("scored_on", "others", "intervals")),
     "selectivity": (Format.SELECTIVITY, ("reading",)),
+    "attribution": (Format.ATTRIBUTION, ("method", "run", "benchmark", "baselines", "intervals")),
     "interpret": (
         Format.INTERPRET,
         ("model", "config", "seed", "episodes", "probes", "patching", "steering", "behaviour"),
@@ -58,6 +60,7 @@ class Results:
     rules: list[Found[RulesResult]]
     routing: list[Found[RoutingResult]]
     selectivity: list[Found[SelectivityResult]]
+    attribution: list[Found[AttributionResult]]
     interpret: list[Found[InterpretResult]]
     read: list[FileRead]
     """Each distinct result that was read, whether it counts or not."""
@@ -115,7 +118,7 @@ def _read_distinct(folder: Path) -> tuple[list[Found[Any]], list[str]]:
 
 def _identity(result: dict[str, Any], path: str) -> str:
     """A metric's result names no model, so two files with the same figures may be of two models."""
-    if result["kind"] in ("routing", "selectivity"):
+    if result["kind"] in ("routing", "selectivity", "attribution") and not result.get("method"):
         return path
     return json_sha256(result["key"] if result["kind"] in ("lora", "dense") else result)
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field, replace
 from importlib.resources import files
 
 from routebench_dataset.episodes import CONFIGS
+from routebench_dataset.report.attribution.entries import attributed_setups
+from routebench_dataset.report.attribution.findings import findings
+from routebench_dataset.report.attribution.tables import methods_table
 from routebench_dataset.report.chart import Chart
 from routebench_dataset.report.episodes import charts as routing_charts
 from routebench_dataset.report.episodes import tables as routing_tables
@@ -25,6 +28,7 @@ from routebench_dataset.report.rules.entries import (
     trained_cells,
 )
 from routebench_dataset.report.table import Rows, Table
+from routebench_dataset.results.attribution import CEILINGS_EXPLAINED
 
 MAIN = ("pairwise", "four_way")
 # By section: what builds it, and the configs whose results it takes.
@@ -67,6 +71,8 @@ class Section:
     tables: list[tuple[str, Table]] = field(default_factory=list)
     """Each with a line on what it was measured on."""
     charts: list[Chart] = field(default_factory=list)
+    findings: dict[str, list[str]] = field(default_factory=dict)
+    """Questions, each with the paragraphs that answer it."""
     _stems: Counter[str] = field(default_factory=Counter)
 
     def add_table(self, rows: Rows, scope: str = "", mixed: bool = False) -> None:
@@ -107,6 +113,7 @@ def build_sections(results: Results) -> dict[str, Section]:
             rows = verdicts(config, splits.get(f"{config}/test", []), studies.get(config, []))
             sections["verdict"].add_table(rows, config)
     _add_rules(sections, results)
+    _add_attribution(sections["attribution"], results)
     return sections
 
 
@@ -138,3 +145,10 @@ def _add_rules(sections: dict[str, Section], results: Results) -> None:
     sections["conditions"].add_charts(rule_views.condition_charts(cells, models))
     sections["order-gap"].add_charts(rule_views.order_charts(cells, models))
     sections["perplexity"].add_charts(rule_views.perplexity_charts(cells))
+
+
+def _add_attribution(section: Section, results: Results) -> None:
+    setups = attributed_setups(results)
+    section.note += f" {CEILINGS_EXPLAINED}"
+    section.add_table(methods_table(setups))
+    section.findings = findings(setups)

@@ -7,7 +7,8 @@ from typing import Any
 
 LEGEND = (
     "Mean ± sd over seeds. For adapters: selectivity, and beside it selectivity on held-out pairs; "
-    "for retrieval, accuracy."
+    "for retrieval, accuracy. Under gold reversed, read the directed column: "
+    "1 obeys the stated rule, and −1 keeps to the taught one."
 )
 
 
@@ -15,7 +16,7 @@ def summarise_cells(
     plan: Iterable[Mapping[str, Any]], results: Iterable[Mapping[str, Any]]
 ) -> list[dict[str, Any]]:
     """One entry a cell, in the order of the plan. The sd is the sample's, and None for one seed."""
-    summaries = {result["name"]: result["summary"] for result in results}
+    summaries = {result["name"]: _summary(result) for result in results}
     groups: dict[str, list[Mapping[str, Any]]] = {}
     for entry in plan:
         groups.setdefault(json.dumps(entry["cell"], sort_keys=True), []).append(entry)
@@ -49,6 +50,14 @@ def cell_rows(cells: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[
         for cell in cells
     ]
     return [heading.replace("_", " ") for heading in (*axes, "seeds", *names)], rows
+
+
+def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored one, and the only figure that tells obeying a reversed rule from ignoring it."""
+    summary = dict(result["summary"])
+    if reversed_rule := (result.get("scores") or {}).get("gold_reversed"):
+        summary["gold_reversed_directed"] = reversed_rule["selectivity_directed"]
+    return summary
 
 
 def _spread(figure: Mapping[str, Any] | None) -> str:

@@ -15,6 +15,8 @@ class ReportResult(Tag):
     page: str
     read: list[FileRead]
     notes: list[str]
+    findings: dict[str, list[str]]
+    """Questions, each with the paragraphs that answer it from the results."""
     tables: list[str]
     """The stem of each table's files. So too for `figures`."""
     figures: list[str]

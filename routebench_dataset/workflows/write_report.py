@@ -24,7 +24,8 @@ def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> Report
         out: The report's folder. By default, `report` in the results folder.
 
     Returns:
-        The path of the `page`, what was `read`, the `notes` on it, and the names of the tables and figures.
+        The path of the `page`, what was `read`, the `notes` on it, the `findings`, and the names of the
+        tables and figures.
 
     Raises:
         InputError: A result is damaged or comes from a later release, or `out` holds something else or an
@@ -44,6 +45,7 @@ def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> Report
         "page": str(out / PAGE),
         "read": results.read,
         "notes": notes,
+        "findings": {key: own for section in sections.values() for key, own in section.findings.items()},
         "tables": [table.name for section in sections.values() for _, table in section.tables],
         "figures": [chart.name for section in sections.values() for chart in section.charts],
         "empty": [name for name, section in sections.items() if not (section.tables or section.charts)],

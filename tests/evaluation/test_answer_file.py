@@ -16,6 +16,7 @@ def path(tmp_path):
 def test_another_checksum_is_another_model(path, capsys):
     AnswerFile(path, MODEL, QUESTIONS).add([{"id": "first"}])
     assert list(AnswerFile(path, MODEL | {"device": "cuda"}, QUESTIONS).answers) == ["first"]
+    assert list(AnswerFile(path, MODEL | {"model_organism": True}, QUESTIONS).answers) == ["first"]
     assert "Warning" not in capsys.readouterr().err
     with pytest.raises(InputError, match="another model"):
         AnswerFile(path, MODEL | {"checksum": "edited"}, QUESTIONS)

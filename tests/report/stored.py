@@ -10,9 +10,11 @@ from routebench_dataset.episodes.splits import Split
 from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import Format
 from routebench_dataset.rules import default_rules, make_questions
+from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.experts import score_experts
 from routebench_dataset.scoring.routing import score_suite
 from routebench_dataset.scoring.selectivity import score_selectivity
+from tests.scoring import planted
 
 RELEASED_RUNS = Path(__file__).parents[1] / "compatibility" / "stored" / "runs"
 PARAMETERS = {"tiny": 330_000, "44m": 44_000_000}
@@ -95,3 +97,10 @@ def lora(learned, seed, docs=1, data_seed=0, checkpoints=0, steps=1000, epochs=N
     )
     scores = {"scores": selectivity(learned), "summary": {"perplexity_ratio": 1 + learned / 10}}
     return run | {"name": f"c4_d{docs}_s{seed}"} | scores
+
+
+@cache
+def attributed(method, matrix="effects", **truth):
+    """The result of one of the matrices in `planted`, on a corpus whose words give nothing away."""
+    scores = planted.scores(planted.MATRICES[matrix], method=method)
+    return score_attribution(scores, planted.QUERIES, planted.DOCUMENTS, truth=planted.truth(**truth))

@@ -14,7 +14,7 @@ from routebench_dataset.workflows.baselines import baselines
 from routebench_dataset.workflows.evaluate_rules import evaluate_rules
 from routebench_dataset.workflows.write_report import write_report
 from tests.interpret.planted import planted_study
-from tests.report.stored import dense, evaluated, lora, routing, store
+from tests.report.stored import attributed, dense, evaluated, lora, routing, store
 
 MARKUP = '=<img src=x onerror="alert(1)">'
 
@@ -32,6 +32,7 @@ def whole(tmp_path_factory):
         *(dense(scores, **change) for change in ({}, {"seed": 1}, {"size": "44m"}, {"experts": 2})),
         dense(scores, ablation="no_mixed_batches"),
         lora(2, 1),
+        attributed(MARKUP),
     ]
     for place, result in enumerate(results):
         store(folder, f"{place}.json", result)
@@ -39,7 +40,7 @@ def whole(tmp_path_factory):
 
 
 def test_every_section_can_be_filled(whole):
-    assert (len(whole["read"]), whole["empty"]) == (11, [])
+    assert (len(whole["read"]), whole["empty"]) == (12, [])
     assert {name[:8] for name in whole["tables"]} >= {f"table-{number:02}" for number in range(1, 17)}
     folder = Path(whole["page"]).parent
     tables = {f"tables/{name}.{suffix}" for name in whole["tables"] for suffix in ("csv", "md", "tex")}
@@ -61,6 +62,7 @@ def test_the_page_works_alone_and_by_keyboard(visit, whole, tmp_path):
         whole["figures"]
     )
     assert MARKUP in page.locator("#table-01 th").all_text_contents()
+    assert page.locator("#attribution p").get_by_text(f"beaten by {MARKUP}").count() == 1
     assert page.get_by_text("1.json: 64 answers could not be read").count() == 1
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")

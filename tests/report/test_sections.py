@@ -7,7 +7,10 @@ from routebench_dataset.report.interpret.verdict import Threshold, judge
 from routebench_dataset.report.labels import model_name
 from routebench_dataset.report.results import read_results
 from routebench_dataset.report.sections import build_sections
+from routebench_dataset.report.sweep_table import cell_rows, summarise_cells
 from routebench_dataset.report.table import Number
+from routebench_dataset.rules import default_rules, make_questions
+from routebench_dataset.scoring.selectivity import score_selectivity
 from tests.interpret.planted import planted_study
 from tests.report.stored import dense, evaluated, lora, routing, selectivity, store
 
@@ -151,3 +154,13 @@ def test_documents_in_context_show_in_the_label(sections):
     asked = [evaluate_rules(len, categories=1, conditions=["direct"], **own) for own in contexts]
     labels = [row["Model"] for row in rows(sections(*asked)["conditions"])]
     assert set(labels) == {"len", "len + own documents, docs 1", "len + own documents, docs 2"}
+
+
+def test_ignoring_a_reversed_rule_shows_in_the_report_and_in_a_sweeps_table(sections):
+    asked = make_questions(default_rules().first(2), ["gold_reversed"])
+    taught = [next(choice for choice in row["choices"] if choice != row["answer"]) for row in asked]
+    run = lora(2, 1) | {"scores": score_selectivity(taught, asked)}
+    (row,) = rows(sections(run)["conditions"])
+    assert (row["gold reversed"].value, row["gold reversed directed"].value) == (1, -1)
+    headings, (cells,) = cell_rows(summarise_cells([run], [run]))
+    assert cells[headings.index("gold reversed directed")] == "-1.000"

@@ -23,6 +23,11 @@ DIRECT: dict[FigureName, str] = {
 # What each condition's columns hold, and how their headings end.
 CHOICE_COLUMNS: dict[FigureName, str] = {"selectivity": "", "selectivity_held_out": " held-out"}
 RETRIEVAL_COLUMNS: dict[FigureName, str] = {"accuracy": " accuracy"}
+# Only the direction tells a model that obeys the stated rule from one that keeps to the taught one.
+COLUMNS: dict[str, dict[FigureName, str]] = {
+    **dict.fromkeys(RETRIEVAL, RETRIEVAL_COLUMNS),
+    "gold_reversed": {**CHOICE_COLUMNS, "selectivity_directed": " directed"},
+}
 
 
 def direct_table(scored: Sequence[ScoredSetup]) -> Rows:
@@ -38,7 +43,7 @@ def conditions_table(scored: Sequence[ScoredSetup]) -> Rows:
     columns = {
         f"{condition.replace('_', ' ')}{suffix}": (condition, key)
         for condition in CONDITIONS
-        for key, suffix in (RETRIEVAL_COLUMNS if condition in RETRIEVAL else CHOICE_COLUMNS).items()
+        for key, suffix in COLUMNS.get(condition, CHOICE_COLUMNS).items()
         if any(own.figure(condition, key) for own in scored)
     }
     rows = [[*_place(own), *(own.figure(*at) for at in columns.values())] for own in scored]

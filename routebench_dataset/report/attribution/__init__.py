@@ -1,0 +1,1 @@
+"""The table of attribution methods, and what it says in sentences."""

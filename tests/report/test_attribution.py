@@ -1,0 +1,62 @@
+"""The attribution table, and that its sentences follow the truth that was planted."""
+
+import pytest
+
+from routebench_dataset.report.attribution.findings import CAUSE, OVERLAP
+from routebench_dataset.report.results import read_results
+from routebench_dataset.report.sections import build_sections
+from tests.report.stored import attributed, store
+
+
+@pytest.fixture
+def section(tmp_path):
+    def build(*results):
+        for place, result in enumerate(results):
+            store(tmp_path, f"{place}.json", result)
+        return build_sections(read_results(tmp_path))["attribution"]
+
+    return build
+
+
+def test_one_table_has_every_method_and_keeps_ground_truths_apart(section):
+    good, fewer = attributed("good"), attributed("good", subsets=20)
+    ((_, table),) = section(good, attributed("poor", "noise"), fewer, good).tables
+    rows = {
+        (row[0].rpartition(", ")[2], row[1]): dict(zip(table.columns, row, strict=True)) for row in table.rows
+    }
+    baselines = ["(BM25)", "(Random)", "(Own documents)"]
+    assert [row[1] for row in table.rows] == ["good", *baselines, "good", "poor", *baselines]
+    for run, result in (("subsets 30", good), ("subsets 20", fewer)):
+        shown = [rows[run, "good"][column].value for column in ("Recall@N", "LDS", "Ceiling")]
+        assert shown == [result["recall"], result["lds"], result["ceiling"]]
+        own = rows[run, "(Own documents)"]["LDS"]
+        assert own.interval == result["intervals"]["baselines"]["own_documents"]["lds"]
+
+
+@pytest.mark.parametrize(
+    ("methods", "words"),
+    [
+        (["effects", "noise", "own"], "It is beaten by effects and own. The best is own at 1.00"),
+        (["noise", "backwards"], "No method clearly beats it. The best is noise"),
+        (["backwards"], "Every method does worse"),
+    ],
+)
+def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods, words):
+    (paragraph,) = section(*(attributed(name, name) for name in methods)).findings[OVERLAP]
+    assert f"BM25’s Recall@N is 0.12, where random scores get 0.12. {words}" in paragraph
+
+
+@pytest.mark.parametrize(
+    ("truth", "sentences"),
+    [
+        ({}, ["Keeping them helps", "is left to differences", "predicted better by m"]),
+        ({"cause": "own", "noise": 1.5}, ["Keeping them helps", "no clear evidence", "No method clearly"]),
+        ({"cause": "noise"}, ["no clear effect", "is left to differences"]),
+        ({"cause": "backwards"}, ["does harm"]),
+        ({"noise": 1000}, ["no clear effect", "do not clearly agree"]),
+        ({"shuffles": 1}, ["no ceiling"]),
+    ],
+)
+def test_what_is_said_of_the_own_documents_follows_the_true_cause(section, truth, sentences):
+    (paragraph,) = section(attributed("m", **truth)).findings[CAUSE]
+    assert [words for words in sentences if words not in paragraph] == []
