@@ -20,7 +20,7 @@ from routebench_dataset.results.attribution import (
 )
 
 
-@options_of("workflows.evaluate_attribution:evaluate_attribution", "SCORES --run --data --config")
+@options_of("workflows.evaluate_attribution:evaluate_attribution", "SCORES --run --data --config --rule-set")
 def attribution(as_json: Json = False, **options: Any) -> None:
     """Score a data-attribution method: Recall@N, AUC, MRR and LDS, beside random and BM25."""
     run(lambda: routebench_dataset.evaluate_attribution(**options), _render, as_json)

@@ -180,7 +180,7 @@ class Attribution(_Module):
             predictions: An .npz, or a dict with `scores`, `query_uids` and `train_uids`.
             references: The queries' rows.
             documents: The corpus's rows.
-            **options: Instead of those rows, the `run`, `data` or `config` of `evaluate_attribution`.
+            **options: Instead of those rows, arguments of `evaluate_attribution`, such as `run`.
 
         Returns:
             The result of `evaluate_attribution`.
@@ -197,5 +197,5 @@ class Attribution(_Module):
         if references is None and documents is None:
             return evaluate_attribution(predictions, **options)
         if options or references is None or documents is None:
-            raise InputError("Give references (the queries) with documents, and then no run, data or config.")
+            raise InputError("Give references (the queries) with documents, and then no other option.")
         return score_attribution(as_scores(predictions), references, documents)

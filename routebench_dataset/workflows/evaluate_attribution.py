@@ -26,6 +26,7 @@ def evaluate_attribution(
     run: StrPath | None = None,
     data: StrPath | None = None,
     config: str | None = None,
+    rule_set: str | None = None,
 ) -> AttributionResult:
     """Score an attribution method: how well it finds each query's documents, and predicts retraining.
 
@@ -37,6 +38,7 @@ def evaluate_attribution(
         data: The built dataset, or its Hub id, that the run trained on or that holds the config.
         config: Without a run, the corpus that was scored, such as c25_d10. It is made on the spot unless
             there is data.
+        rule_set: That of the config: default or crossed.
 
     Returns:
         `recall`, `auc`, `mrr` and `lds` with their `intervals`, `baselines` and `ceiling`. The same are given
@@ -46,17 +48,17 @@ def evaluate_attribution(
         InputError: The scores are malformed or transposed, an id is missing, repeated or unknown, or they
             were made for another run.
     """
-    if run is not None and config is not None:
-        raise InputError("A run knows its own corpus. Leave out the config.")
-    if run is None and data is not None and config is None:
-        raise InputError(f"Say which corpus of {data} was scored, as with --config c25_d10, or give the run.")
+    if run is not None and (config, rule_set) != (None, None):
+        raise InputError("A run knows its own corpus. Leave out the config and the rule set.")
+    if run is None and config is None and (data, rule_set) != (None, None):
+        raise InputError("Say which corpus was scored, as with --config c25_d10, or give the run.")
     given = as_scores(scores)
     if given.method is None and isinstance(scores, str | PathLike):
         given = replace(given, method=Path(scores).stem)
     if run is not None:
         return _against_run(given, open_run(run, data=data))
     if config is not None:
-        return _against_corpus(given, data, config)
+        return _against_corpus(given, config, data, rule_set)
     return score_attribution(given)
 
 
@@ -84,8 +86,10 @@ def _right(run: StoredRun) -> dict[str, bool]:
     return {query["id"]: said[query["id"]] == query["answer"] for query in run.queries if query["id"] in said}
 
 
-def _against_corpus(scores: Scores, data: StrPath | None, config: str) -> AttributionResult:
+def _against_corpus(
+    scores: Scores, config: str, data: StrPath | None, rule_set: str | None
+) -> AttributionResult:
     if not (cell := re.fullmatch(r"c([1-9][0-9]{0,8})_d([1-9][0-9]{0,8})", config)):
         raise InputError(f"{config!r} is not a corpus. Name one by its categories and documents, as c25_d10.")
-    corpus = load_corpus(data, categories=int(cell[1]), docs=int(cell[2]))
+    corpus = load_corpus(data, categories=int(cell[1]), docs=int(cell[2]), rule_set=rule_set)
     return score_attribution(scores, make_queries(corpus.rules), corpus.rows)
