@@ -21,6 +21,8 @@ class RunHeader(Tag):
     seed: int
     settings: dict[str, Any]
     """Everything else that the result depends on, resolved, with no local path."""
+    base_files: NotRequired[dict[str, str]]
+    """For a base model in a folder, the XXH128 of its weights, config and tokenizer, by file."""
 
 
 class Outcome(TypedDict):
