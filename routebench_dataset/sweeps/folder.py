@@ -3,30 +3,39 @@
 Each run's own `result.json` is the truth. The results file is only ever gathered from those.
 """
 
-import json
+import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
-
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import is_ours, read_json, write_json, write_text
+from routebench_dataset.files import is_ours, json_lines, read_json, write_json, write_text
 from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
+from routebench_dataset.locks import locked
 from routebench_dataset.results.runs import RunResult
 from routebench_dataset.results.sweeps import Failure, PlanEntry
 from routebench_dataset.training.run import PlannedRun, finished_result, read_result
 
 PLAN = "sweep.json"
+PROGRESS = ".progress"
 
 
 @dataclass(frozen=True)
 class SweepFolder:
     path: Path
 
+    @property
+    def started(self) -> bool:
+        return (self.path / PLAN).is_file()
+
+    @property
+    def worker_errors(self) -> Path:
+        return self.path / PROGRESS / ".workers"
+
     def keep_names(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
         """A new axis in a recipe lengthens every name. A run that is here already keeps its own."""
-        names = {entry["key"]: entry["name"] for entry in self.plan()} if (self.path / PLAN).is_file() else {}
+        names = {entry["key"]: entry["name"] for entry in self.plan()} if self.started else {}
         return [replace(run, name=names.get(run.key, run.name)) for run in runs]
 
     def check(self, runs: Sequence[PlannedRun]) -> None:
@@ -45,9 +54,10 @@ class SweepFolder:
         with self.lock(PLAN):
             self.check(runs)
             write_json(self.path / PLAN, {"format_version": Format.SWEEP.version, "runs": plan_entries(runs)})
+            shutil.rmtree(self.worker_errors, ignore_errors=True)
 
     def plan(self) -> list[PlanEntry]:
-        if not (self.path / PLAN).is_file():
+        if not self.started:
             raise InputError(f"{self.path} holds no sweep. Run one, or name its folder with --out.")
         return list(read_json(self.path / PLAN, Format.SWEEP)["runs"])
 
@@ -56,14 +66,19 @@ class SweepFolder:
         folders = (self.path / entry["name"] for entry in self.plan())
         return [read_result(folder) for folder in folders if (folder / RESULT_FILE).is_file()]
 
+    def unfinished(self, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+        return [run for run in runs if not (self.path / run.name / RESULT_FILE).is_file()]
+
     def gather(self) -> None:
         with self.lock(SWEEP_RESULTS_FILE):
             write_text(self.path / SWEEP_RESULTS_FILE, json_lines(self.results()))
 
-    def lock(self, name: str) -> BaseFileLock:
-        """The system lets go of it when its holder dies, however that happens."""
-        (self.path / ".locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / ".locks" / name)
+    def lock(self, name: str, wait: bool = True) -> AbstractContextManager[None]:
+        """It ends with its holder, however that dies. Without `wait`, one that is held raises `BusyError`."""
+        return locked(self.path / ".locks" / name, busy=None if wait else f"Another worker holds {name}.")
+
+    def attempt_path(self, name: str) -> Path:
+        return self.path / PROGRESS / f"{name}.json"
 
     def failure_path(self, name: str) -> Path:
         return self.path / "failures" / f"{name}.json"
@@ -76,10 +91,20 @@ class SweepFolder:
 
 def plan_entries(runs: Iterable[PlannedRun]) -> list[PlanEntry]:
     return [
-        {"name": run.name, "key": run.key, "cell_key": run.cell_key, "cell": dict(run.cell), "seed": run.seed}
+        {
+            "name": run.name,
+            "key": run.key,
+            "cell_key": run.cell_key,
+            "cell": dict(run.cell),
+            "seed": run.seed,
+            "steps": run.steps,
+            "step_cost": _step_cost(run),
+        }
         for run in runs
     ]
 
 
-def json_lines(rows: Iterable[RunResult]) -> str:
-    return "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows)
+def _step_cost(run: PlannedRun) -> int:
+    """Adapters share one base model. Models from scratch differ in size, and their bytes say by how much."""
+    size = run.bytes if run.kind == "dense" else None
+    return max(1, run.tokens * (size or 1) // run.steps)

@@ -1,46 +1,40 @@
-"""Starting several workers: processes on this machine, or a Slurm array."""
+"""Starting several workers on this machine."""
 
-import json
 import os
+import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.sweeps import worker
-from routebench_dataset.sweeps.worker import WorkerOrders
+from routebench_dataset.sweeps.hardware import usable_cores, visible_gpus
 
-SLURM_DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 4, "timeout_min": 24 * 60, "name": "routebench"}
+Orders = TypeVar("Orders")
+Worker = Callable[[Orders, bool], None]
+"""An importable function. It takes its orders, and whether to wait for the work that others hold."""
+
+MOST_CPU_WORKERS = 8  # each holds a copy of torch, and most of a gigabyte
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")  # torch's and the tokenizer's
 
 
-def visible_gpus() -> list[str]:
-    import torch
-
-    count = torch.cuda.device_count()
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+def local_workers(asked: int | None, left: int, one_per_core: bool = False) -> int:
+    """By default one a GPU, and without any, one in all or one a core. Never more than the work `left`."""
+    usual = len(visible_gpus()) or (min(usable_cores(), MOST_CPU_WORKERS) if one_per_core else 1)
+    return min(asked or usual, left)
 
 
-def usable_cores() -> int:
-    """Within this process's affinity and its container's quota."""
-    import joblib
-
-    return int(joblib.cpu_count())
-
-
-def run_processes(orders: WorkerOrders, workers: int, gpus: list[str]) -> None:
-    """Run the workers to their end. Each sees one GPU, or takes its share of the cores."""
-    command = [sys.executable, "-m", worker.__name__, json.dumps(asdict(orders))]
-    threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, usable_cores() // workers)))
+def run_locally(
+    worker: Worker[Orders], orders: Orders, workers: int | None, *, left: int, one_per_core: bool = False
+) -> None:
+    """Run the workers to their end, if there are several. A single one is for the caller to be."""
+    if (count := local_workers(workers, left, one_per_core)) == 1:
+        return
     processes = []
     try:
-        for index in range(workers):
-            gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
-            processes.append(subprocess.Popen(command, env=threads | dict(os.environ) | gpu, stdout=2))
+        for environment in worker_environments(count):
+            command = [sys.executable, "-m", __name__, pickle.dumps((worker, orders)).hex()]
+            processes.append(subprocess.Popen(command, env=environment, stdout=2))
         for process in processes:
             process.wait()
     finally:
@@ -48,16 +42,19 @@ def run_processes(orders: WorkerOrders, workers: int, gpus: list[str]) -> None:
             process.terminate()
 
 
-def submit_array(orders: WorkerOrders, workers: int, options: Mapping[str, Any]) -> list[Any]:
-    """Submit the workers through submitit, and return its jobs. `options` are its executor's parameters."""
-    import submitit
+def worker_environments(count: int) -> list[dict[str, str]]:
+    """Each worker sees one GPU, and takes its share of the cores unless the user has set the threads."""
+    gpus, environments = visible_gpus(), []
+    for index in range(count):
+        threads = dict.fromkeys(THREAD_VARIABLES, str(max(1, usable_cores() // count)))
+        gpu = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}
+        environments.append(threads | dict(os.environ) | gpu)
+    return environments
 
-    parameters: dict[str, Any] = SLURM_DEFAULTS | dict(options)
-    cluster = parameters.pop("cluster", "slurm")
+
+if __name__ == "__main__":
+    function, given = pickle.loads(bytes.fromhex(sys.argv[1]))  # from `run_locally`, never from a file
     try:
-        executor = submitit.AutoExecutor(Path(orders.out, ".slurm"), cluster=cluster)
-        executor.update_parameters(**parameters)
-        # A worker with nothing left to take gives its GPU back, rather than wait for the others.
-        return list(executor.map_array(worker.run_worker, [orders] * workers, [False] * workers))
-    except (RuntimeError, NameError, KeyError, AssertionError) as error:
-        raise InputError(f"Cannot submit to {cluster}: {str(error).splitlines()[0]}") from None
+        function(given, True)
+    except InputError as error:
+        sys.exit(str(error))

@@ -1,5 +1,7 @@
-"""Finding a recipe, built in or the user's own, and reading it."""
+"""Finding a recipe, built in or the user's own, reading it, and choosing among its runs."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from pathlib import Path
 
@@ -28,3 +30,19 @@ def read_recipe(recipe: StrPath) -> Recipe:
     kind = str(values.get("kind", "lora"))
     check_choice("kind of recipe", kind, KINDS)
     return validate(KINDS[kind], values, str(recipe))
+
+
+def matching(names: Sequence[str], patterns: Sequence[str] | None) -> set[str]:
+    """The names that fit any of the patterns, or all without any. Each pattern must fit some."""
+    if patterns is None:
+        return set(names)
+    chosen: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not (found := {name for name in names if fnmatchcase(name, pattern)}):
+            raise InputError(
+                f"No run is named like {pattern!r}. The first is {names[0]}, and --dry-run lists them all."
+            )
+        chosen |= found
+    if not chosen:
+        raise InputError("`only` names no run. To take them all, leave it out.")
+    return chosen

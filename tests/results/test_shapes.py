@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
 
@@ -29,6 +29,8 @@ def fits(value, shape, figure=Value):
         return fits(value, figure)
     if origin in (Union, UnionType):
         return any(fits(value, option, figure) for option in inner)
+    if origin is Literal:
+        return value in inner
     if is_typeddict(origin):
         fields = get_type_hints(origin)
         figure = figure if inner in ((), (Figure,)) else inner[0]

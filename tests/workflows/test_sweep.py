@@ -57,8 +57,8 @@ def test_a_recipe_may_ask_for_a_worker_on_each_core(tmp_path, monkeypatch, asked
     recipe.write_text(f"one_worker_per_core = {json.dumps(asked)}" + recipe.read_text())
     monkeypatch.setattr(launch, "usable_cores", lambda: 3)
     monkeypatch.setattr(launch, "visible_gpus", lambda: list(gpus))
-    monkeypatch.setattr(launch, "run_processes", lambda _orders, count, _gpus: started.append(count))
-    monkeypatch.setattr("routebench_dataset.workflows.sweep.work", lambda *_: None)
+    monkeypatch.setattr(launch, "worker_environments", lambda count: started.append(count) or [])
+    monkeypatch.setattr("routebench_dataset.sweeps.job.work", lambda *_: None)
     sweep(recipe, tmp_path / "out")
     assert started == workers
 
@@ -100,6 +100,7 @@ def test_one_failed_run_does_not_stop_the_others(tmp_path, cli):
     assert (done.status, done.json()["finished"], failure["name"]) == (1, 1, "c2_d1_lr1e+30_s1")
     assert done.json()["kind"] == "sweep_status"
     assert "nan" in failure["error"]
+    assert cli("sweep", "--recipe", recipe, "--out", tmp_path / "out", "--only", "*lr0.01*").status == 0
 
 
 def test_a_worker_that_cannot_load_the_model_fails_no_run(tmp_path, monkeypatch):
@@ -108,7 +109,9 @@ def test_a_worker_that_cannot_load_the_model_fails_no_run(tmp_path, monkeypatch)
     )
     with pytest.raises(InputError, match="allocate memory"):
         sweep(write_recipe(tmp_path), tmp_path / "out")
-    assert sweep(out=tmp_path / "out", table=True)["failed"] == []
+    status = sweep(out=tmp_path / "out", table=True)
+    assert status["failed"] == []
+    assert "allocate memory" in status["stopped"][0]["cause"]
 
 
 def test_a_killed_workers_run_is_taken_up_and_no_run_is_shared(tmp_path, capfd):
@@ -119,6 +122,7 @@ def test_a_killed_workers_run_is_taken_up_and_no_run_is_shared(tmp_path, capfd):
         wait_for(lambda: (out / "c2_d1_s2" / "initial").exists() or doomed.poll() is not None)
         doomed.kill()
     finished = stamps(out)
+    assert sweep(out=out, table=True)["running"] == []
     capfd.readouterr()
     assert sweep(recipe, out, workers=2)["finished"] == 6
     assert finished != {}
@@ -129,10 +133,8 @@ def test_a_killed_workers_run_is_taken_up_and_no_run_is_shared(tmp_path, capfd):
 
 
 def test_an_array_runs_through_submitit(tmp_path):
-    recipe, out = write_recipe(tmp_path, docs=[1]), tmp_path / "out"
-    submitted = sweep(
-        recipe, out, workers=1, slurm={"cluster": "local", "gpus_per_node": 0, "timeout_min": 10}
-    )
+    recipe, out = write_recipe(tmp_path), tmp_path / "out"
+    submitted = sweep(recipe, out, only=["c2_d1_*"], workers=1, slurm={"cluster": "local", "timeout_min": 10})
     wait_for(lambda: list(out.glob(".slurm/*_result.pkl")))
     assert (len(submitted["submitted"]), sweep(recipe, out, table=True)["finished"]) == (1, 2)
 
@@ -151,6 +153,55 @@ def test_a_bad_recipe_is_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         sweep(write_recipe(tmp_path, **change), tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_only_takes_some_runs_and_leaves_the_plan_whole(tmp_path, cli):
+    recipe, out = write_recipe(tmp_path), tmp_path / "out"
+    planned = cli("sweep", "--recipe", recipe, "--only", "*_s2", "--only", "c2_d1_s1", "--dry-run", "--json")
+    assert [run["name"] for run in planned.json()["runs"]] == ["c2_d1_s1", "c2_d1_s2", "c2_d2_s2"]
+    with pytest.raises(InputError, match="No run is named like 'c2_d1'"):
+        sweep(recipe, out, only=["c2_d1_s1", "c2_d1"])
+    assert not out.exists()
+
+    sweep(recipe, out, only=["c2_d2_s2"])
+    status = sweep(recipe, out, only="c2_d1_s2")
+    assert stamps(out).keys() == {"c2_d1_s2", "c2_d2_s2"}
+    assert (status["finished"], status["waiting"], status["planned"]) == (2, 2, 4)
+    assert sweep(out=out, table=True, only=["c2_d2_*"])["planned"] == 2
+
+
+def test_report_to_reaches_each_run_and_is_checked_first(tmp_path, monkeypatch):
+    recipe, out, asked = write_recipe(tmp_path, docs=[1]), tmp_path / "out", []
+    with pytest.raises(InputError, match="Unknown tracker"):
+        sweep(recipe, out, report_to=["wnadb"])
+    assert not out.exists()
+    monkeypatch.setattr("routebench_dataset.sweeps.job.check_trackers", lambda _: None)
+    monkeypatch.setattr("routebench_dataset.sweeps.worker._attempt", lambda run, _: asked.append(run.work))
+    sweep(recipe, out, report_to="wandb")
+    assert [work.trackers for work in asked] == [("wandb",)] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "warned"),
+    [
+        (["--table", "--workers", "2", "--push", "org/archive"], ["--workers", "--push"]),
+        (["--dry-run", "--public", "--table"], ["--table", "--public"]),
+        (["--show-recipe", "--table"], ["--table"]),
+        (["--public"], ["--public"]),
+        (["--table"], []),
+    ],
+)
+def test_a_flag_with_no_effect_is_named(tmp_path, cli, monkeypatch, flags, warned):
+    monkeypatch.setattr("routebench_dataset.sweeps.job.work", lambda *_: None)
+    done = cli("sweep", "--recipe", write_recipe(tmp_path), "--out", tmp_path / "out", *flags)
+    named = [line.split()[1] for line in done.err.splitlines() if "has no effect" in line]
+    assert (done.status, named) == (0, ["--out"] * ("--show-recipe" in flags) + warned)
+
+
+@pytest.mark.parametrize("flag", ["--table", "--status", "--dry-run", "--show-recipe"])
+def test_a_check_is_never_skipped_for_another_flag(cli, flag):
+    done = cli("sweep", "--recipe", "smoke", "--check", flag)
+    assert (done.status, "--check does not go with" in done.err) == (2, True)
 
 
 def test_a_folder_of_the_users_is_refused(tmp_path):

@@ -1,0 +1,136 @@
+"""Starting workers as a Slurm array, through submitit. `options` are its executor's parameters."""
+
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from routebench_dataset.errors import InputError, require
+from routebench_dataset.progress import say
+from routebench_dataset.sweeps.hardware import visible_gpus
+from routebench_dataset.sweeps.launch import Orders, Worker
+
+LOGS = ".slurm"
+USUAL_TASKS = 8
+ANSWER_SECONDS = 60
+DEFAULTS = {"gpus_per_node": 1, "cpus_per_task": 4, "timeout_min": 24 * 60, "name": "routebench"}
+# Slurm rejects a job that asks for one thing in two ways, so a default gives way to any of these.
+RIVALS = {"gpus_per_node": ("gpus", "gpus_per_task", "num_gpus"), "cpus_per_task": ("cpus_per_gpu",)}
+
+
+def array_size(asked: int | None, left: int) -> int:
+    return min(asked or USUAL_TASKS, left)
+
+
+def submit_array(
+    worker: Worker[Orders],
+    orders: Orders,
+    workers: int | None,
+    options: Mapping[str, Any],
+    folder: Path,
+    *,
+    left: int,
+) -> list[str]:
+    """Submit the workers, no more than the work `left`, and return the ids of their jobs."""
+    if not (count := array_size(workers, left)):
+        return []
+    with _executor(options, folder / LOGS) as executor:
+        # A worker with nothing left to take gives its GPU back, rather than wait for the others.
+        return [job.job_id for job in executor.map_array(worker, [orders] * count, [False] * count)]
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    """Refuse an unknown key or a value of the wrong type. This needs no Slurm."""
+    require("slurm")
+    import submitit
+
+    with _explained(options), TemporaryDirectory() as folder:
+        # Every executor knows the keys of all the others.
+        submitit.AutoExecutor(folder, cluster="debug").update_parameters(**_without_cluster(options))
+    if options.get("gpus_per_node") and _gres_has_gpu(options):
+        say("Warning: gpus_per_node is left out, since the gres names the GPUs.")
+
+
+def ask_slurm(options: Mapping[str, Any], tasks: int) -> str:
+    """What Slurm says of the array, which is not submitted. Raises `InputError` if Slurm would reject it."""
+    with TemporaryDirectory() as folder, _executor(options, Path(folder)) as executor:
+        if executor.cluster != "slurm":
+            return f"They are for submitit's {executor.cluster} executor."
+        script = executor._executor._make_submission_file_text("true", "")  # submitit has no dry run
+    command = ["sbatch", "--test-only", f"--array=0-{tasks - 1}"]
+    try:
+        reply = subprocess.run(command, input=script, capture_output=True, text=True, timeout=ANSWER_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"Slurm does not answer: {error}") from None
+    if reply.returncode:
+        raise InputError(f"Slurm would reject the array: {_one_line(reply.stderr)}")
+    return f"Slurm would take the array: {_one_line(reply.stderr)}"
+
+
+def parameters(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's options over our defaults, less what Slurm would take for a second request."""
+    named = _by_sbatch_name(options)
+    kept = {name: value for name, value in DEFAULTS.items() if named.keys().isdisjoint(RIVALS.get(name, ()))}
+    if options.get("cluster", "slurm") != "slurm" and not visible_gpus():
+        kept.pop("gpus_per_node", None)  # the other executors run on this machine
+    chosen = kept | _without_cluster(options)
+    if _gres_has_gpu(options) or chosen.get("gpus_per_node") == 0:
+        chosen.pop("gpus_per_node", None)
+    return chosen
+
+
+def asks_for_gpu(options: Mapping[str, Any]) -> bool:
+    named = _by_sbatch_name(parameters(options))
+    return _gres_has_gpu(options) or any(map(named.get, ("gpus_per_node", *RIVALS["gpus_per_node"])))
+
+
+def minutes_allowed(options: Mapping[str, Any]) -> int | None:
+    """A task's time limit. None if it is given in Slurm's own notation."""
+    named = _by_sbatch_name(parameters(options))
+    limit = named.get("time", named["timeout_min"])
+    return limit if isinstance(limit, int) and limit > 0 else None
+
+
+def _by_sbatch_name(options: Mapping[str, Any]) -> dict[str, Any]:
+    """submitit takes most options in three ways: bare, with a prefix, and among `additional_parameters`."""
+    named = {name.removeprefix("slurm_"): value for name, value in options.items()}
+    further = named.pop("additional_parameters", {})
+    if not isinstance(further, Mapping):
+        raise InputError("slurm_additional_parameters must be a table of sbatch's options.")
+    return named | {name.replace("-", "_"): value for name, value in further.items()}
+
+
+def _gres_has_gpu(options: Mapping[str, Any]) -> bool:
+    return bool(re.search(r"\bgpu\b", str(_by_sbatch_name(options).get("gres", ""))))
+
+
+def _without_cluster(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name != "cluster"}
+
+
+@contextmanager
+def _executor(options: Mapping[str, Any], folder: Path) -> Iterator[Any]:
+    import submitit
+
+    chosen = parameters(options)
+    with _explained(options):
+        executor = submitit.AutoExecutor(folder, cluster=options.get("cluster", "slurm"))
+        executor.update_parameters(**chosen)
+        yield executor
+
+
+@contextmanager
+def _explained(options: Mapping[str, Any]) -> Iterator[None]:
+    """submitit refuses with many kinds of error. For an unknown key, only the first line is of use."""
+    try:
+        yield
+    except (RuntimeError, NameError, KeyError, AssertionError, TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0] if isinstance(error, NameError) else _one_line(str(error))
+        raise InputError(f"Cannot submit to {options.get('cluster', 'slurm')}: {cause}") from None
+
+
+def _one_line(text: str) -> str:
+    return "; ".join(re.sub(r"^sbatch: (error: )?", "", line) for line in text.strip().splitlines())

@@ -1,0 +1,109 @@
+import os
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from submitit.core.utils import UncompletedJobError
+
+from routebench_dataset import InputError, sweep
+from routebench_dataset.results.sweeps import SweepStatus
+from routebench_dataset.sweeps import attempts, status, time_left
+from routebench_dataset.sweeps.folder import SweepFolder
+from routebench_dataset.sweeps.worker import WorkerOrders, run_worker
+from routebench_dataset.training.run import PlannedRun
+from routebench_dataset.training.watch import announce_step
+from tests.results.test_shapes import fits
+from tests.workflows.sweeps import write_recipe
+
+SMALL = PlannedRun("small", "dense", {"size": 1}, 0, {}, 100, 1, tokens=1000, bytes=4, work=print)
+LARGE = replace(SMALL, name="large", cell={"size": 3}, bytes=12)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = SweepFolder(tmp_path / "out")
+    folder.start([SMALL, LARGE])
+    return folder
+
+
+@pytest.fixture
+def take_steps(monkeypatch):
+    """Announces steps of 10 s each, on a clock of its own."""
+    clock = SimpleNamespace(now=0.0)
+    clock.time = clock.monotonic = lambda: clock.now
+    for module in (attempts, status, time_left):
+        monkeypatch.setattr(module, "time", clock)
+
+    def take(steps):
+        for step in steps:
+            clock.now += 10
+            announce_step(step)
+
+    return take
+
+
+def test_a_running_run_has_a_place_a_step_and_a_time_left(folder, take_steps, monkeypatch, cli):
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "7")
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
+    with attempts.recording(folder, SMALL):
+        assert sweep(out=folder.path, table=True)["time_left"] is None
+        take_steps(range(1, 41))
+        found = sweep(out=folder.path, table=True)
+        printed = cli("sweep", "--out", folder.path, "--status").out
+    (run,) = found["running"]
+    assert (run["name"], run["step"], run["place"]["process"], found["waiting"]) == (
+        "small",
+        40,
+        os.getpid(),
+        1,
+    )
+    seconds = 60 * 10 + 100 * 30
+    assert found["time_left"] == {"worker_seconds": seconds, "seconds": seconds, "includes_scoring": False}
+    assert all(text in printed for text in ("job 7_3", "40 of 100", "about 60 min, not counting scoring"))
+    assert fits(found, SweepStatus)
+
+
+def test_a_time_limit_stops_a_run_and_does_not_fail_it(folder, take_steps):
+    def work():
+        with attempts.recording(folder, LARGE):
+            take_steps(range(1, 11))
+            raise UncompletedJobError
+
+    with pytest.raises(UncompletedJobError):
+        work()
+    found = sweep(out=folder.path, table=True)
+    (run,) = found["stopped"]
+    assert (run["step"], run["cause"], found["running"], found["failed"]) == (
+        10,
+        "Slurm's time limit",
+        [],
+        [],
+    )
+    assert found["time_left"]["worker_seconds"] == pytest.approx(90 * 10 + 100 * 10 / 3, abs=0.1)
+    assert found["time_left"]["seconds"] is None
+
+
+def test_a_record_without_a_living_worker_is_of_a_killed_one(folder, take_steps):
+    path = folder.attempt_path("small")
+    with attempts.recording(folder, SMALL):
+        take_steps([1, 2])
+        left_by_a_kill = path.read_text()
+    path.write_text(left_by_a_kill)
+    assert sweep(out=folder.path, table=True)["stopped"][0]["cause"] == status.KILLED
+    path.write_text(left_by_a_kill[:20])
+    assert sweep(out=folder.path, table=True)["waiting"] == 2
+
+
+def test_a_worker_that_gives_up_at_once_is_shown_until_the_next_start(folder, tmp_path, cli):
+    with pytest.raises(InputError):
+        run_worker(
+            WorkerOrders(str(write_recipe(tmp_path)), str(folder.path), None, False, None, False, False, 0)
+        )
+    assert "has changed since the sweep began" in cli("sweep", "--out", folder.path, "--status").out
+    folder.start([SMALL, LARGE])
+    assert sweep(out=folder.path, table=True)["worker_errors"] == []
+
+
+def test_the_next_run_goes_to_the_first_worker_that_is_free():
+    assert time_left.last_to_end(busy=[50, 10], waiting=[30, 30]) == 70
+    assert time_left.last_to_end(busy=[500, 10], waiting=[30, 30]) == 500
