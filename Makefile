@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# `make gpu` installs nothing, since a machine with a GPU often has no network.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-.PHONY: install demo test format cards
+.PHONY: install demo test format cards gpu gpu-rehearsal
 
 install: $(INSTALLED)
 
@@ -22,6 +24,13 @@ format: $(INSTALLED)
 
 cards: $(INSTALLED)
 	$(BIN)/python builders/cards.py
+
+gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu $(PARTS) $(GPU_FLAGS)
+
+gpu-rehearsal:
+	rm -rf runs/gpu-rehearsal
+	$(GPU_PYTHON) -m benchmarks.gpu --rehearse
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'

@@ -1,0 +1,1 @@
+"""Speed and memory targets. See docs/benchmarks.md."""

@@ -1,0 +1,62 @@
+"""The peak memory of a training step of the `paper` recipe, traced on tensors that hold no data.
+
+python -m benchmarks.paper_memory
+
+It needs no GPU. The peer is the same step with every activation kept. Tensors alone are counted, as a CPU
+would make them: `make gpu` measures what a GPU and its allocator add.
+"""
+
+import sys
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.distributed._tools.mem_tracker import MemTracker
+from transformers import AutoModelForCausalLM
+
+from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest_run
+from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents, step_loss
+from routebench_dataset.training.lora.train import _new_adapter as new_adapter
+
+
+def peak_gib(model: Any, optimizer: torch.optim.Optimizer, documents: list[EncodedDocument]) -> float:
+    tracker = MemTracker()
+    tracker.track_external(model, optimizer)
+    with tracker:
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = step_loss(model, documents)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return sum(float(device["Total"]) for device in tracker.get_tracker_snapshot("peak").values()) / GIB
+
+
+def main() -> None:
+    run = heaviest_run()
+    config, tokenizer = config_and_tokenizer()
+    documents = encode_documents(run.documents, tokenizer)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        base = AutoModelForCausalLM.from_config(config, dtype=run.base.dtype)
+        model = new_adapter(base, run.settings)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        print(f"{base.num_parameters():,} parameters, and {sum(map(torch.numel, trained)):,} trained.")
+        print(
+            f"A step has {len(documents)} documents of up to {max(len(d.tokens) for d in documents)} tokens."
+        )
+        optimizer = torch.optim.AdamW(trained, fused=True)
+        for parameter in trained:  # a step with no gradient makes the optimizer's state
+            parameter.grad = torch.zeros_like(parameter)
+        optimizer.step()
+        optimizer.zero_grad()
+
+        kept = peak_gib(model, optimizer, documents)
+        print(f"With every activation kept: {kept:.1f} GiB", flush=True)
+        if run.runtime.activation_checkpointing:
+            model.activation_checkpointing_enable()
+        peak = peak_gib(model, optimizer, documents)
+    print(f"As the recipe has it: {peak:.1f} GiB, {peak / kept:.2f} of that. The target is {CARD_GIB} GiB.")
+    sys.exit(peak > CARD_GIB)
+
+
+if __name__ == "__main__":
+    main()
