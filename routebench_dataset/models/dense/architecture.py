@@ -12,6 +12,9 @@ FEATURES = 16
 
 # A name counts the parameters of the saved model. `rows` has no vocabulary, and spends them on depth.
 SIZES: dict[str, dict[str, Any]] = {
+    "nano": {"width": 24, "heads": 2, "feed_forward": 48, "layers": {"tokens": 3, "rows": 3}},
+    "micro": {"width": 32, "heads": 2, "feed_forward": 64, "layers": {"tokens": 5, "rows": 5}},
+    "mini": {"width": 48, "heads": 3, "feed_forward": 96, "layers": {"tokens": 8, "rows": 8}},
     "tiny": {"width": 64, "heads": 4, "feed_forward": 128, "layers": {"tokens": 4, "rows": 8}},
     "44m": {"width": 384, "heads": 6, "feed_forward": 1152, "layers": {"tokens": 11, "rows": 23}},
     "89m": {"width": 512, "heads": 8, "feed_forward": 1664, "layers": {"tokens": 16, "rows": 25}},
@@ -32,6 +35,8 @@ class Shape(BaseModel):
         feed_forward: The neurons in each block, or in each of its experts.
         init_std: The standard deviation of the initial weights.
         look_back: The first layer of a `tokens` model starts out attending to the last few tokens.
+        row_window: The first layer of a `tokens` model sees one row's length back, and no layer sees
+            positions.
         context: The longest prompt, in positions.
         attention: causal or bidirectional, within the support. A query sees all of it, and no other query.
         experts: Each feed-forward block becomes this many, with a router. 0 is a dense model.
@@ -50,6 +55,7 @@ class Shape(BaseModel):
     feed_forward: int = Field(ge=1)
     init_std: float = Field(0.02, gt=0)
     look_back: bool = False
+    row_window: bool = False
     context: int = Field(1024, ge=2)
     attention: Literal["causal", "bidirectional"] = "causal"
     experts: int = Field(0, ge=0)
@@ -61,8 +67,10 @@ class Shape(BaseModel):
             raise ValueError(f"width must be a multiple of twice the heads, here of {2 * self.heads}")
         if self.encoding == "tokens" and self.attention != "causal":
             raise ValueError("a tokens model is a causal language model, so its attention must be causal")
-        if self.encoding == "rows" and self.look_back:
-            raise ValueError("look_back needs the tokens encoding")
+        if self.encoding == "rows" and (self.look_back or self.row_window):
+            raise ValueError("look_back and row_window need the tokens encoding")
+        if self.row_window and (self.look_back or self.experts):
+            raise ValueError("row_window goes with neither look_back nor experts: set one of them off")
         if (self.experts or self.top_k > 1) and self.top_k >= self.experts:
             raise ValueError(f"top_k = {self.top_k} needs at least {self.top_k + 1} experts")
         return self
@@ -72,6 +80,11 @@ class Architecture(Shape):
     dimensions: int = Field(ge=1)
     support_limit: int | None = Field(None, ge=1)
     """The model reads only this many support points: the `truncated_support` ablation."""
+
+    @property
+    def window(self) -> int | None:
+        """How many tokens the first layer sees: a row's x, `y=` and y's value."""
+        return self.dimensions + 2 if self.row_window else None
 
     def shots_read(self, shots: int) -> int:
         return min(shots, self.support_limit or shots)

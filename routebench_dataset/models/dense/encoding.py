@@ -39,6 +39,23 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> Self:
         return type(self)(*(tensor.to(device) for tensor in self))
 
+    def at(self, places: Tensor) -> Self:
+        """Only these places of a batch of tokens, in rising order. The queries must be among them."""
+        inputs, segments, positions = (tensor.gather(1, places) for tensor in self[:3])
+        return type(self)(
+            inputs, segments, positions, torch.searchsorted(places.contiguous(), self.queries.contiguous())
+        )
+
+    def windows(self, places: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """[episodes, places, size]: the tokens back from each place, and which lie inside its prompt."""
+        back = torch.arange(size, device=places.device)
+        behind = (places[..., None] - back).clamp(min=0)
+        positions = self.positions.gather(1, places)[..., None] - back
+        # Before a query comes the support, where a token's place is its position.
+        own = self.segments.gather(1, behind.flatten(1)).view_as(behind)
+        sources = behind.where(own == own[..., :1], positions.clamp(min=0))
+        return self.inputs.gather(1, sources.flatten(1)).view_as(sources), positions >= 0
+
     def at_queries(self, states: Tensor) -> Tensor:
         """From [episodes, length, n] to [episodes, queries, n]."""
         return states.take_along_dim(self.queries[..., None], dim=1)
@@ -87,10 +104,16 @@ class TokenEncoder:
         self.architecture, self.tokenizer = architecture, tokenizer
         self._words = number_tokens(architecture.dimensions)  # the id of the first word
         self._frames: dict[tuple[str, int], Integers] = {}
+        self._blanks: dict[tuple[str, int, int], tuple[Integers, ...]] = {}
 
     def labelled(self, episodes: Episodes, every_token: bool = False) -> tuple[Batch, Tensor]:
         """A batch to train on, and the next token at each y or, with `every_token`, everywhere."""
-        batch = self._batch(self.prompt_ids(episodes), episodes.query_x[:, 1:])
+        shots, queries = self.architecture.shots_read(episodes.support_y.shape[1]), episodes.query_x.shape[1]
+        batch = self._padded([self._blank(name, shots, queries) for name in episodes.template_id.tolist()])
+        support = np.dstack([episodes.support_x, episodes.support_y])[:, :shots]
+        numbers = np.hstack([part.reshape(len(episodes), -1) for part in (support, episodes.query_x)])
+        ids = batch.inputs.numpy()
+        ids[ids < self._words] += hundredths(numbers).ravel()
         scale = 10.0 ** episodes.decimals[:, None]  # a completion is rounded like its prompt
         answers = torch.from_numpy(ZERO + hundredths(np.rint(episodes.targets * scale) / scale))
         labels = batch.inputs.roll(-1, 1).scatter(1, batch.queries, answers)
@@ -108,7 +131,7 @@ class TokenEncoder:
                     f"This model cannot read the prompt of row {row.get('id', '')}. It knows the words of "
                     "RouteBench's templates, and numbers with at least two decimals."
                 )
-        return self._batch(prompts, queries[:, 1:])
+        return self._padded(list(map(self._sequence, prompts, hundredths(queries[:, 1:]))))
 
     def length(self, template: str, shots: int) -> int:
         return len(self._frame(template, self.architecture.shots_read(shots)))
@@ -117,24 +140,22 @@ class TokenEncoder:
         encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(list(prompts))
         return [np.array(encoding.ids, dtype=np.int64) for encoding in encodings]
 
-    def prompt_ids(self, episodes: Episodes) -> list[Integers]:
-        """What `tokenize` gives for the episodes' prompts, without writing them."""
-        support = np.dstack([episodes.support_x, episodes.support_y]).reshape(len(episodes), -1)
-        offsets = hundredths(np.hstack([support, episodes.query_x[:, 0]]))
-        prompts = [self._frame(name, episodes.support_y.shape[1]) for name in episodes.template_id.tolist()]
-        for ids, own in zip(prompts, offsets, strict=True):
-            ids[ids < self._words] += own
-        return prompts
-
     def _frame(self, template: str, shots: int) -> Integers:
         """The ids of a prompt whose numbers are all zero."""
         if (template, shots) not in self._frames:
             x = np.zeros((shots, self.architecture.dimensions))
             self._frames[template, shots] = self.tokenize([render(x, x[:, 0], x[0], 0, template, 2)[0]])[0]
-        return self._frames[template, shots].copy()
+        return self._frames[template, shots]
 
-    def _batch(self, prompts: Sequence[Integers], further: Floats) -> Batch:
-        sequences = map(self._sequence, prompts, hundredths(further))
+    def _blank(self, template: str, shots: int, queries: int) -> tuple[Integers, ...]:
+        """The sequence of an episode whose numbers are all zero."""
+        key = template, shots, queries
+        if key not in self._blanks:
+            further = np.zeros((queries - 1, self.architecture.dimensions), np.int64)
+            self._blanks[key] = self._sequence(self._frame(template, shots), further)
+        return self._blanks[key]
+
+    def _padded(self, sequences: Sequence[tuple[Integers, ...]]) -> Batch:
         fills = self.tokenizer.pad_token_id, PADDING, 0, 0
         return Batch(
             *(

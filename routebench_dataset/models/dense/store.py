@@ -17,7 +17,8 @@ from routebench_dataset.files import read_json, validate, write_json
 from routebench_dataset.formats import Format
 from routebench_dataset.models.checkpoint import DENSE_RECORD, Checkpoint
 from routebench_dataset.models.dense.architecture import Architecture
-from routebench_dataset.models.dense.network import Network, TokenHead, backbone_config
+from routebench_dataset.models.dense.ends import TokenHead
+from routebench_dataset.models.dense.network import Network, backbone_config
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.dense.vocabulary import VALUES
 from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype, load_pretrained

@@ -29,8 +29,6 @@ SUMMARY: tuple[FigureName, ...] = (
     "nuisance_consistency",
     "regime_sensitivity",
 )
-FURTHER_CONFIGS = ("natural_language", "shots", "transitions")
-"""Scored beside `pairwise`, for the paper's Tables 4 and 14 and its Figure 5."""
 
 
 class Validation:
@@ -62,7 +60,7 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> DenseScores:
     for config in settings.configs:
         names = suite_splits(config)
         if at_paper_scale(config) == "pairwise":
-            names += [(at_scale_of(config, other), "test") for other in FURTHER_CONFIGS]
+            names += [(at_scale_of(config, other), "test") for other in settings.further_configs]
         splits = {name: _readable(model, *name, settings, result["not_scored"]) for name in names}
         answered = []
         with progress(f"Scoring on {config}", sum(map(len, splits.values())), " episodes") as bar:

@@ -1,7 +1,7 @@
 """The settings of one run from scratch. Imports no torch, so that a sweep can be planned without it."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -19,6 +19,8 @@ Ablation = Literal[
     "family_curriculum",
     "truncated_support",
 ]
+FurtherConfig = Literal["natural_language", "shots", "transitions"]
+"""For the paper's Table 4, its Table 14 and its Figure 5."""
 
 RENDERINGS = {"numeric": SEEN, "prose": tuple(PROSE)[:1], "paraphrase": tuple(PROSE)[1:]}
 # A template is `layout.wrapper`, and each of these ablations holds one half still.
@@ -43,13 +45,16 @@ TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
     "rows": {"attention": "bidirectional", "queries": 8, "batch_size": 60, "steps": 7_000},
     "tokens": {"look_back": True, "queries": 8, "batch_size": 20, "steps": 3_600},
 }
+LAPTOP_SIZES = ("nano", "micro", "mini")
+LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 4_000, "log_every": 1_000, "further_configs": ()}
+LAPTOP_TOKENS = {"row_window": True, "token_share": 0.025}
 
 
 class DenseSettings(Shape):
     """What decides the model that a run trains from scratch, and how it is scored.
 
     `dense_settings` makes these from a size. The defaults here are those of the paper's sizes, and `TINY`
-    holds the ones that `tiny` changes. `Shape` describes the rest of the architecture.
+    and `LAPTOP` hold the ones that the small sizes change. `Shape` describes the rest of the architecture.
 
     Args:
         encoding: tokens, a text model as in the paper, or rows.
@@ -62,6 +67,8 @@ class DenseSettings(Shape):
         shots: Support sizes, which take turns by the step. By default, the config's own.
         queries: How many are asked on each support.
         loss: y, for the answers alone, or all, for every token.
+        token_share: In training, the layers after the first get each y, the end of each query, and this
+            share of the other tokens. It needs `row_window`. A model is always scored on every token.
         ablation: One of the paper's changes to the training data.
         steps: Optimizer steps.
         batch_size: Episodes a step, over all processes.
@@ -76,6 +83,7 @@ class DenseSettings(Shape):
         log_every: The steps between two points of the result's curve.
         validation_rows: The episodes of each config that a point of the curve is scored on.
         test_rows: The episodes of each split that the final model is scored on.
+        further_configs: Scored beside `pairwise` and its paired configs.
 
     Raises:
         pydantic.ValidationError: A value is out of range, or does not go with another.
@@ -88,6 +96,7 @@ class DenseSettings(Shape):
     shots: tuple[int, ...] = ()
     queries: int = Field(1, ge=1, le=256)
     loss: Literal["y", "all"] = "y"
+    token_share: float = Field(1.0, gt=0, le=1)
     ablation: Ablation | None = None
 
     steps: int = Field(50_000, ge=1, le=10**7)
@@ -104,12 +113,13 @@ class DenseSettings(Shape):
     log_every: int = Field(500, ge=1)
     validation_rows: int = Field(600, ge=24, le=1_200)
     test_rows: int = Field(4_800, ge=120, le=4_800)
+    further_configs: tuple[FurtherConfig, ...] = get_args(FurtherConfig)
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
         for name in self.renderings:
             check_choice("rendering", name, [*RENDERINGS, *TEMPLATES])
-        for name in ("configs", "renderings", "shots"):
+        for name in ("configs", "renderings", "shots", "further_configs"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise ValueError(f"{name} has an entry twice: remove one")
         if len({settings_for(config, self.generator).dimensions for config in self.configs}) > 1:
@@ -122,6 +132,12 @@ class DenseSettings(Shape):
             )
         if self.ablation in NARROWED and self.renderings != ("numeric",):
             raise ValueError(f"{self.ablation} chooses the templates itself: leave renderings out")
+        if self.row_window and not set(PROSE).isdisjoint(self.templates):
+            raise ValueError(
+                "a row of prose is longer than row_window: set it to false, and token_share to 1"
+            )
+        if self.token_share < 1 and not (self.row_window and self.layers > 1 and self.loss == "y"):
+            raise ValueError("token_share needs row_window, two layers or more, and loss on y: set it to 1")
         return self
 
     @property
@@ -158,6 +174,8 @@ def dense_settings(size: str, **changes: Any) -> DenseSettings:
     shape = SIZES[size] | {"size": size, "encoding": encoding, "layers": SIZES[size]["layers"][encoding]}
     if size == "tiny":
         training = TINY | TINY_BY_ENCODING[encoding]
+    elif size in LAPTOP_SIZES:
+        training = LAPTOP | (LAPTOP_TOKENS if encoding == "tokens" else {})
     else:  # `rows` is trained on its queries alone, so it gets more of them
         training = {"learning_rate": PAPER_RATES[size], "queries": 16 if encoding == "rows" else 1}
     return validate(DenseSettings, shape | training | changes, "Training settings")
@@ -165,4 +183,6 @@ def dense_settings(size: str, **changes: Any) -> DenseSettings:
 
 def dense_runtime(size: str, **changes: Any) -> DenseRuntime:
     """A size's runtime, under `changes`."""
-    return validate(DenseRuntime, (TINY_RUNTIME if size == "tiny" else {}) | changes, "Training settings")
+    return validate(
+        DenseRuntime, ({} if size in PAPER_RATES else TINY_RUNTIME) | changes, "Training settings"
+    )

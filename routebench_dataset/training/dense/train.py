@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,14 @@ from routebench_dataset.episodes.templates import SEEN
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError
 from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING, Batch
+from routebench_dataset.models.dense.lean import Kept, final_states
 from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.dense.vocabulary import LIMIT, make_tokenizer
 from routebench_dataset.models.hf.pretrained import choose_dtype
 from routebench_dataset.training.dense.mixture import Mixture
 from routebench_dataset.training.dense.settings import DenseSettings
+from routebench_dataset.training.dense.thinning import thin
 from routebench_dataset.training.muon import MuonWithAdamW
 from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.trainer import (
@@ -39,6 +40,8 @@ BETAS = (0.9, 0.95)
 MAX_GRAD_NORM = 1.0
 DECAY_SHARE = 0.7
 MOST_BEYOND_RANGE = 0.002
+NARROW = 128
+"""Up to this width, a CPU spends much of a stock layer's time outside its matrix products."""
 
 Validate = Callable[[DenseRegressor], dict[str, Any]]
 
@@ -70,21 +73,26 @@ class Objective(nn.Module):
     def __init__(self, network: Network, balance_weight: float) -> None:
         super().__init__()
         self.network, self.balance_weight, self.config = network, balance_weight, network.backbone.config
+        self.lean = network.architecture.width <= NARROW and not network.architecture.experts
 
-    def forward(self, batch: Batch, labels: Tensor, share: float) -> Tensor:
+    def forward(self, batch: Batch, labels: Tensor, share: float, kept: Kept | None = None) -> Tensor:
         """The mean loss, weighted by this pass's `share` of its step."""
-        output, labelled = self.network(batch), labels != NO_LABEL
-        loss = nn.functional.cross_entropy(
-            self.network.logits(output.last_hidden_state[labelled]), labels[labelled]
-        )
-        if experts := self.network.architecture.experts:
+        architecture, labelled = self.network.architecture, labels != NO_LABEL
+        if kept or (self.lean and labels.is_cpu):
+            return share * self._loss(final_states(self.network, batch, labelled, kept), labels[labelled])
+        output = self.network(batch)
+        loss = self._loss(output.last_hidden_state[labelled], labels[labelled])
+        if experts := architecture.experts:
             # A layer at a time, as in Switch. Pooled, two layers could each use one expert at no cost.
-            top_k, real = self.network.architecture.top_k, batch.segments != PADDING
+            top_k, real = architecture.top_k, batch.segments != PADDING
             terms = [
                 load_balancing_loss_func((logits,), experts, top_k, real) for logits in output.router_logits
             ]
             loss = loss + self.balance_weight * sum(terms) / len(terms)
         return share * loss
+
+    def _loss(self, states: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self.network.logits(states), labels)
 
     def add_model_tags(self, tags: list[str]) -> None:
         """`SFTTrainer` calls this."""
@@ -96,7 +104,7 @@ class EpisodeFeed:
     def __init__(self, model: DenseRegressor, settings: DenseSettings, seed: int, parts: int) -> None:
         self.encoder, self.settings, self.parts = model.encoder, settings, parts
         self.mixture = Mixture(settings, seed)
-        self._step = lru_cache(maxsize=1)(self._encode)
+        self._latest: tuple[int, Batch, Tensor, Kept | None] | None = None
 
     def check(self) -> None:
         """Refuse now what would otherwise stop the run later, or spoil it."""
@@ -116,17 +124,25 @@ class EpisodeFeed:
 
     def __call__(self, examples: list[dict[str, int]]) -> dict[str, Any]:
         step, part = divmod(examples[0]["part"], self.parts)
-        batch, labels = self._step(step)
+        if self._latest is None or self._latest[0] != step:
+            self._latest = step, *self._encode(step)
+        _, batch, labels, kept = self._latest
         own = slice(part, None, self.parts)
         counts = (labels != NO_LABEL).sum(dim=1)
         return {
             "batch": batch.part(own),
             "labels": labels[own],
             "share": float(counts[own].sum() / counts.sum()),
+            "kept": kept and kept.part(own),
         }
 
-    def _encode(self, step: int) -> tuple[Batch, Tensor]:
-        return self.encoder.labelled(self.mixture.episodes(step), self.settings.loss == "all")
+    def _encode(self, step: int) -> tuple[Batch, Tensor, Kept | None]:
+        batch, labels = self.encoder.labelled(self.mixture.episodes(step), self.settings.loss == "all")
+        if self.settings.token_share == 1:
+            return batch, labels, None
+        kept = thin(batch, self.settings.token_share, np.random.default_rng([self.mixture.seed, step]))
+        labels = torch.full_like(labels, NO_LABEL).scatter(1, kept.places, labels.gather(1, kept.places))
+        return batch, labels, kept
 
 
 class DenseTrainer(ResumableTrainer):
@@ -189,7 +205,10 @@ class DenseTrainer(ResumableTrainer):
         super().log(logs, start_time)
 
     def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        return inputs | {name: inputs[name].to(self.args.device) for name in ("batch", "labels")}
+        return {
+            name: value.to(self.args.device) if hasattr(value, "to") else value
+            for name, value in inputs.items()
+        }
 
 
 class _FirstAndLastStep(TrainerCallback):

@@ -22,6 +22,7 @@ KINDS = {
     "causal rows": {"attention": "causal"},
     "rows experts": {"experts": 3, "top_k": 2},
     "tokens": {"encoding": "tokens", "look_back": False},
+    "tokens window": {"encoding": "tokens", "look_back": False, "row_window": True},
     "tokens experts": {"encoding": "tokens", "experts": 3, "loss": "all"},
 }
 
@@ -105,7 +106,7 @@ def test_a_saved_model_answers_as_the_live_one(model, tmp_path):
     assert loaded.untrained(1).predict(rows) == loaded.untrained(1).predict(rows) != loaded.predict(rows)
 
 
-@pytest.mark.parametrize("kind", ["tokens", "tokens experts"])
+@pytest.mark.parametrize("kind", ["tokens", "tokens window", "tokens experts"])
 def test_a_tokens_model_is_a_stock_language_model(kind, tmp_path):
     ours, rows = small(**KINDS[kind]), episodes()
     save(ours, tmp_path)
@@ -121,7 +122,7 @@ def test_a_tokens_model_is_a_stock_language_model(kind, tmp_path):
             ours.network(ours.encode([row], further=False)).last_hidden_state[0, -1]
         )
         assert trained.logsumexp(0).item() == pytest.approx(logits.logsumexp(0).item(), abs=1e-3)
-    if kind == "tokens":
+    if kind != "tokens experts":
         assert parse_answer(tokenizer.decode(stock.generate(**inputs)[0, -1])) == VALUES[logits.argmax()]
 
 
@@ -176,6 +177,15 @@ def test_look_back_starts_the_first_layer_on_the_last_few_tokens(experts):
         return shares[0]
 
     assert recent_share(False).max() < 0.2 < 0.6 < recent_share(True).min()
+
+
+@pytest.mark.parametrize("further", [False, True])
+def test_a_row_window_shows_the_first_layer_one_row_and_no_more(further):
+    model, (row,) = small(**KINDS["tokens window"], layers=1), episodes(limit=1)
+    turned = rewritten(row, support_x=row["support_x"][::-1], support_y=row["support_y"][::-1])
+    moved = rewritten(row, query_x=[row["query_x"][0] + 1, *row["query_x"][1:]])
+    own, other_support, other_x1 = (model.predict([each], further)[0][0] for each in (row, turned, moved))
+    assert abs(own - other_support) < 1e-5 < 1e-3 < abs(own - other_x1)
 
 
 def test_rows_that_a_model_cannot_read_are_refused(capsys):

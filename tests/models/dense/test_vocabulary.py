@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from routebench_dataset.episodes import TEMPLATES, Stream, render
 from routebench_dataset.episodes.templates import PROSE
-from routebench_dataset.models.dense.encoding import TokenEncoder
+from routebench_dataset.models.dense.encoding import PADDING, TokenEncoder
 from routebench_dataset.models.dense.vocabulary import make_tokenizer, vocabulary_size
 from routebench_dataset.training.dense.settings import dense_settings
 
@@ -73,7 +73,12 @@ def test_at_paper_scale_the_ids_agree_too(paper):
     prompts = [
         prompt for prompt, _ in map(render, *numbers, episodes.template_id, episodes.decimals.tolist())
     ]
-    for direct, read in zip(paper.prompt_ids(episodes), paper.tokenize(prompts), strict=True):
+    with_room_for_prose = paper.architecture.model_copy(update={"context": 2048})
+    batch, _ = TokenEncoder(with_room_for_prose, paper.tokenizer).labelled(episodes)
+    written = [
+        ids[segments != PADDING].numpy() for ids, segments in zip(batch.inputs, batch.segments, strict=True)
+    ]
+    for direct, read in zip(written, paper.tokenize(prompts), strict=True):
         assert direct.tolist() == read.tolist()
 
 

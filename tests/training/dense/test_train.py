@@ -12,6 +12,8 @@ from routebench_dataset.training.trainer import DivergedError
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 7, "warmup": 1, "batch_size": 7}
 
+THINNED = {"encoding": "tokens", "look_back": False, "row_window": True, "token_share": 0.1, "layers": 2}
+
 
 def train(folder, validate=lambda _: {}, **changes):
     changes, pace = DenseRuntime.separate(changes)
@@ -22,10 +24,10 @@ def train(folder, validate=lambda _: {}, **changes):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"experts": 2}, {"encoding": "tokens", "optimizer": "adamw", "micro_batch": 4}]
+    "changes", [{"experts": 2}, {"encoding": "tokens", "optimizer": "adamw", "micro_batch": 4}, THINNED]
 )
 def test_a_killed_run_resumes_to_the_same_weights_and_log(tmp_path, changes):
-    changes |= {"log_every": 1, "resume_every": 2}
+    changes = changes | {"log_every": 1, "resume_every": 2}
     calls = []
 
     def die_at_step_five(_):
@@ -43,8 +45,9 @@ def test_a_killed_run_resumes_to_the_same_weights_and_log(tmp_path, changes):
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
 
 
-def test_a_step_is_the_same_however_unevenly_it_is_split(tmp_path):
-    changes = {"encoding": "tokens", "loss": "all", "steps": 3, "log_every": 1}
+@pytest.mark.parametrize("changes", [{"encoding": "tokens", "loss": "all"}, THINNED])
+def test_a_step_is_the_same_however_unevenly_it_is_split(tmp_path, changes):
+    changes = changes | {"steps": 3, "log_every": 1}
     (_, whole), (_, split) = (train(tmp_path / str(size), micro_batch=size, **changes) for size in (7, 3))
     for key in ("loss", "grad_norm"):
         assert [entry[key] for entry in split] == pytest.approx([entry[key] for entry in whole], rel=1e-4)
@@ -66,7 +69,7 @@ def test_training_lowers_the_loss_and_logs_the_last_step(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"encoding": "tokens"}, {"encoding": "tokens", "loss": "all", "experts": 2}]
+    "changes", [{}, {"encoding": "tokens"}, THINNED, {"encoding": "tokens", "loss": "all", "experts": 2}]
 )
 def test_every_parameter_gets_a_gradient_in_bfloat16_too(changes):
     """Distributed training hangs on one that does not. A top-1 router must learn from the answers."""
@@ -101,3 +104,19 @@ def test_episodes_that_do_not_fit_are_refused_before_training(tmp_path, changes,
 def test_a_run_that_diverges_stops(tmp_path):
     with pytest.raises(DivergedError):
         train(tmp_path, learning_rate=1e30, log_every=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"row_window": False}, "token_share needs row_window"),
+        ({"layers": 1}, "two layers"),
+        ({"loss": "all"}, "loss on y"),
+        ({"renderings": ["numeric", "prose"]}, "a row of prose is longer"),
+        ({"experts": 2}, "neither look_back nor experts"),
+        ({"encoding": "rows", "row_window": True}, "need the tokens encoding"),
+    ],
+)
+def test_settings_that_a_row_window_cannot_serve_are_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        dense_settings("nano", **changes)
