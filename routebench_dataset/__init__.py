@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from routebench_dataset.workflows.build import build
     from routebench_dataset.workflows.compare import compare
     from routebench_dataset.workflows.demo import demo
+    from routebench_dataset.workflows.evaluate_attribution import evaluate_attribution
     from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
     from routebench_dataset.workflows.evaluate_rules import evaluate_rules
     from routebench_dataset.workflows.interpret_model import interpret_model
@@ -42,6 +43,7 @@ __all__ = [
     "build",
     "compare",
     "demo",
+    "evaluate_attribution",
     "evaluate_episodes",
     "evaluate_rules",
     "interpret_model",

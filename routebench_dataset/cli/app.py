@@ -16,6 +16,7 @@ from routebench_dataset.cli import (
     compare,
     demo,
     evaluate,
+    evaluate_attribution,
     interpret,
     push,
     report,
@@ -61,9 +62,10 @@ add_command(train, train_dense.dense)
 add_command(train, train_pocket.pocket)
 app.add_typer(train, name="train")
 
-scoring = _group("Score a model.")
+scoring = _group("Score a model, or an attribution method.")
 add_command(scoring, evaluate.rules)
 add_command(scoring, evaluate.episodes)
+add_command(scoring, evaluate_attribution.attribution)
 app.add_typer(scoring, name="eval")
 
 
