@@ -9,9 +9,13 @@ from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.release import check_files, read_manifest
 from routebench_dataset.release.write import finish_build
 from routebench_dataset.results.verify import Check, VerifiedFolder
-from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
+from routebench_dataset.rules.configs import EDITIONS
 
-GUARANTEES = {EPISODES: verify_episodes, CORPORA: verify_corpora, PARAPHRASES: verify_paraphrases}
+GUARANTEES = {
+    EPISODES: verify_episodes,
+    **{edition.corpora: verify_corpora for edition in EDITIONS.values()},
+    **{edition.paraphrases: verify_paraphrases for edition in EDITIONS.values()},
+}
 
 
 def verify_folder(folder: Path) -> VerifiedFolder:
