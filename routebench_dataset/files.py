@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import tomllib
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,11 +22,15 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_JSON_BYTES = 256 << 20
+MAX_DEPTH = 64  # of tables and lists in a file of settings
 DRAFTS = ".*.tmp"  # what an interrupted `write_text` leaves behind
 LOCK = ".lock"  # in a folder that one process at a time may write
 MOVE_AWAY = "Move it away, or choose another --out."
 # What Excel, Notepad and PowerShell write when they do not write UTF-8.
 OTHER_ENCODINGS = ["cp1252", "utf_16", "utf_16_le"]
+TOO_DEEP = "it is nested too deeply"
+# tomllib's time grows with the square of a dotted key's length, so such a key is looked for first.
+DEEP_KEY = re.compile(rf"""(?<![\w-])(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}""")
 
 
 def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
@@ -50,19 +56,57 @@ def decode_text(raw: bytes, path: StrPath, max_bytes: int) -> str:
 
 
 def read_toml(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> dict[str, Any]:
+    text = read_text(path, max_bytes)
     try:
-        return tomllib.loads(read_text(path, max_bytes))
-    except tomllib.TOMLDecodeError as error:
+        return parse_toml(text)
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """As `tomllib.loads`, but whatever is wrong with the text is a ValueError."""
+    with suppress(RecursionError):
+        if not DEEP_KEY.search(text) and _depth(values := tomllib.loads(text)) <= MAX_DEPTH:
+            return values
+    raise ValueError(TOO_DEEP)
+
+
+def parse_json(text: str | bytes) -> Any:
+    """As `json.loads`, but whatever is wrong with the text is a JSONDecodeError."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except RecursionError:
+        raise json.JSONDecodeError(TOO_DEEP, "", 0) from None
+    except ValueError as error:  # such as a number of thousands of digits
+        raise json.JSONDecodeError(str(error), "", 0) from None
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def read_json(path: Path, stored_as: Format) -> dict[str, Any]:
     """A file of ours, written by this release or an earlier one."""
     try:
-        values: dict[str, Any] = json.loads(read_text(path, MAX_JSON_BYTES))
+        values: dict[str, Any] = parse_json(read_text(path, MAX_JSON_BYTES))
         stored_as.check(values["format_version"], path)
     except (json.JSONDecodeError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or routebench did not write it.") from None
+    return values
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A JSON file that a library wrote, such as a model's config."""
+    try:
+        values = parse_json(read_text(path, MAX_JSON_BYTES))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is damaged: it is not JSON ({error.msg}).") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} is damaged: it holds no settings.")
     return values
 
 

@@ -1,12 +1,26 @@
+import gzip
 import json
 import random
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given, seed
 from hypothesis import strategies as st
 
+from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import decode_text, is_ours, json_text, read_text
+from routebench_dataset.files import (
+    decode_text,
+    is_ours,
+    json_text,
+    parse_toml,
+    read_config,
+    read_json,
+    read_text,
+    read_toml,
+)
+from routebench_dataset.formats import Format
 
 ANY_CHARACTER = st.characters(codec="utf-8", exclude_characters="\r\n\ufeff")
 ACCENTED = st.sampled_from("abc ,ÉéèüñçßØ€’×−±σ")
@@ -60,3 +74,52 @@ def test_a_folder_is_free_or_ours_or_refused(tmp_path):
             is_ours(taken, "run.json", "a run")
     (folder / "run.json").touch()
     assert is_ours(folder, "run.json", "a run")
+
+
+DEEP = "[" * 50_000 + "]" * 50_000
+DEEP_SETTINGS = {
+    "lists": f"a = {DEEP}",
+    "fewer lists": "a = " + "[" * 100 + "]" * 100,
+    "tables": "a = " + "{a = " * 50_000 + "1" + "}" * 50_000,
+    "key": "a." * 400_000 + "a = 1",
+    "header": "[" + '"a" . ' * 100_000 + "a]",
+}
+
+
+@pytest.mark.parametrize("nested", DEEP_SETTINGS)
+def test_deeply_nested_settings_are_refused(tmp_path, nested):
+    (tmp_path / "deep.toml").write_text(DEEP_SETTINGS[nested])
+    with pytest.raises(InputError, match="nested too deeply"):
+        read_toml(tmp_path / "deep.toml")
+
+
+def test_many_dots_are_not_taken_for_nesting():
+    text = f"a.b.c = [{'0.5, ' * 200}]\nd = '{'It ends. ' * 200}'  # {'.' * 200}"
+    assert parse_toml(text) == {"a": {"b": {"c": [0.5] * 200}}, "d": "It ends. " * 200}
+
+
+@pytest.mark.parametrize("read", [read_config, read_texts, lambda path: read_json(path, Format.RUN)])
+@pytest.mark.parametrize("value", [DEEP, "1" * 5000], ids=["deep", "long number"])
+def test_json_that_python_cannot_parse_names_its_file(tmp_path, read, value):
+    (tmp_path / "odd.jsonl").write_text(f'{{"text": {value}}}')
+    with pytest.raises(InputError, match=r"odd\.jsonl"):
+        read(tmp_path / "odd.jsonl")
+
+
+@pytest.mark.parametrize("column", ["text", "id"])
+def test_half_an_emoji_in_a_corpus_names_its_row(tmp_path, column):
+    file, whole = tmp_path / "corpus.jsonl", {"text": "A \U0001f600.", "unread": "\ud83d"}
+    file.write_text(json.dumps(whole))
+    assert read_texts(file) == [{"id": "0", "text": whole["text"]}]
+    file.write_text(json.dumps(whole) + "\n" + json.dumps({"text": "A cup.", column: "A \ud83d."}))
+    with pytest.raises(InputError, match=r"row 2: '\\ud83d' is half"):
+        read_texts(file)
+
+
+def test_a_packed_corpus_that_is_damaged_inside_names_its_file(tmp_path):
+    half = pa.array(["\ud83d".encode(errors="surrogatepass")]).view(pa.string())
+    pq.write_table(pa.table({"text": half}), tmp_path / "corpus.parquet")
+    (tmp_path / "corpus.jsonl.gz").write_bytes(gzip.compress(b"{}")[:10] + b"\xff" * 20)
+    for file in tmp_path.iterdir():
+        with pytest.raises(InputError, match=f"Cannot read .*{file.name}"):
+            read_texts(file)

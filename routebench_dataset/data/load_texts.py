@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -12,12 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, decode_text, read_text
+from routebench_dataset.files import StrPath, decode_text, parse_json, read_text
 from routebench_dataset.rules.documents import PlainDocument
 
 MAX_BYTES = 512 << 20
 MAX_ROWS = 1_000_000
 FORMATS = ".jsonl, .jsonl.gz, .parquet or .txt"
+SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell one, and neither UTF-8 nor a tokenizer takes it
 
 
 def read_texts(source: StrPath, limit: int | None = None) -> list[PlainDocument]:
@@ -34,6 +36,11 @@ def read_texts(source: StrPath, limit: int | None = None) -> list[PlainDocument]
         name = str(next(value for value in (row.get("id"), row.get("uid"), place) if value is not None))
         if name in documents:
             raise InputError(f"{source}, row {place + 1}: the id {name!r} is already taken.")
+        if half := SURROGATE.search(name + row["text"]):
+            raise InputError(
+                f"{source}, row {place + 1}: {half[0]!a} is half of a character, as when an emoji is cut. "
+                "Remove it."
+            )
         if row["text"].strip():
             documents[name] = row["text"]
     if not documents:
@@ -55,8 +62,8 @@ def _rows(source: StrPath) -> Iterable[Any]:
             with gzip.open(path) as file:
                 return _json_lines(decode_text(file.read(MAX_BYTES + 1), path, MAX_BYTES), path)
         if name.endswith(".parquet"):
-            return (row for batch in pq.ParquetFile(path).iter_batches() for row in batch.to_pylist())
-    except (OSError, EOFError, pa.ArrowInvalid) as error:
+            return _parquet_rows(path)
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
     if path.is_file():
         raise InputError(f"Cannot tell the format of {path}. Save it as {FORMATS}.")
@@ -67,9 +74,17 @@ def _json_lines(text: str, path: Path) -> Iterator[Any]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             try:
-                yield json.loads(line)
+                yield parse_json(line)
             except json.JSONDecodeError as error:
                 raise InputError(f"{path}, line {number}: not JSON ({error.msg}).") from None
+
+
+def _parquet_rows(path: Path) -> Iterator[Any]:
+    try:
+        for batch in pq.ParquetFile(path).iter_batches():
+            yield from batch.to_pylist()
+    except (OSError, UnicodeDecodeError, pa.ArrowInvalid) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from None
 
 
 def _dataset(source: str) -> Iterable[Any]:

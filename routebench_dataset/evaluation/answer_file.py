@@ -10,7 +10,7 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.released_replies import read_again
-from routebench_dataset.files import StrPath, json_sha256
+from routebench_dataset.files import StrPath, json_sha256, parse_json
 from routebench_dataset.formats import Format
 from routebench_dataset.progress import say
 from routebench_dataset.results.model import ModelDescription
@@ -143,7 +143,7 @@ def _parse(content: bytes, path: StrPath, mend: str = MEND) -> list[dict[str, An
     lines = []
     for number, raw in enumerate(content.splitlines(), 1):
         try:
-            line = json.loads(raw)
+            line = parse_json(raw)
             version, _, _ = int(line["format_version"]), line["id"], line["model"]
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{path}, line {number}: not an answer that we saved. {mend}") from None

@@ -1,10 +1,10 @@
 """Asking a model that writes text for one of some choices, and reading which it gave."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from routebench_dataset.files import parse_json
 from routebench_dataset.replies import CutReply, plain_text, stated_values, without_thinking
 
 _SENT = (
@@ -49,7 +49,7 @@ def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
 def parse_structured_choice(reply: str, choices: Sequence[str]) -> str | None:
     """The choice in a reply that should fit `choice_schema`."""
     try:
-        return exact_choice(str(json.loads(reply)["answer"]), choices)
+        return exact_choice(str(parse_json(reply)["answer"]), choices)
     except (ValueError, KeyError, TypeError):
         return None
 

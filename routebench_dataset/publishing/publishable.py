@@ -1,6 +1,5 @@
 """What a folder is, whether it is fit to publish, and which of its files go."""
 
-import json
 import re
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.data.verify_folder import verify_folder
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import public_name, read_json, read_text
+from routebench_dataset.files import public_name, read_config, read_json, read_text
 from routebench_dataset.formats import FINAL_MODEL, RESULT_FILE, Format
 from routebench_dataset.metrics import METRICS, metric_path
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG
@@ -100,7 +99,7 @@ def _model_uploads(folder: Path) -> dict[str, Upload]:
             raise InputError(f"{path} is damaged: {error}.") from None
     uploads = {path.name: Upload.of_file(path) for path in paths}
     if {CARD, ADAPTER_CONFIG} <= uploads.keys():  # PEFT writes the base model's folder into its card too
-        base = json.loads(read_text(folder / ADAPTER_CONFIG)).get("base_model_name_or_path") or ""
+        base = read_config(folder / ADAPTER_CONFIG).get("base_model_name_or_path") or ""
         if base and public_name(base) != base:
             card = re.sub(rf"(?m)^.*base_model.*{re.escape(base)}.*\n", "", read_text(folder / CARD))
             uploads[CARD] = Upload.of_text(card.replace(base, public_name(base)))
