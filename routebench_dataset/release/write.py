@@ -28,6 +28,9 @@ from routebench_dataset.release.manifest import (
 from routebench_dataset.release.parquet import describe, write_split
 from routebench_dataset.release.spec import ConfigSpec, DatasetSpec
 
+NAME_DIGITS = 12  # of its hash, in a data file's name
+DATA_FILES = f"*/*-{'[0-9a-f]' * NAME_DIGITS}.parquet"
+
 
 def write_release(
     folder: StrPath, dataset: DatasetSpec, configs: Sequence[ConfigSpec], *, drop: Collection[str] = ()
@@ -114,7 +117,7 @@ def _stage(
             rows = write_split(draft, config, split)
             flush_to_disk(draft)
             digest = file_sha256(draft)
-            path = f"{config.name}/{split}-{digest[:12]}.parquet"
+            path = f"{config.name}/{split}-{digest[:NAME_DIGITS]}.parquet"
             draft.rename(staging / path)
             hashes[path] = digest
             splits[split] = SplitRecord(path=path, rows=rows)

@@ -5,9 +5,12 @@ from pathlib import Path
 from routebench_dataset.data.verify_folder import GUARANTEES, all_passed, verify_folder
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
-from routebench_dataset.formats import RUN_FILE, Format
+from routebench_dataset.formats import FINAL_MODEL, RESULT_FILE, RUN_FILE, Format
 from routebench_dataset.release.manifest import MANIFEST
-from routebench_dataset.results.verify import VerifiedFolder, VerifyResult
+from routebench_dataset.release.write import DATA_FILES, finish_build
+from routebench_dataset.results.verify import Check, VerifiedFolder, VerifyResult
+
+SIGNS_OF_A_RUN = ({RUN_FILE, MANIFEST}, {RUN_FILE, RESULT_FILE}, {RESULT_FILE, FINAL_MODEL})
 
 
 def verify(folder: StrPath) -> VerifyResult:
@@ -31,15 +34,25 @@ def verify(folder: StrPath) -> VerifyResult:
 
 
 def _verify_each(folder: Path) -> VerifiedFolder:
-    inside = [found.parent for found in sorted(folder.glob(f"[!.]*/{MANIFEST}"))]
-    parts = {
-        part.name: verify_folder(part)
-        for part in inside
-        if part.name in GUARANTEES or (part / RUN_FILE).exists()
-    }
+    parts = {part.name: _verify_part(part) for part in sorted(folder.glob("[!.]*/")) if _looks_ours(part)}
     if not parts:
         raise InputError(f"{folder} has no {MANIFEST}, and holds no dataset or run that routebench wrote.")
     checks = [
         check | {"name": f"{name}: {check['name']}"} for name in parts for check in parts[name]["checks"]
     ]
     return {"passed": all_passed(checks), "folder": str(folder), "checks": checks, "parts": parts}
+
+
+def _looks_ours(folder: Path) -> bool:
+    """Whether it is a dataset or a finished run, by more than one sign: any one file may be the lost one."""
+    names = {path.name for path in folder.glob("*")}
+    dataset = any(folder.glob(DATA_FILES)) or (folder.name in GUARANTEES and MANIFEST in names)
+    return dataset or any(signs <= names for signs in SIGNS_OF_A_RUN)
+
+
+def _verify_part(folder: Path) -> VerifiedFolder:
+    finish_build(folder)
+    if (folder / MANIFEST).exists():
+        return verify_folder(folder)
+    lost = Check(name="manifest", passed=False, detail=f"{MANIFEST} is missing, so nothing can be checked")
+    return {"passed": False, "folder": str(folder), "checks": [lost]}
