@@ -3,8 +3,8 @@
 import inspect
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -15,6 +15,7 @@ from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import Regressor
+from routebench_dataset.models.dropout import without_dropout
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -123,7 +124,7 @@ class ArrayFunction(ArrayRegressor):
 
         weights = [] if self.module is None else self.module.parameters()
         like = next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
-        with torch.no_grad(), _without_dropout(self.module):
+        with torch.no_grad(), without_dropout(self.module):
             return self.function(*(like.new_tensor(array) for array in arrays))
 
 
@@ -143,19 +144,6 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
 
 def _required(function: Any) -> set[str]:
     return {p.name for p in _parameters(function) if p.kind in POSITIONAL and p.default is p.empty}
-
-
-@contextmanager
-def _without_dropout(module: Any) -> Iterator[None]:
-    """Evaluation mode, after which each part of the user's module is as it was."""
-    modes = {} if module is None else {part: part.training for part in module.modules()}
-    for part in modes:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
 
 
 def _fingerprint(model: Any) -> str:

@@ -11,7 +11,9 @@ import torch
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, Item, Output
 from routebench_dataset.models.builtin import rule_warnings
+from routebench_dataset.models.dropout import without_dropout
 from routebench_dataset.models.hf.greedy import continue_greedily, end_tokens
+from routebench_dataset.models.hf.head import float32_head
 from routebench_dataset.models.hf.identity import checksum, config_settings, fingerprint, tokenizer_settings
 from routebench_dataset.models.hf.likelihood import score_encoded, score_trees
 from routebench_dataset.models.hf.packing import pack, shared_length
@@ -78,7 +80,7 @@ class LocalModel(ScoredModel):
     def check(self) -> None:
         """Refuse a model that is not causal. This takes a forward pass, so it waits until one is needed."""
         if not self._checked:
-            with _without_dropout(self.model):
+            with without_dropout(self.model):
                 check_causal(self.model)
             self._checked = True
 
@@ -171,7 +173,7 @@ class LocalModel(ScoredModel):
         budget = BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"])
         outputs: list[Output] = []
         done = 0
-        with _without_dropout(self.model):
+        with without_dropout(self.model), float32_head(self.model):
             while done < len(items):
                 batch = items[done : done + (self.batch_size or max(1, budget // width))]
                 try:
@@ -203,15 +205,3 @@ def context_length(model: Any) -> int | None:
 def _out_of_memory(error: Exception) -> bool:
     on_cpu = "can't allocate memory" in str(error)
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or on_cpu or "out of memory" in str(error)
-
-
-@contextmanager
-def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
-    """Afterwards the user's model is as it was."""
-    training = [module for module in model.modules() if module.training]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
