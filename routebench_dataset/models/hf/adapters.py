@@ -1,7 +1,6 @@
 """Finding a PEFT adapter, and putting it on a base model without changing that model."""
 
 import copy
-import json
 import re
 import warnings
 from contextlib import ExitStack
@@ -15,8 +14,10 @@ from peft import PeftModel
 from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, public_name, read_text
+from routebench_dataset.files import StrPath, public_name, read_config
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.base_files import BASE_RECORD, changed_files, files_of, read_base_record
+from routebench_dataset.models.builtin import local_folder
 from routebench_dataset.models.checkpoint import (
     ADAPTER_CONFIG,
     Checkpoint,
@@ -27,6 +28,7 @@ from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokeni
 from routebench_dataset.models.hf.supported import check_adapter
 from routebench_dataset.models.location import Location
 from routebench_dataset.models.record import RECORD, TaughtRules
+from routebench_dataset.progress import say
 
 WEIGHTS = "adapter_model.safetensors"
 PLAIN_STARTS = (True, False, "gaussian")
@@ -45,6 +47,8 @@ class Adapter:
     shapes: dict[str, list[int]]
     """Of its weights, by their names in the base model."""
     taught: TaughtRules | None
+    base_files: dict[str, str]
+    """The checksums of its base, if we trained it on a model in a folder."""
 
     @classmethod
     def find(cls, name: StrPath) -> Self | None:
@@ -57,11 +61,11 @@ class Adapter:
         weights = location.find(WEIGHTS)
         if weights is None:
             raise InputError(f"{location} has no {WEIGHTS}. Pickled weights are never loaded.")
+        values = read_config(location.require(ADAPTER_CONFIG))
         try:
-            values = json.loads(read_text(location.require(ADAPTER_CONFIG)))
             with safe_open(weights, "pt") as file:
                 shapes = {WRAPPERS.sub("", key): file.get_slice(key).get_shape() for key in list(file.keys())}
-        except (json.JSONDecodeError, SafetensorError) as error:
+        except SafetensorError as error:
             raise InputError(f"The adapter {location} is damaged: {error}.") from None
         check_adapter(values)
         base = values.get("base_model_name_or_path")
@@ -69,7 +73,8 @@ class Adapter:
             base = f"{base}@{values['revision']}"
         record = location.find(RECORD)
         taught = TaughtRules.read(record) if record else None
-        return cls(location, weights.parent, base, values, shapes, taught)
+        base_files = read_base_record(location.find(BASE_RECORD))
+        return cls(location, weights.parent, base, values, shapes, taught, base_files)
 
     @property
     def multimodal(self) -> bool:
@@ -85,6 +90,7 @@ class Adapter:
         return self.attach_in_place(share_weights(base) if plain else copy.deepcopy(base))
 
     def attach_in_place(self, base: Any) -> Any:
+        self._check_base(base)
         resized = _resize_vocabulary(base, self._vocabulary(base))
         try:
             with warnings.catch_warnings(), ExitStack() as hooks:
@@ -104,6 +110,18 @@ class Adapter:
             )
         model.routebench_taught = self.taught
         return model.eval()
+
+    def _check_base(self, base: Any) -> None:
+        """A user may choose another base, but the adapter's own must not have been replaced."""
+        if not (changed := self.base_files and changed_files(self.base_files, files_of(base))):
+            return
+        own, given = local_folder(self.base or ""), local_folder(base.name_or_path)
+        if own and given and own.samefile(given):
+            raise InputError(
+                f"{self.base} has changed ({changed}) since the adapter {self.location} was trained on it. "
+                f"Put the old model back. To use this one all the same, remove the adapter's {BASE_RECORD}."
+            )
+        say(f"Warning: the adapter {self.location} was trained on a base model with another {changed}.")
 
     def _vocabulary(self, base: Any) -> int:
         """How many tokens the model had when the adapter was trained."""

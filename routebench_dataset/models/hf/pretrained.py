@@ -1,5 +1,6 @@
 """Loading a base model and its tokenizer: safetensors only, and no remote code unless asked."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSeq2SeqLM
 
 from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.models.base_files import base_files
 from routebench_dataset.models.checkpoint import Checkpoint
 from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.record import RECORD, TaughtRules
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
@@ -67,7 +70,7 @@ def _read_model(location: Location, dtype: torch.dtype, trust_remote_code: bool,
         model, report = (AutoModelForSeq2SeqLM if config.is_encoder_decoder else causal).from_pretrained(
             **arguments, dtype=dtype, use_safetensors=True, output_loading_info=True
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         if "trust_remote_code" in str(error):
             raise InputError(
                 f"{location} brings its own code. To run it, pass --trust-remote-code."
@@ -77,9 +80,14 @@ def _read_model(location: Location, dtype: torch.dtype, trust_remote_code: bool,
         raise InputError(
             f"{location} lacks {len(missing)} weights, such as {missing[0]}. They would be random."
         )
-    if not Path(location.root).is_dir():  # the cache names a snapshot's folder after its commit
+    if Path(location.root).is_dir():
+        model.routebench_files = base_files(config_file.parent)
+    else:  # the cache names a snapshot's folder after its commit
         commit = config_file.parents[len(Path(location.subfolder).parts)].name
         model.routebench_source = replace(location, revision=commit)
+    with suppress(UnavailableError):  # offline, nothing says whether a cached model has this file
+        if record := location.find(RECORD):  # a merged export knows what its adapter was taught
+            model.routebench_taught = TaughtRules.read(record)
     return model
 
 
