@@ -11,7 +11,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -32,8 +32,10 @@ from routebench_dataset.files import (
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
 from routebench_dataset.locks import locked
 from routebench_dataset.machine import keep_freed_memory
+from routebench_dataset.models.base_files import changed_files
 from routebench_dataset.release.manifest import MANIFEST, Manifest
 from routebench_dataset.results.runs import Cell, Outcome, RunHeader, RunResult
+from routebench_dataset.training.saves import TRAINED, Saves
 
 LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
 
@@ -53,6 +55,8 @@ class PlannedRun:
         tokens: An estimate of the tokens trained on.
         bytes: An estimate of the folder's size.
         work: Trains and scores in the folder, resuming if it can. Only the main process has an outcome.
+        base_files: The checksums of a base model in a folder. They are compared apart from the key, since
+            earlier runs have none.
     """
 
     name: str
@@ -65,6 +69,7 @@ class PlannedRun:
     tokens: int
     bytes: int | None
     work: Callable[[Path], Outcome | None]
+    base_files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -73,10 +78,11 @@ class PlannedRun:
     @property
     def cell_key(self) -> str:
         """Runs may be averaged only if they share it."""
-        return json_sha256([self.kind, self.cell, {**self.settings, "checkpoints": None}])[:16]
+        shared = {name: value for name, value in self.settings.items() if name != "score_checkpoints"}
+        return json_sha256([self.kind, self.cell, shared | {"checkpoints": None}])[:16]
 
     def header(self) -> RunHeader:
-        return {
+        header: RunHeader = {
             "format_version": Format.RUN.version,
             "name": self.name,
             "kind": self.kind,
@@ -85,6 +91,9 @@ class PlannedRun:
             "seed": self.seed,
             "settings": dict(self.settings),
         }
+        if self.base_files:
+            header["base_files"] = dict(self.base_files)
+        return header
 
 
 def read_result(folder: Path) -> RunResult:
@@ -99,6 +108,11 @@ def finished_result(run: PlannedRun, folder: Path) -> RunResult | None:
     if stored.get("key") != run.key:
         changed = ", ".join(_differences(stored, json.loads(json.dumps(run.header()))))
         raise InputError(f"{folder} was made with other settings ({changed}). Choose another --out.")
+    if changed := changed_files(stored.get("base_files", {}), run.base_files):
+        raise InputError(
+            f"The base model has changed ({changed}) since {folder} was made. Put the old one back, or "
+            "choose another --out."
+        )
     return read_result(folder) if (folder / RESULT_FILE).is_file() else None
 
 
@@ -128,6 +142,7 @@ def _work(run: PlannedRun, folder: Path) -> RunResult:
     header = {**run.header(), "versions": versions | {name: version(name) for name in LIBRARIES}}
     if is_main_process():
         write_json(folder / RUN_FILE, header)
+        Saves(folder).drop_damaged_models()
     keep_freed_memory()
     start = time.monotonic()
     try:
@@ -158,6 +173,7 @@ def _seal(folder: Path, name: str, result: str) -> None:
     files[RESULT_FILE] = hashlib.sha256(result.encode()).hexdigest()
     Manifest(kind="model", name=name, files=files).save(folder / MANIFEST)
     write_text(folder / RESULT_FILE, result)
+    (folder / TRAINED).unlink(missing_ok=True)
 
 
 def is_main_process() -> bool:
@@ -169,5 +185,7 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterat
         old, new = stored.get(name), wanted.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new)
-        elif name not in ("key", "versions") and (old != new or (name in stored) != (name in wanted)):
+        elif name not in ("key", "versions", "base_files") and (
+            old != new or (name in stored) != (name in wanted)
+        ):
             yield name

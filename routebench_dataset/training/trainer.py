@@ -1,22 +1,23 @@
 """What every run shares on top of TRL's `SFTTrainer`: progress, a stop on a bad loss, and resuming."""
 
 import math
-import shutil
+import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
+from accelerate.utils import patch_environment
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.hf.pretrained import choose_device
-from routebench_dataset.progress import progress
+from routebench_dataset.progress import progress, say
 from routebench_dataset.training.runtime import Runtime
+from routebench_dataset.training.saves import RESUME, Saves
+from routebench_dataset.training.tracking import announce_log
 from routebench_dataset.training.watch import announce_step
-
-RESUME = ".resume"
-WHOLE = "whole"
 
 
 class DivergedError(InputError):
@@ -34,10 +35,10 @@ def process_device(name: str) -> str:
 
 def trainer_config(folder: Path, runtime: Runtime, *, bf16: bool = False, **settings: Any) -> Any:
     """Data comes tokenized and in its final order, so the trainer may neither cut, pack nor shuffle it."""
-    config = SFTConfig(
+    config = _config_in_precision(
+        bf16,
         output_dir=str(folder / RESUME),
         use_cpu=process_device(runtime.device) == "cpu",
-        bf16=bf16,
         max_length=None,
         dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
@@ -55,6 +56,18 @@ def trainer_config(folder: Path, runtime: Runtime, *, bf16: bool = False, **sett
     return config
 
 
+def _config_in_precision(bf16: bool, **arguments: Any) -> Any:
+    """A run records its own dtype, so accelerate's environment must not choose another."""
+    precision, asked = "bf16" if bf16 else "no", os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if asked not in ("no", precision):
+        say(f"Warning: accelerate's mixed precision, {asked}, is not used. The run's dtype decides.")
+    with patch_environment(ACCELERATE_MIXED_PRECISION=precision):
+        config = SFTConfig(bf16=bf16, **arguments)
+    if not bf16:  # when accelerate compiles a model, it turns a GPU's float32 products into TF32
+        config.torch_compile_backend = "no"
+    return config
+
+
 def schedule_arguments(name: str, steps: int, warmup: int, decay_share: float) -> dict[str, Any]:
     """`cosine`, or `plateau`, which holds the rate, then falls in a line over the last `decay_share`."""
     if name == "cosine":
@@ -68,27 +81,34 @@ def schedule_arguments(name: str, steps: int, warmup: int, decay_share: float) -
 
 
 class ResumableTrainer(SFTTrainer):
+    @cached_property
+    def saves(self) -> Saves:
+        return Saves(Path(self.args.output_dir).parent)
+
     def run(self, description: str) -> list[dict[str, Any]]:
-        """Train, from the last whole save if there is one. Returns the log of the whole run."""
-        saves = Path(self.args.output_dir)
-        whole = {int(mark.parent.name.rpartition("-")[2]): mark.parent for mark in saves.glob(f"*/{WHOLE}")}
-        done = max(whole, default=0)
+        """Train, from the last sound save if there is one. Returns the log of the whole run."""
+        if self.is_world_process_zero():
+            self.saves.drop_damaged()
+        self.accelerator.wait_for_everyone()
+        done = max(self.saves.steps(), default=0)
         self.remove_callback(PrinterCallback)
         with progress(description, self.args.max_steps, "step", done) as bar:
             self.add_callback(_StepWatcher(bar))
-            self.train(resume_from_checkpoint=str(whole[done]) if done else None)
+            self.train(resume_from_checkpoint=str(self.saves.folder(done)) if done else None)
         return [entry for entry in self.state.log_history if "loss" in entry]
 
     def discard_saves(self) -> None:
+        """Call this once the final model is written."""
         self.accelerator.wait_for_everyone()
         if self.is_world_process_zero():
-            shutil.rmtree(self.args.output_dir, ignore_errors=True)
+            self.saves.finish(self.state.global_step)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self.state.global_step < self.args.max_steps:
             super()._save_checkpoint(model, trial)
             self.accelerator.wait_for_everyone()
-            Path(self.args.output_dir, f"checkpoint-{self.state.global_step}", WHOLE).touch()
+            if self.is_world_process_zero():
+                self.saves.seal(self.state.global_step)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """Cards are written from the results."""
@@ -111,3 +131,4 @@ class _StepWatcher(TrainerCallback):
                 )
         if "loss" in logs:
             self.bar.set_postfix(loss=f"{logs['loss']:.3f}", refresh=False)
+            announce_log(state.global_step, logs)
