@@ -56,6 +56,8 @@ class Hub:
         self.fault = lambda method, path: None
         """Returns a status to fail with before the request takes effect, or its negative to fail after."""
         self.store = lambda content: content
+        self.full = False
+        """Whether the account's storage is used up."""
         self.lock = threading.RLock()
         self.server = Server(self.respond)
 
@@ -94,6 +96,8 @@ class Hub:
                 return 409, {"url": f"{self.server.url}/{name}"}
             self.create(name, kind, asked["visibility"] == "private")
             return 200, {"url": f"{self.server.url}/{name}"}
+        if self.full and (path.endswith("/info/lfs/objects/batch") or "/xet-write-token/" in path):
+            return 403, {"error": "Private repository storage limit reached"}
         if path.endswith("/info/lfs/objects/batch"):
             objects = json.loads(body)["objects"]
             uploads = [

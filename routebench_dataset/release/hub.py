@@ -22,6 +22,9 @@ REPO_TYPES = {"dataset": "dataset", "model": "model", "metric": "space", "space"
 STARTERS = {CARD: "spaces-config-reference", "index.html": "Welcome to your static Space"}
 NAME = r"\w[\w.-]*"
 
+Prepared = dict[tuple[str, Upload], CommitOperationAdd]
+"""An operation remembers its file's hash, and that it was sent. A commit that is tried again reuses it."""
+
 
 @dataclass(frozen=True)
 class RepoState:
@@ -82,7 +85,8 @@ class Repo:
 
     def update(self, plan: Callable[[RepoState], RepoChange | None], message: str) -> str:
         """Commit what `plan` makes of the repo's state, check its hashes, and return the commit."""
-        return with_retries(lambda: self._commit(plan, message), self.name)
+        prepared: Prepared = {}
+        return with_retries(lambda: self._commit(plan, message, prepared), self.name)
 
     def state(self, revision: str = "main") -> RepoState | None:
         """The repo at a branch or tag, or None if there is no such revision."""
@@ -129,7 +133,9 @@ class Repo:
         tree = self._api.list_repo_tree(recursive=True, revision=commit, **self._where)
         return {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
 
-    def _commit(self, plan: Callable[[RepoState], RepoChange | None], message: str) -> str:
+    def _commit(
+        self, plan: Callable[[RepoState], RepoChange | None], message: str, prepared: Prepared
+    ) -> str:
         state = self._state("main")
         change = plan(state)
         if change is None:
@@ -141,13 +147,17 @@ class Repo:
         if not new and not stale:
             return state.commit
 
-        operations = [CommitOperationAdd(path, upload.source) for path, upload in new.items()]
+        for path, upload in new.items():
+            if (path, upload) not in prepared:
+                prepared[path, upload] = CommitOperationAdd(path, upload.source)
+        operations = [prepared[path, upload] for path, upload in new.items()]
         commit: str = self._api.create_commit(
             operations=[*operations, *map(CommitOperationDelete, sorted(stale))],
             commit_message=message,
             parent_commit=state.commit,
             **self._where,
         ).oid
+        prepared.clear()  # what has arrived damaged must be sent again
         arrived = self._files(commit)
         for path, upload in uploads.items():
             if not upload.matches(arrived.get(path)):

@@ -1,6 +1,7 @@
 """Trying a Hub operation again, for as long as its failure may pass."""
 
 import random
+import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -16,10 +17,18 @@ Output = TypeVar("Output")
 
 TRIES = {"conflict": 50, "offline": 3, "mismatch": 3, "busy": 10}
 MAX_WAIT = 3600  # the Hub's commit limit resets within the hour
+STORAGE_FULL = re.compile(r"storage (limit|quota)|exceeded your (\w+ )?storage", re.IGNORECASE)
+# Xet drops the Hub's explanation. By then the token has been found to have write access.
+XET_REFUSED = "403 Forbidden"
+MAKE_ROOM = "Free some storage, raise the account's plan or push to another, and then run the command again."
 
 
 class HubError(InputError):
     """The Hub refused, or stayed out of reach."""
+
+
+class QuotaError(HubError):
+    """The account's storage is full, so trying again is of no use."""
 
 
 class MismatchError(HubError):
@@ -57,6 +66,7 @@ def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, httpx2.HTTPError | ConnectionError):
         cause = cause.__cause__
+    _check_quota(cause or error, repo)
     if cause is None:  # large files go through Xet, whose errors are Python's own
         if isinstance(error, RuntimeError | TimeoutError):
             return "busy", f"an upload failed ({type(error).__name__})", None
@@ -81,3 +91,14 @@ def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
         else None
     )
     return "busy", f"the Hub answered {status}", wait
+
+
+def _check_quota(error: BaseException, repo: str) -> None:
+    """The error's own text is not shown, since it can hold a signed address."""
+    if STORAGE_FULL.search(str(error)):
+        raise QuotaError(f"The Hub's storage quota for {repo} is full. {MAKE_ROOM}")
+    if XET_REFUSED in str(error) and not isinstance(error, HfHubHTTPError):
+        raise QuotaError(
+            f"The Hub refused the large files for {repo} (403), as it does when the storage quota is full. "
+            + MAKE_ROOM
+        )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from routebench_dataset.files import file_sha256, public_name, read_text
+from routebench_dataset.files import file_sha256, public_name, read_config
 
 # Libraries write the folder that a model came from into these.
 NAME_FIELDS = {
@@ -23,13 +23,17 @@ class Upload:
 
     @classmethod
     def of_text(cls, text: str) -> Self:
-        return cls(text.encode(), hashlib.sha256(text.encode()).hexdigest())
+        return cls.of_bytes(text.encode())
+
+    @classmethod
+    def of_bytes(cls, content: bytes) -> Self:
+        return cls(content, hashlib.sha256(content).hexdigest())
 
     @classmethod
     def of_file(cls, path: Path, sha256: str | None = None) -> Self:
         """The file as it is, except that a model's config goes without the local path of its base."""
         if field := NAME_FIELDS.get(path.name):
-            config = json.loads(read_text(path, 64 << 20))
+            config = read_config(path)
             if (name := config.get(field)) and public_name(name) != name:
                 # With "./", a folder named gpt2 cannot be mistaken for the Hub's gpt2.
                 return cls.of_text(json.dumps(config | {field: f"./{public_name(name)}"}, indent=2))

@@ -1,17 +1,19 @@
 """A sweep on the Hub: one model repo, a subfolder and a commit for each run."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_lines, read_json, write_json
-from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
+from routebench_dataset.formats import RESULT_FILE, RETRAINED, SWEEP_RESULTS_FILE, Format
+from routebench_dataset.models.base_files import changed_files
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
 from routebench_dataset.release.hub import Repo, RepoChange, RepoState
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.release.retry import HubError
+from routebench_dataset.release.retry import HubError, QuotaError
 from routebench_dataset.release.upload import Upload
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.results.runs import RunResult
@@ -30,6 +32,7 @@ class Archive:
         self.folder, self.free_disk = folder, free_disk
         self.repo = Repo(repo, "model", public=public)
         self.repo.create()
+        self._full = False
 
     def check(self, plan: Iterable[PlanEntry]) -> None:
         """Refuse a repo that holds something else, before any training."""
@@ -39,7 +42,8 @@ class Archive:
         """Upload a finished run unless it is there. Its weights are freed only once the hashes match."""
         folder = self.folder.path / name
         uploads = {f"{name}/{path}": upload for path, upload in run_uploads(folder).items()}
-        commit = self.repo.update(lambda state: self._add(state, name, uploads), f"Add {name}")
+        check = cache(lambda: check_run(folder))  # it reads every byte, so once serves all tries
+        commit = self.repo.update(lambda state: self._add(state, name, uploads, check), f"Add {name}")
         if self.free_disk:
             write_json(
                 folder / FREED,
@@ -50,9 +54,14 @@ class Archive:
                     (self.folder.path / path).unlink(missing_ok=True)
 
     def try_push(self, name: str) -> None:
-        """Training goes on while the Hub is down. `push_all` makes up for it at the end."""
+        """Training goes on while the Hub is down or full. `push_all` makes up for it at the end."""
+        if self._full:
+            return
         try:
             self.push(name)
+        except QuotaError as error:
+            self._full = True
+            say(f"{error} Training goes on, and from {name} on the runs stay on this disk.")
         except Exception as error:
             say(f"{name} is not archived yet. {error}")
 
@@ -83,7 +92,9 @@ class Archive:
                         f"confuse with {entry['name']}. Use another repo."
                     )
 
-    def _add(self, state: RepoState, name: str, uploads: dict[str, Upload]) -> RepoChange | None:
+    def _add(
+        self, state: RepoState, name: str, uploads: dict[str, Upload], check: Callable[[], None]
+    ) -> RepoChange | None:
         if state.holds(uploads):
             return None
         folder = self.folder.path / name
@@ -91,11 +102,14 @@ class Archive:
         if listed.get(f"{name}/{RESULT_FILE}") not in (None, uploads[f"{name}/{RESULT_FILE}"].sha256):
             raise HubError(f"{self.repo.name} already has another {name}. An archived run is never replaced.")
         self._check(state, self.folder.plan())
-        check_run(folder)
+        sealed = {path: file for path, file in uploads.items() if not path.startswith(f"{name}/{RETRAINED}/")}
+        if not state.holds(sealed):  # otherwise only retrainings are new, and the weights may have been freed
+            check()
 
         # Rows that other workers and other machines have pushed stay, whatever this folder knows of them.
         results = {result["name"]: result for result in self._results(state)}
         results[name] = read_result(folder)
+        self._check_base(results[name], results.values())
         plan = {entry["name"]: entry for entry in (*self._plan(state), *self.folder.plan())}
         rows = [results[planned] for planned in plan if planned in results]
         uploads = uploads | {
@@ -107,6 +121,14 @@ class Archive:
         }
         files = listed | {path: upload.sha256 for path, upload in uploads.items()}
         return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads)
+
+    def _check_base(self, new: RunResult, archived: Iterable[RunResult]) -> None:
+        for other in (run for run in archived if run["cell"] == new["cell"]):
+            if changed := changed_files(other.get("base_files", {}), new.get("base_files", {})):
+                raise HubError(
+                    f"{self.repo.name} has a {other['name']} whose base model had another {changed} than "
+                    f"that of {new['name']}. Use another repo."
+                )
 
     def _results(self, state: RepoState) -> list[RunResult]:
         if SWEEP_RESULTS_FILE not in state.files:
@@ -121,10 +143,12 @@ class Archive:
 
 
 def run_uploads(folder: Path) -> dict[str, Upload]:
-    """A finished run's files, with the hashes that they had when it finished."""
-    return {
-        path: Upload.of_file(folder / path, sha256) for path, sha256 in read_manifest(folder).files.items()
-    }
+    """A finished run's files, with the hashes that they had when it finished, and its retrainings so far."""
+    sealed = read_manifest(folder).files
+    uploads = {path: Upload.of_file(folder / path, sha256) for path, sha256 in sealed.items()}
+    for path in sorted(folder.glob(f"{RETRAINED}/[!.]*.npz")):  # read now, since a worker may replace it
+        uploads[f"{RETRAINED}/{path.name}"] = Upload.of_bytes(path.read_bytes())
+    return uploads
 
 
 def check_run(folder: Path) -> None:

@@ -1,6 +1,8 @@
 from unittest.mock import Mock
 
+import httpx2
 import pytest
+from huggingface_hub.errors import HfHubHTTPError
 
 from routebench_dataset.release import retry
 from routebench_dataset.release.retry import HubError, with_retries
@@ -37,3 +39,9 @@ def test_a_final_xet_error_is_not_tried_again(waits, name):
     with pytest.raises(HubError, match="Cannot push to org/repo: refused"):
         with_retries(attempt, "org/repo")
     assert (attempt.call_count, waits) == (1, [])
+
+
+def test_a_limit_on_requests_is_not_taken_for_a_full_quota(waits):
+    response = httpx2.Response(429, request=httpx2.Request("POST", SIGNED))
+    error = HfHubHTTPError("You have used your quota of 1000 requests.", response=response)
+    assert with_retries(Mock(side_effect=[error, "commit"]), "org/repo") == "commit"

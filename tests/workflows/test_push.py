@@ -1,10 +1,12 @@
 import json
 import shutil
+from unittest.mock import Mock
 
 import evaluate
 import pytest
 import torch
 from datasets import load_dataset
+from huggingface_hub import lfs
 from peft import PeftModel
 
 from routebench_dataset import (
@@ -18,7 +20,12 @@ from routebench_dataset import (
     write_browser,
 )
 from routebench_dataset.data.load_rules import load_corpus
+from routebench_dataset.files import file_sha256, write_json
 from routebench_dataset.models.load import load_model
+from routebench_dataset.release import read_manifest
+from routebench_dataset.release.retry import QuotaError
+from routebench_dataset.sweeps import archive
+from routebench_dataset.sweeps.folder import SweepFolder
 from tests.hub import READ_TOKEN, TOKEN
 from tests.tiny import logits
 from tests.workflows.sweeps import stamps, write_recipe
@@ -203,3 +210,63 @@ def test_a_run_that_changed_on_disk_is_not_archived(hub, swept):
     with pytest.raises(InputError, match="has changed"):
         push(swept, "org/archive")
     assert len(hub.repos["model", "org/archive"].messages) == 1
+
+
+@pytest.mark.parametrize("xet", [False, True], ids=["lfs", "xet"])
+def test_a_full_quota_is_named_and_not_tried_again(hub, swept, monkeypatch, capsys, xet):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", not xet)
+    monkeypatch.setattr(hub, "full", True)
+    asked = []
+    hub.fault = lambda method, path: asked.append(path)
+    target = archive.Archive(SweepFolder(swept), "org/archive", free_disk=True)
+    for name in RUNS:
+        target.try_push(name)
+    assert sum(("xet-write-token" if xet else "lfs/objects/batch") in path for path in asked) == 1
+    assert capsys.readouterr().err.count("storage quota") == 1
+    with pytest.raises(QuotaError, match=r"storage quota.* is full"):
+        target.push_all()
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
+    hub.full = False
+    push(swept, "org/archive")
+    assert archived(hub.repos["model", "org/archive"]) == RUNS
+
+
+def test_a_commit_that_is_tried_again_reads_and_sends_no_file_again(hub, swept, monkeypatch):
+    faults, sent = [412, 500, 429], []
+
+    def fault(method, path):
+        sent.extend([path] * (method == "PUT"))
+        return faults.pop(0) if faults and "/commit/" in path else None
+
+    hub.fault = fault
+    monkeypatch.setattr(lfs, "sha_fileobj", hashed := Mock(wraps=lfs.sha_fileobj))
+    monkeypatch.setattr(archive, "check_files", checked := Mock(wraps=archive.check_files))
+    archive.Archive(SweepFolder(swept), "org/archive").push(RUNS[1])
+    weights = len(list((swept / RUNS[1]).rglob("*.safetensors")))
+    assert (faults, checked.call_count, hashed.call_count, len(sent)) == ([], 1, weights, weights)
+
+
+def test_an_archive_never_averages_two_bases_of_one_name(hub, swept):
+    for name in RUNS[:2]:
+        result = json.loads((swept / name / "result.json").read_text())
+        write_json(swept / name / "result.json", result | {"base_files": {"config.json": name}})
+        manifest = read_manifest(swept / name)
+        manifest.files["result.json"] = file_sha256(swept / name / "result.json")
+        manifest.save(swept / name / "manifest.json")
+    with pytest.raises(InputError, match=r"base model had another config\.json"):
+        push(swept, "org/archive")
+
+
+def test_retrainings_follow_a_run_into_its_archive_after_its_weights_were_freed(hub, swept):
+    push(swept, "org/archive", free_disk=True)
+    repo, truth = hub.repos["model", "org/archive"], swept / RUNS[0] / "retrained" / "subsets.npz"
+    truth.parent.mkdir()
+    truth.with_name(".draft.npz").touch()
+    for content in (b"two subsets", b"three subsets"):
+        truth.write_bytes(content)
+        before = dict(repo.files)
+        push(swept, "org/archive")
+        changed = {path for path in {*before, *repo.files} if before.get(path) != repo.files.get(path)}
+        assert changed == {f"{RUNS[0]}/retrained/subsets.npz", "manifest.json"}
+        assert repo.files[f"{RUNS[0]}/retrained/subsets.npz"] == content
