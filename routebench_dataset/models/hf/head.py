@@ -44,5 +44,5 @@ class _Float32Products(TorchFunctionMode):
 
 def _float32_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     states = input.float()
-    product = torch.cat([linear(states, rows.float()) for rows in weight.split(ROWS)], dim=-1)
+    product = torch.cat([linear(states, rows.float()) for rows in torch.split(weight, ROWS)], dim=-1)
     return product if bias is None else product + bias
