@@ -82,6 +82,11 @@ def rule_warnings(name: str, rules: RuleSet) -> list[str]:
     return check(rules) if check else []
 
 
+def is_model_organism(name: str) -> bool:
+    """Whether it is a pocket model, under any name."""
+    return _our_own(name).check_rules is unfamiliar
+
+
 def _our_own(name: str) -> Builtin:
     """A pocket model needs the same care under any name: by its folder, or as a user has trained it."""
     if name in BUILTINS:

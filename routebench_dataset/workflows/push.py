@@ -23,7 +23,7 @@ def push(
     """Verify a folder, and then make a repo on the Hub hold it.
 
     Args:
-        folder: A dataset, run, sweep, model or metric; or routing or selectivity.
+        folder: A dataset, run, sweep, model or metric; or routing, selectivity or attribution.
         repo: OWNER/NAME on the Hub.
         tag: Name the release, such as v1.0.0. A tag never moves.
         public: Allow a public repo. A new one is otherwise private.

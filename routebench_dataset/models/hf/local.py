@@ -10,7 +10,7 @@ import torch
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, Item, Output
-from routebench_dataset.models.builtin import rule_warnings
+from routebench_dataset.models.builtin import is_model_organism, rule_warnings
 from routebench_dataset.models.dropout import without_dropout
 from routebench_dataset.models.hf.greedy import continue_greedily, end_tokens
 from routebench_dataset.models.hf.head import float32_head
@@ -72,6 +72,8 @@ class LocalModel(ScoredModel):
             "dtype": str(model.dtype).removeprefix("torch."),
             "adapter": hasattr(model, "peft_config"),
             "chat": chat,
+            # An adapter that is named by its own folder would otherwise hide its base from a report.
+            **({"model_organism": True} if is_model_organism(model.name_or_path) else {}),
         }
 
     def rule_warnings(self, rules: RuleSet) -> list[str]:
