@@ -142,10 +142,11 @@ def is_ours(folder: Path, marker: str, what: str, leftovers: str = DRAFTS) -> bo
     Raises:
         InputError: The path holds anything else.
     """
+    # Listed first, since another process may write the marker at any moment.
+    taken = any(not (path.match(leftovers) or path.stem == LOCK) for path in folder.glob("*"))
     if (folder / marker).is_file():
         return True
-    others = (path for path in folder.glob("*") if not (path.match(leftovers) or path.stem == LOCK))
-    if folder.is_file() or any(others):
+    if taken or folder.is_file():
         raise InputError(f"{folder} is not empty, and is not {what} of ours: it has no {marker}. {MOVE_AWAY}")
     return False
 
