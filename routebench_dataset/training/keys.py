@@ -41,7 +41,13 @@ POCKET_HISTORY = SettingsHistory("steps test_categories")
 DENSE_HISTORY = SettingsHistory(
     "encoding layers width heads feed_forward init_std look_back context attention experts top_k size "
     "configs generator renderings shots queries loss ablation steps batch_size optimizer learning_rate "
-    "muon_learning_rate weight_decay schedule warmup balance_weight dtype log_every validation_rows test_rows"
+    "muon_learning_rate weight_decay schedule warmup balance_weight dtype log_every validation_rows "
+    "test_rows",
+    {
+        "row_window": False,
+        "token_share": 1.0,
+        "further_configs": ["natural_language", "shots", "transitions"],
+    },
 )
 GENERATOR_HISTORY = SettingsHistory(
     "dimensions shots noise nonzeros outliers rank_fraction cluster_spread normalise ridge_penalty "
