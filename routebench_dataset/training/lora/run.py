@@ -17,6 +17,7 @@ from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
 from routebench_dataset.files import file_sha256, json_lines, json_sha256, public_name, write_text
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import Model
+from routebench_dataset.models.base_files import base_files
 from routebench_dataset.models.builtin import local_folder, own_perplexity_text, rule_warnings
 from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.models.location import UnavailableError
@@ -138,6 +139,7 @@ class LoraExperiment:
             tokens=round(examples * characters / count / CHARACTERS_PER_TOKEN),
             bytes=run_bytes(self.base.name, self.base.dtype, settings),
             work=self._work,
+            base_files=base_files(self.base.name),
         )
         return tracked(run, self.runtime.report_to)
 
@@ -258,7 +260,7 @@ def release_base() -> None:
 
 
 def _local_identity(name: str) -> str | None:
-    """For a model in a folder, whose name says little: a hash of the size and the end of each weight file."""
+    """What a key knows of a model in a folder: each weight file's size and end. See also `base_files`."""
     if (folder := local_folder(name)) is None:
         return None
     ends = []

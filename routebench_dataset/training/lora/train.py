@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from accelerate import PartialState
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig
 from safetensors.torch import save_file
 from transformers import TrainerCallback, set_seed
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.models.base_files import save_base_record
 from routebench_dataset.models.hf.adapters import share_weights
 from routebench_dataset.models.hf.local import context_length
 from routebench_dataset.models.hf.pretrained import hub_source
@@ -21,6 +22,7 @@ from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.results.runs import LoraStep
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.folding import fold_narrow_layers
+from routebench_dataset.training.lora.layers import add_lora
 from routebench_dataset.training.lora.objective import encode_documents
 from routebench_dataset.training.lora.settings import INITIAL, LoraSettings, checkpoint_name
 from routebench_dataset.training.lora.trainer import LoraTrainer
@@ -132,7 +134,7 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
         ensure_weight_tying=settings.train_embeddings and embedding.weight is head.weight,
     )
     set_seed(settings.init_seed)
-    model = get_peft_model(share_weights(base), config)
+    model = add_lora(share_weights(base), config)
     if source := hub_source(base):  # so that the adapter never lands on other weights of the same name
         saved = model.peft_config["default"]
         saved.base_model_name_or_path, saved.revision = str(replace(source, revision=None)), source.revision
@@ -176,6 +178,7 @@ class _AdapterSaver(TrainerCallback):
             for key, value in model.state_dict().items()
         }
         model.save_pretrained(folder, state_dict=weights)
+        save_base_record(model, folder)
         if self.taught:
             self.taught.save(folder)
         if self.keep_optimizer and optimizer is not None:
