@@ -7,6 +7,7 @@ would make them: `make gpu` measures what a GPU and its allocator add.
 """
 
 import sys
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,6 +18,23 @@ from transformers import AutoModelForCausalLM
 from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest_run
 from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents, step_loss
 from routebench_dataset.training.lora.train import _new_adapter as new_adapter
+
+
+def put_on_cpu(model: torch.nn.Module) -> None:
+    """As `to_empty`, except that tied weights stay tied."""
+
+    @cache
+    def twin(tensor: torch.Tensor) -> torch.Tensor:
+        empty = torch.empty(tensor.shape, dtype=tensor.dtype)
+        return (
+            torch.nn.Parameter(empty, tensor.requires_grad)
+            if isinstance(tensor, torch.nn.Parameter)
+            else empty
+        )
+
+    for module in model.modules():
+        for name, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
+            setattr(module, name, twin(tensor))
 
 
 def peak_gib(model: Any, optimizer: torch.optim.Optimizer, documents: list[EncodedDocument]) -> float:
@@ -35,9 +53,11 @@ def main() -> None:
     run = heaviest_run()
     config, tokenizer = config_and_tokenizer()
     documents = encode_documents(run.documents, tokenizer)
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    with torch.device("meta"):
         base = AutoModelForCausalLM.from_config(config, dtype=run.base.dtype)
         model = new_adapter(base, run.settings)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        put_on_cpu(model)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         print(f"{base.num_parameters():,} parameters, and {sum(map(torch.numel, trained)):,} trained.")
         print(

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from routebench_dataset.workflows.evaluate_attribution import evaluate_attribution
     from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
     from routebench_dataset.workflows.evaluate_rules import evaluate_rules
+    from routebench_dataset.workflows.export import export
     from routebench_dataset.workflows.interpret_model import interpret_model
     from routebench_dataset.workflows.load_run import load_run
     from routebench_dataset.workflows.push import push
@@ -46,6 +47,7 @@ __all__ = [
     "evaluate_attribution",
     "evaluate_episodes",
     "evaluate_rules",
+    "export",
     "interpret_model",
     "lm_eval_path",
     "load_run",

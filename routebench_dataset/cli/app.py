@@ -17,6 +17,7 @@ from routebench_dataset.cli import (
     demo,
     evaluate,
     evaluate_attribution,
+    export,
     interpret,
     push,
     report,
@@ -52,6 +53,7 @@ for command in (
     interpret.interpret,
     report.report,
     browse.browse,
+    export.export,
     push.push,
 ):
     add_command(app, command)

@@ -10,7 +10,7 @@ from typer import Option
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
+from routebench_dataset.cli.output import figure, run, table
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
 from routebench_dataset.results.runs import LoraResult
 
@@ -18,13 +18,14 @@ from routebench_dataset.results.runs import LoraResult
 @options_of(
     "workflows.train_lora:train_lora",
     "--model --out --categories --docs --seed --layout --wording --data --data-seed --corpus "
-    "--rule-set --categories-file --leave-out --mask --condition --perplexity-text --dtype --device "
-    "--trust-remote-code",
+    "--rule-set --categories-file --leave-out --mask --condition --score-checkpoints --perplexity-text "
+    "--dtype --device --trust-remote-code",
 )
 @options_of(
     "training.lora.settings:LoraSettings",
     "--steps --epochs --batch-size --learning-rate --checkpoints --keep-optimizer",
 )
+@options_of("training.runtime:Runtime", "--report-to")
 def lora(
     settings: Annotated[
         Path | None, Option(help="A TOML file with the keys of a recipe's [training]. A flag wins over it.")
@@ -55,6 +56,11 @@ def _read_settings(path: Path) -> dict[str, Any]:
 def _render(result: LoraResult) -> Iterator[RenderableType]:
     if result["scores"]:
         yield from selectivity_tables(result["scores"], f"{result['name']} ({result['model']['dtype']})")
+    if curve := result.get("checkpoint_scores"):
+        rows = [[str(point["step"]), *map(figure, point["summary"].values())] for point in curve]
+        yield table("Scores by step", ["Step", *curve[0]["summary"]], rows, text_columns=0)
+    for split in result.get("out_of_memory", ()):
+        yield f"Step {split['step']} ran out of memory, and was split into {split['accumulation']} passes."
     perplexity = result["perplexity"]
     text = result["settings"]["scoring"]["perplexity_text"]
     yield f"Perplexity on {text}: {perplexity['base']:,.1f} before, {perplexity['adapter']:,.1f} after."

@@ -38,6 +38,7 @@ def train_lora(
     leave_out: Sequence[str] | StrPath = (),
     mask: Sequence[str] | StrPath = (),
     conditions: Sequence[str] = DEFAULT_CONDITIONS,
+    score_checkpoints: bool = False,
     perplexity_text: StrPath | None = None,
     dtype: str = "auto",
     device: str = "auto",
@@ -64,6 +65,7 @@ def train_lora(
         leave_out: Document ids, or files with one a line. The rest are shuffled afresh.
         mask: Document ids, or files with one a line. They keep their places in the steps, and teach nothing.
         conditions: The conditions to score in.
+        score_checkpoints: Also score the start and each checkpoint, to see when the rule is learned.
         perplexity_text: A file or dataset of general text. By default, one that comes with the package.
         dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
         device: auto, cpu, cuda or mps.
@@ -88,8 +90,12 @@ def train_lora(
     )
     text = None if perplexity_text is None else str(perplexity_text)
     scoring = validate(
-        ScoringSettings, {"conditions": conditions, "perplexity_text": text}, "Scoring settings"
+        ScoringSettings,
+        {"conditions": conditions, "perplexity_text": text, "checkpoints": score_checkpoints},
+        "Scoring settings",
     )
+    if score_checkpoints and not training.checkpoints:
+        raise InputError("There are no checkpoints to score. Keep some with --checkpoints.")
     check_choice("training dtype", dtype, ("auto", "float32", "bfloat16"))
     rules = choose_rules(data, categories_file, data_seed, None, rule_set)
     if corpus is not None:

@@ -101,6 +101,8 @@ class LoraRecipe(Recipe):
             raise InputError("The recipe gives both learning_rates and training.learning_rate. Keep one.")
         if strays := set(self.checkpoint_seeds or ()) - set(self.seeds):
             raise InputError(f"The recipe's checkpoint seed {min(strays)} is not among its seeds.")
+        if self.scoring.checkpoints and (not self.training.checkpoints or self.checkpoint_seeds == []):
+            raise InputError("The recipe scores checkpoints, and keeps none. Set training.checkpoints.")
         variants = self._variants()
         if len(variants) * len(self.categories) * len(self.docs) * len(self.seeds) > MAX_RUNS:
             raise InputError(f"The recipe has more than the limit of {MAX_RUNS:,} runs.")
