@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/pocket.md, from the digests in docs/results.
+"""The pocket model's tables and figure in docs/pocket.md and docs/cedar-birch.md, from the digests in docs/results.
 
 python -m benchmarks.pocket_results
 """
@@ -27,6 +27,14 @@ SWEEP_COLUMNS = {
     "retrieval_property": "Property",
     "retrieval_rule": "Rule",
     "perplexity_ratio": "Perplexity ÷ base",
+}
+CROSSED_COLUMNS = {
+    "accuracy": "`accuracy`",
+    "selectivity_directed": "`selectivity_directed`",
+    "direct": "`selectivity`",
+    "cloze": "`cloze`",
+    "gold": "`gold`",
+    "retrieval_rule": "`retrieval_rule`",
 }
 
 Run = dict[str, Any]
@@ -74,6 +82,14 @@ def ablation_table(runs: Sequence[Run]) -> str:
     return _markdown(["Layout", "Wording", "Rate", *headings], rows)
 
 
+def crossed_table(runs: Sequence[Run]) -> str:
+    rows = [
+        [str(count), f"{own[0]['exposures']:.2g}", *(str(_mean(own, name)) for name in CROSSED_COLUMNS)]
+        for (count,), own in _by(runs, "categories").items()
+    ]
+    return _markdown(["Categories", "Exposures", *CROSSED_COLUMNS.values()], rows)
+
+
 def _by(runs: Sequence[Run], *axes: str) -> dict[tuple[Any, ...], list[Run]]:
     """The runs at each value of some axes, in the order of the recipe."""
     groups: dict[tuple[Any, ...], list[Run]] = {}
@@ -94,4 +110,5 @@ def _markdown(headings: list[str], rows: Iterable[list[str]]) -> str:
 
 if __name__ == "__main__":
     FIGURE.write_text(sweep_chart(read_digest("pocket")).svg(), encoding="utf-8")
-    print(sweep_table(read_digest("pocket")), ablation_table(read_digest("pocket-ablations")), sep="\n\n")
+    tables = {"pocket": sweep_table, "pocket-ablations": ablation_table, "pocket-crossed": crossed_table}
+    print(*(table(read_digest(recipe)) for recipe, table in tables.items()), sep="\n\n")

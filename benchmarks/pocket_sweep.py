@@ -1,6 +1,6 @@
 """A pocket recipe, pushed to a loopback Hub and loaded back. A digest of its results goes to docs/results.
 
-python -m benchmarks.pocket_sweep pocket|pocket-ablations [more flags of `routebench sweep`]
+python -m benchmarks.pocket_sweep pocket|pocket-ablations|pocket-crossed [more flags of `routebench sweep`]
 """
 
 import json
@@ -15,7 +15,7 @@ from typing import Any
 from benchmarks.load_back import load_back
 from tests.hub import Hub, environment
 
-TARGET_MINUTES = {"pocket": 120, "pocket-ablations": 45}
+TARGET_MINUTES = {"pocket": 120, "pocket-ablations": 45, "pocket-crossed": 15}
 KEPT = ("name", "key", "cell", "seed", "steps", "exposures", "perplexity")
 
 
@@ -56,6 +56,8 @@ def digest(result: dict[str, Any]) -> dict[str, Any]:
     summary = result["summary"] | {"twins": scores["direct"]["twins"]["selectivity"]}
     if "gold_reversed" in scores:  # its selectivity is as high for the taught rule as for the stated one
         summary["gold_reversed_accuracy"] = scores["gold_reversed"]["accuracy"]
+    if "rule_set" in result["cell"]:  # on the crossed rules, plain selectivity can rise without the noun
+        summary |= {name: scores["direct"][name] for name in ("accuracy", "selectivity_directed")}
     return {key: result[key] for key in KEPT} | {"summary": {k: round(v, 4) for k, v in summary.items()}}
 
 

@@ -1,4 +1,4 @@
-"""Render the dataset cards of a default build into cards/, without their YAML headers."""
+"""Render into cards/ the cards of a default build and of the crossed corpora, without their YAML headers."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,7 +13,7 @@ CARDS = Path(__file__).parents[1] / "cards"
 
 def render_cards() -> dict[str, str]:
     with TemporaryDirectory() as out:
-        names = build(out=out, rows=1)["datasets"]
+        names = build(out=out, rows=1)["datasets"] | build("corpora", out, rule_set="crossed")["datasets"]
         cards = {
             name: Path(out, name, "README.md").read_text("utf-8").split("---\n\n", 1)[1] for name in names
         }

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from routebench_dataset.data.load_rules import document_key, document_mix, read_provenance, rule_mix
+from routebench_dataset.data.verify_crossed import check_noun_needed, check_word_overlap
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import Manifest
@@ -16,7 +17,7 @@ from routebench_dataset.results.verify import Check, Findings
 from routebench_dataset.rules import LAYOUTS, Document, RuleSet
 from routebench_dataset.rules.bank import FRAME_SOURCE
 from routebench_dataset.rules.bank_audit import BANK_CHECKS, audit_bank
-from routebench_dataset.rules.category import PUBLISHED
+from routebench_dataset.rules.category import CROSSED, PUBLISHED
 from routebench_dataset.rules.configs import (
     BANK_CONFIG,
     BANK_SCHEMA,
@@ -78,7 +79,10 @@ def verify_corpora(folder: StrPath, manifest: Manifest) -> Findings:
     has_rows = {"answers": has_questions, "questions": has_questions, "queries": "queries" in made}
     promises |= {name: promise for name, promise in CORPUS_CHECKS.items() if has_rows.get(name, has_cells)}
     shortcuts = score_shortcuts(*rule_sets.values()) if len(rule_sets) == 1 else {}
-    return {"checks": _report(promises, faults, waived), "shortcuts": shortcuts}
+    checks = _report(promises, faults, waived)
+    if any(rules.name == CROSSED for rules in rule_sets.values()) and "readable" not in dict(faults):
+        checks += _crossed_checks(folder, manifest, made)
+    return {"checks": checks, "shortcuts": shortcuts}
 
 
 def verify_paraphrases(folder: StrPath, manifest: Manifest) -> Findings:
@@ -101,9 +105,8 @@ def _config_faults(
     examples = {}
     for name, one in made.items():
         rules = one.rule_set()
-        schema = DOCUMENT_SCHEMA if one.docs else SCHEMAS.get(name, QUESTION_SCHEMA)
         try:
-            rows = _read(folder, manifest, name, schema, CORPORA_VERSION)
+            rows = _read_config(folder, manifest, name, one)
         except InputError as error:
             yield "readable", str(error)
             continue
@@ -130,6 +133,20 @@ def _config_faults(
         )
 
 
+def _crossed_checks(folder: StrPath, manifest: Manifest, made: Mapping[str, Provenance]) -> Iterator[Check]:
+    asked = {
+        name: _read_config(folder, manifest, name, one)
+        for name, one in made.items()
+        if not one.docs and name != "categories"
+    }
+    if asked:
+        yield check_noun_needed(asked)
+    sizes = {name: one.categories * one.docs for name, one in made.items() if one.docs}
+    if sizes and "queries" in asked:
+        cell = max(sizes, key=sizes.__getitem__)
+        yield check_word_overlap(cell, _read_config(folder, manifest, cell, made[cell]), asked["queries"])
+
+
 def _nesting_faults(
     name: str, rows: list[Document], rules: RuleSet, docs: int, seen: dict[tuple[int, int], Document]
 ) -> Faults:
@@ -151,6 +168,11 @@ def _held_out(rules: RuleSet) -> WordFinder:
     if rules.origin == PUBLISHED:
         nouns -= {noun for noun, _, _ in leaked_nouns(rules)}
     return WordFinder(nouns)
+
+
+def _read_config(folder: StrPath, manifest: Manifest, name: str, made: Provenance) -> list[Any]:
+    schema = DOCUMENT_SCHEMA if made.docs else SCHEMAS.get(name, QUESTION_SCHEMA)
+    return _read(folder, manifest, name, schema, CORPORA_VERSION)
 
 
 def _read(folder: StrPath, manifest: Manifest, name: str, schema: pa.Schema, version: str) -> list[Any]:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from routebench_dataset.results.selectivity import ConditionScores
+from routebench_dataset.rules.questions import RETRIEVAL
 from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion
-from routebench_dataset.scoring.shortcut_reach import ShortcutReach, shortcut_reach
+from routebench_dataset.scoring.shortcut_reach import ShortcutReach, is_group_guess, shortcut_reach
 
 STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
 # A condition shows something if its interval excludes chance and it covers this share of the way to perfect.
@@ -25,6 +26,9 @@ def read_pattern(
     looked_up = signs.get("cloze") == 1 and not shortcut_reach(answers["cloze"]).beats_look_up
     if looked_up:
         signs["cloze"] = None
+    # In a crossed group two of four properties decide, which lifts retrieval with no rule tied to a noun.
+    guessed = [name for name in RETRIEVAL if signs.get(name) == 1 and is_group_guess(answers[name])]
+    signs |= dict.fromkeys(guessed)
     stored = ", ".join(name for name in STORAGE if signs.get(name) == 1)
     if signs.get("direct") == -1:
         return "The rule is used backwards: direct follows the deciding property the wrong way round."
@@ -42,6 +46,8 @@ def read_pattern(
         return f"The rule is stored ({stored}). Ask direct to learn whether it is used."
     if looked_up:
         return "The rule may not be stored: cloze is above chance, but within a look-up table's reach."
+    if guessed:
+        return f"The rule may not be stored: {guessed[0]} is above chance, but within reach without the noun."
     if unsure := [name for name in STORAGE if signs.get(name, 0) is None]:
         return f"Too few categories agree to tell whether the rule is stored ({unsure[0]})."
     if "gold" in signs and signs.keys() & set(STORAGE):

@@ -3,6 +3,7 @@
 The rows say which cases were trained and which categories are twins, so nothing else is needed.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -42,6 +43,19 @@ def shortcut_reach(answers: Sequence[AnsweredQuestion]) -> ShortcutReach:
     )
     beats_look_up = fmean(accuracies) > look_up and lead is not None and lead[0] > 0
     return ShortcutReach(look_up, beats_look_up, _tells_twins_apart(categories))
+
+
+def is_group_guess(answers: Sequence[AnsweredQuestion]) -> bool:
+    """Whether the choices of a retrieval condition never settle it, and a guess from them does as well."""
+    alike: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    for answer in answers:
+        alike[answer.row["order"], *answer.row["choices"]][answer.row["answer"]] += 1
+    if any(len(counts) == 1 for counts in alike.values()):
+        return False
+    best_guess = sum(max(counts.values()) for counts in alike.values()) / len(answers)
+    categories = group_by(answers, "category_id").values()
+    accuracy = interval_of_mean(fmean(answer.right for answer in own) for own in categories)
+    return accuracy is None or accuracy[0] <= best_guess
 
 
 def _look_up_accuracy(category: Sequence[AnsweredQuestion], on_ties: str) -> float:

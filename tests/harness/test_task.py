@@ -5,6 +5,8 @@ from lm_eval.tasks import TaskManager
 
 from routebench_dataset import evaluate_rules, lm_eval_path
 from routebench_dataset.evaluation.answer_file import read_answer_lines
+from routebench_dataset.harness.task import CedarBirch
+from routebench_dataset.rules import default_rules, make_questions
 from tests.tiny import tiny
 
 
@@ -25,6 +27,13 @@ def test_lm_eval_agrees_with_documents_in_context(tmp_path):
     lines = read_answer_lines(tmp_path / "ours")
     ours = [score for line in lines for score in line["scores"] + line.get("neutral_scores", [])]
     assert sorted(scores) == pytest.approx(sorted(ours), abs=1e-3)
+
+
+def test_lm_eval_asks_about_the_crossed_rules():
+    metadata = {"categories": 4, "rule_set": "crossed"}
+    rows = CedarBirch({"task": "cedar_birch_direct", "metadata": metadata}).dataset["test"]
+    expected = make_questions(default_rules(rule_set="crossed").first(4), ["direct"])
+    assert rows.remove_columns("context").to_list() == expected
 
 
 def test_lm_eval_agrees_with_our_own_scoring():

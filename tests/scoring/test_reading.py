@@ -79,3 +79,11 @@ def test_one_rule_for_both_twins_is_not_called_their_rules():
         return RULES.queues[known.condition(0) not in category.phrases(row["assignment"])]
 
     assert "not tied to their nouns" in reading(RULES, ignoring_the_noun)
+
+
+@pytest.mark.parametrize("condition", ["retrieval_property", "retrieval_rule"])
+def test_retrieving_one_rule_for_a_whole_crossed_group_is_not_called_storing_theirs(condition):
+    rules = default_rules(rule_set="crossed")
+    first = {(row["order"], *row["choices"]): row["answer"] for row in make_questions(rules, [condition])}
+    assert "is stored (" not in reading(rules, lambda row: first[row["order"], *row["choices"]], [condition])
+    assert "is stored (" in reading(rules, right, [condition])

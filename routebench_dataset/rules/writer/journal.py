@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from routebench_dataset.anthropic_api import Reply
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import MOVE_AWAY, is_ours, write_text
+from routebench_dataset.files import LOCK, MOVE_AWAY, is_ours, write_text
 from routebench_dataset.formats import Format
+from routebench_dataset.locks import locked
 
 HEADER = {"format": "routebench-paraphrase-journal", "format_version": Format.JOURNAL.version}
 
@@ -32,15 +31,13 @@ class Journal:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the journal for one run: two at once would each pay for the same calls."""
+        busy = f"Another run is writing {self.folder}. Wait for it to finish."
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / ".lock", timeout=0):
+            with locked(self.folder / LOCK, busy=busy):
                 if not self._file.exists():
                     write_text(self._file, json.dumps(HEADER) + "\n")
                 os.truncate(self._file, self._load())
                 yield
-        except Timeout:
-            raise InputError(f"Another run is writing {self.folder}. Wait for it to finish.") from None
         except OSError as error:
             raise InputError(f"Cannot write {self.folder}: {error.strerror}. Run again to resume.") from None
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from routebench_dataset.anthropic_api import Client, Reply
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_sha256, write_text
+from routebench_dataset.files import json_lines, json_sha256, write_text
 from routebench_dataset.progress import progress
 from routebench_dataset.results.build import (
     SpendingEstimate,
@@ -125,4 +125,4 @@ class Writer:
     def _log_rejects(self) -> None:
         header = HEADER | {"format": "routebench-paraphrase-rejects"}
         rows = [header, *(reject for draft in self.replay() for reject in draft.rejects)]
-        write_text(self.journal.rejects, "".join(json.dumps(row) + "\n" for row in rows))
+        write_text(self.journal.rejects, json_lines(rows))
