@@ -1,0 +1,167 @@
+"""bergson's gradient dot, EK-FAC and TrackStar on one of our runs, scored like our own methods.
+
+python examples/bergson_methods.py RUN --out FOLDER [--method NAME] [--data FOLDER]
+
+Run it in an environment of its own. docs/attribution-methods.md shows how to make one, and says where
+bergson's loss and query differ from ours.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from bergson import config
+from bergson.cli.commands import Build, Ekfac, Score, Trackstar
+from bergson.data import create_index, load_gradients, load_scores_loss_signed
+from bergson.utils.worker_utils import max_tokens_for_model
+from datasets import Dataset
+from numpy.typing import NDArray
+
+from routebench_dataset import InputError
+from routebench_dataset.attribution.gradients.examples import document_examples, query_examples
+from routebench_dataset.attribution.methods import label_scores
+from routebench_dataset.attribution.scores_file import write_scores
+from routebench_dataset.attribution.stored_run import StoredRun, open_run
+from routebench_dataset.machine import keep_freed_memory
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint, resolve_checkpoint
+from routebench_dataset.models.hf.adapters import WEIGHTS, Adapter
+from routebench_dataset.models.hf.pretrained import load_tokenizer
+from routebench_dataset.training.lora.objective import EncodedDocument
+
+NO_LOSS = -100
+TRACKSTAR_PROJECTION = 16  # bergson's default: 16 × 16 numbers a matrix
+
+
+class Bergson:
+    """A run's final adapter, documents and queries, laid out in `folder` as bergson reads them."""
+
+    def __init__(self, run: StoredRun, folder: Path, batch_tokens: int = 2048) -> None:
+        self.folder = folder
+        adapter = Adapter.read(resolve_checkpoint(str(run.location)).location)
+        base = pretrained_checkpoint(str(adapter.base))
+        self.revision = base.location.revision
+        tokenizer = load_tokenizer(base)
+        self.batch_tokens = min(
+            batch_tokens, max_tokens_for_model(tokenizer, base.location.root, self.revision)
+        )
+
+        # bergson looks for the tokenizer beside the adapter, and knows no builtin: names.
+        tokenizer.save_pretrained(folder / "adapter")
+        shutil.copy(adapter.folder / WEIGHTS, folder / "adapter")
+        settings = adapter.config | {"base_model_name_or_path": base.location.root}
+        (folder / "adapter" / ADAPTER_CONFIG).write_text(json.dumps(settings), encoding="utf-8")
+
+        # As token ids, so that the documents keep their end token and the prompts get no chat template.
+        documents = document_examples(run, run.documents, tokenizer)
+        self.documents = self._save("documents", [row for (row,) in documents])
+        self.choices = self._save("choices", [row for pair in query_examples(run, tokenizer) for row in pair])
+
+    def dot(self) -> NDArray[np.float32]:
+        scoring = config.ScoreConfig(query_path=self._query_index("dot-queries").path)
+        Score(scoring, self._index("dot", self.documents), config.PreprocessConfig()).execute()
+        return self._scores("dot")
+
+    def ekfac(self) -> NDArray[np.float32]:
+        torch.manual_seed(0)  # the Fisher's labels are sampled from the model
+        Ekfac(
+            self._index("ekfac", self.documents),
+            config.HessianConfig(method="kfac", ev_correction=True),
+            config.ScoreConfig(),
+            config.PreprocessConfig(),
+            config.HessianPipelineConfig(self._query_index("ekfac-queries")),
+        ).execute()
+        return self._scores("ekfac/scores")
+
+    def trackstar(self) -> NDArray[np.float32]:
+        queries = self._query_index("trackstar-queries", TRACKSTAR_PROJECTION)
+        Trackstar(
+            self._index("trackstar", self.documents, TRACKSTAR_PROJECTION),
+            config.TrackstarConfig(queries, config.PreprocessConfig(unit_normalize=True)),
+        ).execute()
+        return self._scores("trackstar/scores")
+
+    def _save(self, name: str, rows: list[EncodedDocument]) -> Any:
+        """A token counts or it does not: bergson has no weights for single tokens."""
+        columns = {
+            "input_ids": [row.tokens for row in rows],
+            "labels": [np.where([0, *row.weights[:-1]], row.tokens, NO_LOSS) for row in rows],
+            "length": [len(row.tokens) for row in rows],
+        }
+        Dataset.from_dict(columns).save_to_disk(self.folder / name)
+        return config.DataConfig(str(self.folder / name))
+
+    def _index(self, name: str, data: Any, projection: int = 0) -> Any:
+        return config.IndexConfig(
+            str(self.folder / name),
+            model=str(self.folder / "adapter"),
+            revision=self.revision,
+            data=data,
+            projection_dim=projection,
+            token_batch_size=self.batch_tokens,
+        )
+
+    def _query_index(self, name: str, projection: int = 0) -> Any:
+        """For each query, its answer's gradient less the other choice's, which gives our log-odds.
+
+        bergson's own `log_odds` loss would set each token against the whole vocabulary instead.
+        """
+        choices, queries = self.folder / f"{name}-choices", self.folder / name
+        Build(self._index(choices.name, self.choices, projection), config.PreprocessConfig()).execute()
+        gradients = load_gradients(choices)
+        sizes = json.loads((choices / "info.json").read_text(encoding="utf-8"))["grad_sizes"]
+        index = create_index(queries, len(gradients) // 2, sizes, gradients.dtype)
+        np.subtract(gradients[0::2], gradients[1::2], out=index)
+        shutil.copy(choices / "processor_config.yaml", queries)
+        return config.QuerySetConfig.from_data(self.choices, path=str(queries))
+
+    def _scores(self, name: str) -> NDArray[np.float32]:
+        """bergson gives documents × queries, with a helpful document negative."""
+        scores, _ = load_scores_loss_signed(str(self.folder / name))
+        return -np.asarray(scores).T
+
+
+METHODS = {"dot": Bergson.dot, "ekfac": Bergson.ekfac, "trackstar": Bergson.trackstar}
+
+
+def write_bergson_scores(run: StoredRun, method: str, out: Path) -> Path:
+    """bergson's own files, which hold every query's gradient, go in `out` until the scores are written."""
+    if run.settings.queue_weight != 1:
+        print("Warning: bergson gives all tokens one weight, and this run did not.", file=sys.stderr)
+    if run.settings.train_embeddings:
+        print("Warning: bergson leaves out the embeddings that this run trained.", file=sys.stderr)
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out) as folder:
+        scores = METHODS[method](Bergson(run, Path(folder)))
+    write_scores(file := out / f"bergson-{method}.npz", label_scores(run, f"bergson {method}", scores))
+    return file
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", help="a finished run of `train lora`, or one of a sweep")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for bergson-METHOD.npz")
+    parser.add_argument("--method", action="append", choices=METHODS, help="by default, all three")
+    parser.add_argument("--data", help="the run's dataset, if that was not the built-in one")
+    arguments = parser.parse_args()
+    try:
+        run = open_run(arguments.run, data=arguments.data)
+    except InputError as error:
+        parser.error(str(error))
+    keep_freed_memory()  # as our own methods do
+    files = [write_bergson_scores(run, method, arguments.out) for method in arguments.method or METHODS]
+
+    evaluate = [sys.executable, "-m", "routebench_dataset", "eval", "attribution", "--run", arguments.run]
+    data = ["--data", arguments.data] if arguments.data else []
+    for file in files:
+        subprocess.run([*evaluate, *data, file], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from routebench_dataset import InputError, attribute, train_lora
+from routebench_dataset.attribution.scores_file import read_scores
+from routebench_dataset.data.load_rules import load_corpus
+from routebench_dataset.results.attribute import AttributeResult
+from routebench_dataset.rules import default_rules
+from routebench_dataset.rules.queries import make_queries
+from tests.results.test_shapes import fits
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("attribute")
+    (folder / "text.txt").write_text("The chair was sent to Cedar.", encoding="utf-8")
+    settings = {"steps": 2, "batch_size": 2, "rank": 2, "warmup": 0, "perplexity_text": folder / "text.txt"}
+    train_lora("builtin:pocket", folder / "run", categories=2, docs=2, conditions=[], **settings)
+    return folder / "run"
+
+
+def test_the_file_names_every_query_and_document(run, cli, tmp_path):
+    out = tmp_path / "new" / "scores.npz"
+    result = cli("attribute", run, "--method", "grad-dot", "--out", out, "--memory", 1, "--json").json()
+    assert fits(result, AttributeResult)
+    assert (result["kind"], result["queries"], result["documents"]) == ("attribute", 8, 4)
+    scores, documents = read_scores(out), load_corpus(categories=2, docs=2).rows
+    assert scores.method == "grad-dot"
+    assert scores.query_uids == [query["id"] for query in make_queries(default_rules().first(2))]
+    assert scores.train_uids == [document["id"] for document in documents]
+
+
+def test_word_overlap_finds_a_categorys_own_documents(run, cli, tmp_path):
+    printed = cli("attribute", run, "--method", "bm25", "--out", tmp_path / "my scores.npz").out
+    assert f"eval attribution '{tmp_path}/my scores.npz' --run {run}" in printed
+    scores = read_scores(tmp_path / "my scores.npz")
+    assert [scores.train_func[best] for best in scores.scores.argmax(axis=1)] == scores.query_func
+
+
+def test_random_scores_follow_their_seed_and_replace_earlier_ones(run, tmp_path):
+    first, again, other = (
+        read_scores(attribute(run, "random", tmp_path / "scores.npz", seed=seed)["out"]).scores
+        for seed in (1, 1, 2)
+    )
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize(
+    ("method", "out", "options", "message"),
+    [
+        ("grad_dot", "scores.npz", {}, "Did you mean 'grad-dot'"),
+        ("grad-dot", "scores.npz", {"seed": 0}, "seed has no effect"),
+        ("bm25", "scores.npz", {"device": "cpu"}, "device has no effect"),
+        ("grad-dot", "scores.npz", {"memory": 0}, "memory: Input should be greater"),
+        ("tracin", "scores.npz", {}, "Train with --checkpoints"),
+        ("bm25", "scores.json", {}, "an .npz file"),
+        ("bm25", "theirs.npz", {}, "not a scores file of ours"),
+        ("grad-dot", "theirs.npz/scores.npz", {"device": "never reached"}, "Cannot write"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_lost(run, tmp_path, method, out, options, message):
+    theirs = tmp_path / "theirs.npz"
+    np.savez(theirs, scores=[[1.0]], query_uids=["query"], train_uids=["document"])
+    before = theirs.read_bytes()
+    with pytest.raises(InputError, match=message):
+        attribute(run, method, tmp_path / out, **options)
+    assert list(tmp_path.iterdir()) == [theirs]
+    assert theirs.read_bytes() == before
