@@ -13,7 +13,8 @@ from routebench_dataset.results.interpret import InterpretResult
 
 
 @options_of(
-    "workflows.interpret_model:interpret_model", "MODEL --config --limit --extra-queries --data --seed"
+    "workflows.interpret_model:interpret_model",
+    "MODEL --config --limit --extra-queries --learned --steps --fits --layer --data --seed",
 )
 @options_of("models.load:ModelOptions", "--device --dtype --trust-remote-code")
 def interpret(as_json: Json = False, **options: Any) -> None:

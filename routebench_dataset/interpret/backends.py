@@ -15,33 +15,36 @@ from routebench_dataset.episodes import parse_answer
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.text import row_prompts
 from routebench_dataset.errors import InputError
-from routebench_dataset.interpret.subject import Announce, Ask, Places, Row, Subject
+from routebench_dataset.interpret.module_subject import ModuleSubject
+from routebench_dataset.interpret.numeric import Encoded, NumericSubject
+from routebench_dataset.interpret.subject import Announce, Ask, Places, Row, Subject, find_blocks, sites_of
+from routebench_dataset.models.arrays import ArrayFunction
 from routebench_dataset.models.base import Model, Regressor
+from routebench_dataset.models.dense.encoding import SUPPORT, Batch
 from routebench_dataset.models.dense.regressor import DenseRegressor
-from routebench_dataset.models.hf.local import BATCH_TOKENS, LocalModel, context_length
+from routebench_dataset.models.hf.local import LocalModel, context_length
 from routebench_dataset.models.hf.prompting import Ids
 
 
-class DenseSubject(Subject):
+class DenseSubject(NumericSubject):
     """All of an episode's queries share one sequence, and each answer is read where its state is."""
 
+    sequential = True
+
     def __init__(self, model: DenseRegressor) -> None:
-        super().__init__(model.backbone)
-        self.model, self.description = model, model.description
+        super().__init__(sites_of(find_blocks(model.backbone)))
+        self.model, self.description, self.default_config = model, model.description, model.default_config
 
-    def prepare(self, rows: Sequence[Row], further: bool) -> Ask:
-        batch = self.model.encode(rows, further)
-        slots = torch.arange(batch.queries.numel()).view_as(batch.queries)
-        size = max(1, BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"]) // batch.inputs.shape[1])
+    def prepare(self, rows: Sequence[Row], further: bool) -> Encoded:
+        model, batch = self.model, self.model.encode(rows, further)
 
-        def ask(announce: Announce) -> Floats:
-            answers = []
-            for part in (slice(start, start + size) for start in range(0, len(rows), size)):
-                announce(Places(slots[part], batch.queries[part]))
-                answers.append(self.model.answer(batch.part(part)))
-            return torch.cat(answers).cpu().numpy().astype(np.float64)
+        def answer(episodes: Tensor) -> Tensor:
+            own = Batch(*(tensor[episodes] for tensor in batch))
+            with torch.autocast(model.device.type, model.dtype, model.dtype != torch.float32):
+                hidden = model.network(own).last_hidden_state
+            return model.network.decode(own.at_queries(hidden))
 
-        return ask
+        return Encoded(answer, batch.queries, batch.segments == SUPPORT)
 
     def untrained(self, seed: int) -> Self:
         return type(self)(self.model.untrained(seed))
@@ -51,7 +54,7 @@ class LanguageSubject(Subject):
     """Each query is a prompt, with its state at the last token. The model then writes on, unpatched."""
 
     def __init__(self, model: LocalModel, answer_tokens: int) -> None:
-        super().__init__(model.model)
+        super().__init__(sites_of(find_blocks(model.model)))
         model.check()  # now, before any hook can see its forward pass
         self.model, self.description, self.answer_tokens = model, model.description, answer_tokens
 
@@ -98,13 +101,21 @@ class LanguageSubject(Subject):
         return type(self)(twin, answer_tokens=1)  # only its states are wanted
 
 
-def as_subject(model: Model | Regressor, answer_tokens: int) -> Subject:
+def as_subject(model: Model | Regressor, answer_tokens: int, layers: Sequence[str] | None = None) -> Subject:
+    if isinstance(model, ArrayFunction) and model.module is not None:
+        return ModuleSubject(model, layers)
+    if layers is not None:
+        raise InputError(
+            "Layers are named only for a torch module that answers from arrays, as "
+            "forward(support_x, support_y, query_x). Leave them out."
+        )
     if isinstance(model, DenseRegressor):
         return DenseSubject(model)
     if isinstance(model, LocalModel) and not model.model.config.is_encoder_decoder:
         return LanguageSubject(model, answer_tokens)
     raise InputError(
-        "Looking inside needs a decoder's weights: one of our models, or one like Llama or GPT-2."
+        "Looking inside needs a decoder's weights: one of our models, one like Llama or GPT-2, or a torch "
+        "module that answers from arrays."
     )
 
 

@@ -1,6 +1,6 @@
 """Patching and steering at the queries' positions. Every query of an episode is edited in the same pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.effects import Effects
 from routebench_dataset.interpret.pairs import Pairs
-from routebench_dataset.interpret.subject import Site, States, Subject, Trial
+from routebench_dataset.interpret.replay import quickest_trial
+from routebench_dataset.interpret.subject import Site, States, Subject
 from routebench_dataset.interpret.subspace import Geometry
 from routebench_dataset.results.interpret import (
     ControlledPatch,
+    PatchEffect,
     PatchReadouts,
     PatchSelectivity,
     SteeringCurve,
@@ -35,7 +37,7 @@ class Editor:
         done: Callable[[int], Any],
     ) -> None:
         self._pairs, self._geometry, self._done = pairs, sites, done
-        self._trial = Trial(subject, pairs.rows, further)
+        self._trial = quickest_trial(subject, pairs.rows, further)
         self.answers, self._states = self._trial.record(sites)
         done(len(pairs))
         self.effects = Effects(pairs, self.answers)
@@ -63,10 +65,10 @@ class Editor:
             "same_route": self.effects.of_patch(self.patch(site, "same_route"), among),
         }
 
-    def steer(self, site: Site) -> dict[str, SteeringCurve[Floats]]:
+    def steer(self, site: Site, geometry: Geometry) -> dict[str, SteeringCurve[Floats]]:
         """By direction and strength. A strength of 1 is the whole step between the two regimes' means."""
         curves: dict[str, SteeringCurve[Floats]] = {}
-        for name, step in self._geometry[site].directions(self._pairs).items():
+        for name, step in geometry.directions(self._pairs).items():
             curves[name] = {}
             for strength in STRENGTHS:
                 answers = self._run(site, self._states[site] + strength * step) if strength else self.answers
@@ -96,11 +98,19 @@ def draw_sources(pairs: Pairs, rng: np.random.Generator) -> dict[str, Integers]:
     return sources
 
 
-def selectivity(conditions: Mapping[str, PatchReadouts[Floats]], readout: str) -> PatchSelectivity[Floats]:
+def lead(patch: ControlledPatch[Floats], resample: int = 0) -> float:
+    """How many more target flips the matched patch gives than the same-route patch, over the readouts."""
+    matched, control = patch["matched"], patch["same_route"]
+    return float(
+        np.nansum([(matched[r]["target_flip"] - control[r]["target_flip"])[resample] for r in matched])
+    )
+
+
+def selectivity(
+    matched: PatchEffect[Floats], controls: Iterable[PatchEffect[Floats]]
+) -> PatchSelectivity[Floats]:
     """The matched patch against the strongest control, and against the damage that it does."""
-    matched = conditions["matched"][readout]
-    controls = [conditions[name][readout]["target_flip"] for name in CONTROLS if name in conditions]
     return {
-        "over_controls": matched["target_flip"] - np.max(controls, axis=0),
+        "over_controls": matched["target_flip"] - np.max([own["target_flip"] for own in controls], axis=0),
         "over_damage": matched["target_flip"] - (100 - matched["retention"]),
     }

@@ -7,7 +7,7 @@ import numpy as np
 
 from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.pairs import Pairs
-from routebench_dataset.results.interpret import AnswerQuality, PatchReadouts, SteeringEffect
+from routebench_dataset.results.interpret import AnswerQuality, LearnedReadouts, PatchReadouts, SteeringEffect
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, nearest_solver
 from routebench_dataset.scoring.routing_bootstrap import ratio
 from routebench_dataset.scoring.routing_split import Mask
@@ -28,7 +28,7 @@ class Effects:
         figures: PatchReadouts[Floats] = {}
         for readout in self.readouts:
             old, new = self._routes(self._before, readout), self._routes(after, readout)
-            eligible = (old != self._target) & (old != NO_ROUTE) & (True if among is None else among)
+            eligible = self._eligible(readout, among)
             figures[readout] = {
                 "eligible": int(eligible.sum()),
                 "unparseable": int(np.sum(eligible & (new == NO_ROUTE))),
@@ -37,6 +37,26 @@ class Effects:
                     (new != self._target) & (new != old) & (new != NO_ROUTE), eligible
                 ),
                 **self._quality(after, eligible),
+            }
+        return figures
+
+    def of_learned_patch(
+        self, after: Floats, sources: Integers, among: Mask | None = None
+    ) -> LearnedReadouts[Floats]:
+        """Also how near the answers came to the target solver's, and how many became their source's."""
+        wanted = self._pairs.bank[np.arange(len(after)), :, self._target]
+        figures: LearnedReadouts[Floats] = {}
+        for readout, effect in self.of_patch(after, among).items():
+            eligible = self._eligible(readout, among)
+            old, new, to_source = (
+                np.linalg.norm(difference[:, READOUTS[readout]], axis=1)
+                for difference in (self._before - wanted, after - wanted, after - self._before[sources])
+            )
+            sums = self._pairs.bootstrap.sums(np.flatnonzero(eligible), np.column_stack([old, new])[eligible])
+            figures[readout] = {
+                **effect,
+                "distance_closed": 100 * (1 - ratio(sums[:, 1], sums[:, 0])),
+                "source_answer": self._percent(to_source < new, eligible),
             }
         return figures
 
@@ -50,6 +70,11 @@ class Effects:
             shift = share - self._percent(old == self._target, answered)
             figures[readout] = {"target_share": share, "shift": shift, **self._quality(after, answered)}
         return figures
+
+    def _eligible(self, readout: str, among: Mask | None) -> Mask:
+        old = self._routes(self._before, readout)
+        eligible: Mask = (old != self._target) & (old != NO_ROUTE)
+        return eligible if among is None else eligible & among
 
     def _routes(self, answers: Floats, readout: str) -> Integers:
         return nearest_solver(answers[:, READOUTS[readout]], self._pairs.bank[:, READOUTS[readout]])

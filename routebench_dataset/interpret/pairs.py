@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from routebench_dataset.episodes.arrays import Floats, Names
+from routebench_dataset.episodes import render
+from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.subject import Row
 from routebench_dataset.scoring.routing import RESAMPLES
@@ -19,6 +20,9 @@ LEAST_PAIRS = 2 * len(TURNS)
 
 class Pairs:
     """Rows 2k and 2k + 1 are a pair. Every array has one entry a row, and a route indexes `solvers`."""
+
+    together = 2
+    """How many rows are resampled as one."""
 
     def __init__(self, rows: Sequence[Row], seed: int) -> None:
         self.rows = rows
@@ -37,7 +41,7 @@ class Pairs:
         ]
         self.bank: Floats = np.array(banks).swapaxes(1, 2)  # [rows, queries, solvers]
         self.bootstrap = Bootstrap(
-            np.arange(len(rows)) // 2, self.stratum, RESAMPLES, np.random.default_rng(seed)
+            np.arange(len(rows)) // self.together, self.stratum, RESAMPLES, np.random.default_rng(seed)
         )
 
     def __len__(self) -> int:
@@ -48,8 +52,41 @@ class Pairs:
         distances: Floats = np.sort(np.abs(self.bank[:, 0] - answers[:, :1]), axis=1)
         return np.diff(distances)[:, 0]
 
+    def resample(self, rng: np.random.Generator) -> Integers:
+        """As many rows again, drawn with replacement. Each two regimes keep their number of pairs."""
+        firsts = np.arange(0, len(self), self.together)
+        drawn = [rng.choice(own, len(own)) for own in self.by_kind(firsts)]
+        return (np.concatenate(drawn)[:, None] + np.arange(self.together)).ravel()
+
+    def by_kind(self, rows: Integers) -> list[Integers]:
+        """These rows, grouped by their own regime and their partner's."""
+        kinds = np.char.add(self.stratum[rows], self.stratum[self.partner[rows]])
+        return [rows[kinds == kind] for kind in np.unique(kinds)]
+
     def _names(self, column: str) -> Names:
         return np.array([row[column] for row in self.rows])
+
+
+class Quads(Pairs):
+    """The pairs of one contrast, two by two, so that each episode has three sources with its own template.
+
+    They are its partner, and the two episodes of the other pair, which have other x and other weights.
+    """
+
+    together = 4
+    SOURCES: ClassVar = {"matched": 1, "same_route": 2, "unrelated": 3}
+    """An episode's place, exclusive-or one of these, is the place of that source."""
+
+    @classmethod
+    def of(cls, pairs: Pairs, contrast: str, seed: int, queries: int | None = None) -> Self:
+        """`queries` keeps only so many of each episode's queries."""
+        rows: list[Row] = []
+        for firsts in pairs.by_kind(np.flatnonzero(pairs.contrast == contrast)[::2]):
+            for one, other in zip(firsts[::2], firsts[1::2], strict=False):
+                template = pairs.rows[one]["template_id"]
+                rows += pairs.rows[one : one + 2]
+                rows += [_in_template(row, template) for row in pairs.rows[other : other + 2]]
+        return cls([_shortened(row, queries) for row in rows] if queries else rows, seed)
 
 
 class PairSplits(NamedTuple):
@@ -80,3 +117,19 @@ def paired(rows: Sequence[Row]) -> list[Sequence[Row]]:
     for row in rows:
         groups[row["pair_id"]].append(row)
     return [group for group in groups.values() if len(group) == 2]
+
+
+def _in_template(row: Row, template: str) -> Row:
+    numbers = row["support_x"], row["support_y"], row["query_x"], row["target"]
+    prompt, completion = render(*numbers, template, row["decimals"])
+    return {**row, "template_id": template, "prompt": prompt, "completion": completion}
+
+
+def _shortened(row: Row, queries: int) -> Row:
+    further = slice(queries - 1)
+    return {
+        **row,
+        "extra_query_x": row["extra_query_x"][further],
+        "extra_targets": row["extra_targets"][further],
+        "extra_solver_predictions": {name: own[further] for name, own in row["extra_solver_predictions"].items()},
+    }

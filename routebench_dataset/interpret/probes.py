@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
-from routebench_dataset.interpret.subject import COMPONENTS, Site, States
+from routebench_dataset.interpret.subject import Site, States
 from routebench_dataset.results.interpret import ComponentProbe, ContrastProbe, ProbeCurve, TargetProbe
 from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
 
@@ -62,6 +62,7 @@ class Probes:
         states: Sequence[Mapping[Site, States]],
     ) -> None:
         self._bootstrap, self._states = parts.scored.bootstrap, states[2]
+        self._components = dict.fromkeys(site.component for site in states[0])
         self._layers = range(1, max(site.layer for site in states[0]) + 1)
         self._probes: dict[tuple[str, str, Site], Probe] = {}
         self._labels: dict[tuple[str, str], Labels] = {}
@@ -84,7 +85,7 @@ class Probes:
 
     def figures(self, target: str) -> TargetProbe[Floats]:
         """The residual stream's figures, with those of every component under `components`."""
-        components = {component: self._component(target, component) for component in COMPONENTS}
+        components = {component: self._component(target, component) for component in self._components}
         residual = components.pop("residual")
         return {**residual, "components": components}
 

@@ -1,12 +1,14 @@
 """The whole study of one model: probe every site, choose a layer, then patch and steer there."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.interpret.edits import Editor, selectivity
+from routebench_dataset.interpret.edits import CONTROLS, Editor, lead, selectivity
+from routebench_dataset.interpret.fits import across_fits
 from routebench_dataset.interpret.pairs import Pairs, PairSplits, paired
 from routebench_dataset.interpret.probes import Probes, probe_labels
 from routebench_dataset.interpret.subject import Row, Site, States, Subject, Trial
@@ -27,9 +29,12 @@ from routebench_dataset.scoring.routing_split import MARGIN_SUBSETS, Mask
 
 
 def study(
-    subject: Subject, parts: PairSplits, nuisance_rows: Sequence[Row], further: bool, seed: int
+    subject: Subject, parts: PairSplits, nuisance_rows: Sequence[Row], further: bool, seed: int, fits: int
 ) -> StudyScores:
-    """`parts` are regime swaps. `further` adds the further queries, and so the multi-query readout."""
+    """`parts` are regime swaps. `further` adds the further queries, and so the multi-query readout.
+
+    Steering is fitted `fits` times. Its figures are those of the first fit, and its intervals span them all.
+    """
     if not all(subject.fits(row, further) for part in parts for row in part.rows):
         raise ContextError("Some prompts are longer than the model's context.")
     nuisance = _readable(subject, nuisance_rows, further, seed)
@@ -42,8 +47,8 @@ def study(
         main_labels = [{target: own[target] for target in ("route", "answer")} for own in labels]
         untrained = Probes(parts, main_labels, _record(subject.untrained(seed), parts, bar)[1])
 
-        stream = [Site("residual", layer) for layer in range(1, subject.layers + 1)]
-        peaks = {component: probes.peak(component) for component in ("attention", "mlp")}
+        stream = subject.stream
+        peaks = {name: probes.peak(name) for name in ("attention", "mlp") if Site(name, 1) in subject.modules}
         geometry = {
             site: Geometry.fit(parts.fit, states[0][site], rng) for site in (*stream, *peaks.values())
         }
@@ -53,10 +58,12 @@ def study(
 
         editor = editor_of(parts.choose, stream)
         by_layer = {site: editor.controlled(site) for site in stream}
-        chosen = max(stream, key=lambda site: _lead(by_layer[site]))
+        chosen = max(stream, key=lambda site: lead(by_layer[site]))
+        steered = [(chosen, geometry[chosen])]
+        steered += [_refit(parts.fit, states[0], by_layer, number, seed) for number in range(1, fits)]
 
         sites = peaks | {"chosen": chosen, "probe_peak": probes.peak("residual"), "last": stream[-1]}
-        editor = editor_of(parts.scored, sites.values())
+        editor = editor_of(parts.scored, [*sites.values(), *(site for site, _ in steered)])
         nuisance_answers, nuisance_states = nuisance_trial.record(set(sites.values()))
         components: dict[str, SitePatch[Floats]] = {
             name: {
@@ -69,11 +76,16 @@ def study(
             for name, site in sites.items()
         }
         conditions, scored = editor.every_condition(chosen), parts.scored
+        controls = [conditions[name] for name in CONTROLS if name in conditions]
         patching: Patching[Floats] = {
             "layer": chosen.layer,
+            "positions": "query",
             "rank": len(geometry[chosen].route.write),
             "conditions": conditions,
-            "selectivity": {readout: selectivity(conditions, readout) for readout in editor.effects.readouts},
+            "selectivity": {
+                readout: selectivity(matched, [own[readout] for own in controls])
+                for readout, matched in conditions["matched"].items()
+            },
             "per_contrast": {
                 name: editor.controlled(chosen, scored.contrast == name)
                 for name in dict.fromkeys(scored.contrast.tolist())
@@ -96,7 +108,8 @@ def study(
             "probes": {target: probes.figures(target) for target in labels[0]},
             "untrained": {target: untrained.figures(target) for target in main_labels[0]},
             "patching": patching,
-            "steering": editor.steer(chosen),
+            "steering": across_fits([editor.steer(*fit) for fit in steered], central=itemgetter(0)),
+            "steering_layers": [site.layer for site, _ in steered],
             "behaviour": _behaviour({scored: editor.answers, nuisance: nuisance_answers}),
         }
     scores: StudyScores = with_intervals(figures)
@@ -123,10 +136,17 @@ def _record(subject: Subject, parts: PairSplits, bar: Any) -> tuple[list[Floats]
     return [answers for answers, _ in recorded], [states for _, states in recorded]
 
 
-def _lead(patch: ControlledPatch[Floats]) -> float:
-    """How many more target flips the matched patch gives than the same-route patch, over the readouts."""
-    matched, control = patch["matched"], patch["same_route"]
-    return float(np.nansum([matched[r]["target_flip"][0] - control[r]["target_flip"][0] for r in matched]))
+def _refit(
+    pairs: Pairs,
+    states: Mapping[Site, States],
+    by_layer: Mapping[Site, ControlledPatch[Floats]],
+    number: int,
+    seed: int,
+) -> tuple[Site, Geometry]:
+    """The layer and the directions that other samples of the choosing and the fitting pairs would give."""
+    rng = np.random.default_rng([seed, number])
+    site, rows = max(by_layer, key=lambda site: lead(by_layer[site], number)), pairs.resample(rng)
+    return site, Geometry.fit(Pairs([pairs.rows[k] for k in rows], seed), states[site][rows], rng)
 
 
 def _margin_subsets(margin: Floats) -> dict[str, Mask]:

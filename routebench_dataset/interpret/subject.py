@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.errors import InputError
@@ -42,15 +43,12 @@ Ask = Callable[[Announce], Floats]
 
 class Subject(ABC):
     description: ModelDescription
+    default_config = "pairwise_tiny"
 
-    def __init__(self, model: nn.Module) -> None:
-        blocks = _blocks(model)
-        self.layers = len(blocks)
-        self.modules: dict[Site, nn.Module] = {}
-        for layer, block in enumerate(blocks, start=1):
-            attention = next(getattr(block, name) for name in ATTENTION_NAMES if hasattr(block, name))
-            for component, module in zip(COMPONENTS, (block, attention, block.mlp), strict=True):
-                self.modules[Site(component, layer)] = module
+    def __init__(self, modules: Mapping[Site, nn.Module]) -> None:
+        self.modules = dict(modules)
+        self.stream = [site for site in modules if site.component == "residual"]
+        self.layers = len(self.stream)
 
     @abstractmethod
     def prepare(self, rows: Sequence[Row], further: bool) -> Ask:
@@ -106,39 +104,63 @@ class Trial:
             nonlocal places
             places = new
 
-        def hook(site: Site, module: nn.Module, inputs: Any, output: Any) -> Any:
+        def change(site: Site, hidden: Tensor) -> Tensor:
             if places is None:
-                return output
+                return hidden
             visited[site][places.slots] = True
-            if isinstance(output, tuple):
-                return (visit(site, output[0], places), *output[1:])
-            return visit(site, output, places)
+            return visit(site, hidden, places)
 
         with ExitStack() as hooks:
             for site in sites:
-                hooks.enter_context(self._modules[site].register_forward_hook(partial(hook, site)))
+                hooks.enter_context(hook_state(self._modules[site], partial(change, site)))
             answers = self._ask(announce)
         # A hook that never ran would pass for a null result.
         for site, seen in visited.items():
             if not seen.all():
-                raise InputError(
-                    f"This model's forward pass skips the {site.component} of layer {site.layer}."
-                )
+                raise skipped(site)
         return answers
 
 
-def _index(places: Places) -> tuple[Tensor, Tensor]:
-    return torch.arange(len(places.positions))[:, None], places.positions.cpu()
+def hook_state(module: nn.Module, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
+    """Pass what a module puts out through `change`. Of a tuple, the state is the first item."""
+
+    def hook(module: nn.Module, inputs: Any, output: Any) -> Any:
+        return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)
+
+    return module.register_forward_hook(hook)
 
 
-def _blocks(model: nn.Module) -> Sequence[Any]:
-    def is_block(module: nn.Module) -> bool:
-        return hasattr(module, "mlp") and any(hasattr(module, name) for name in ATTENTION_NAMES)
+def skipped(site: Site) -> InputError:
+    return InputError(f"This model's forward pass skips the {site.component} of layer {site.layer}.")
 
-    stacks = [m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) and all(map(is_block, m))]
+
+def sites_of(layers: Sequence[Any]) -> dict[Site, nn.Module]:
+    """The output of each layer, and that of its attention and its MLP if every layer has both."""
+    modules: dict[Site, nn.Module] = {}
+    are_blocks = all(map(_is_block, layers))
+    for number, layer in enumerate(layers, start=1):
+        modules[Site("residual", number)] = layer
+        if are_blocks:
+            attention = next(getattr(layer, name) for name in ATTENTION_NAMES if hasattr(layer, name))
+            modules |= {Site("attention", number): attention, Site("mlp", number): layer.mlp}
+    return modules
+
+
+def find_blocks(model: nn.Module) -> list[nn.Module]:
+    stacks = [
+        m for m in model.modules() if isinstance(m, nn.ModuleList) and len(m) and all(map(_is_block, m))
+    ]
     if len(stacks) != 1:
         raise InputError(
             f"Cannot look inside a {type(model).__name__}. It needs one stack of blocks, each with attention "
             "and an MLP, as in Llama or GPT-2."
         )
     return list(stacks[0])
+
+
+def _is_block(module: nn.Module) -> bool:
+    return hasattr(module, "mlp") and any(hasattr(module, name) for name in ATTENTION_NAMES)
+
+
+def _index(places: Places) -> tuple[Tensor, Tensor]:
+    return torch.arange(len(places.positions))[:, None], places.positions.cpu()

@@ -5,28 +5,30 @@ projection would also carry over whatever else varies much along those direction
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import orth
 from sklearn.covariance import ledoit_wolf
+from torch import Tensor
 
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.interpret.pairs import Pairs
 from routebench_dataset.interpret.subject import States
 
+Array = TypeVar("Array", States, Tensor)
+
 FLOOR = 1e-6  # of the largest variance, so that a direction which never varies is not blown up
 
 
 @dataclass(frozen=True)
-class Subspace:
-    read: Floats  # [width, rank]: from a state to its coordinates
-    write: Floats  # [rank, width]: from coordinates back to a state
+class Subspace(Generic[Array]):
+    read: Array  # [width, rank]: from a state to its coordinates
+    write: Array  # [rank, width]: from coordinates back to a state
 
-    def patched(self, states: States, sources: States) -> States:
+    def patched(self, states: Array, sources: Array) -> Array:
         """`states`, with the coordinates of `sources`."""
-        change: States = (sources - states) @ self.read.astype(np.float32) @ self.write.astype(np.float32)
-        return states + change
+        return states + (sources - states) @ self.read @ self.write
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Geometry:
     """What the fitting episodes show about one site."""
 
     means: dict[str, Floats]  # by stratum
-    route: Subspace
-    random: Subspace  # of the same rank
+    route: Subspace[States]
+    random: Subspace[States]  # of the same rank
 
     @classmethod
     def fit(cls, pairs: Pairs, states: States, rng: np.random.Generator) -> Self:
@@ -52,7 +54,11 @@ class Geometry:
         # At a site that never varies, the differences are rounding error.
         basis = orth(whitened[np.linalg.norm(whitened, axis=1) > FLOOR].T)
         random = np.linalg.qr(rng.standard_normal(basis.shape)).Q
-        return cls(means, *(Subspace(whiten @ own, own.T @ colour) for own in (basis, random)))
+
+        def spanned_by(own: Floats) -> Subspace[States]:
+            return Subspace((whiten @ own).astype(np.float32), (own.T @ colour).astype(np.float32))
+
+        return cls(means, spanned_by(basis), spanned_by(random))
 
     def directions(self, pairs: Pairs) -> dict[str, States]:
         """For each episode, the step from its regime's mean to its partner's, and a random one as long."""

@@ -16,6 +16,7 @@ from routebench_dataset.report.episodes import charts as routing_charts
 from routebench_dataset.report.episodes import tables as routing_tables
 from routebench_dataset.report.episodes.entries import ScoredPredictor, by_split, routing_entries
 from routebench_dataset.report.interpret import charts as inside_charts
+from routebench_dataset.report.interpret import learned as learned_views
 from routebench_dataset.report.interpret import tables as inside_tables
 from routebench_dataset.report.interpret.entries import StudiedModel, studies_by_config
 from routebench_dataset.report.interpret.verdict import verdicts
@@ -133,6 +134,8 @@ def _add_inside(sections: dict[str, Section], studies: dict[str, list[StudiedMod
         for study in own:
             for name, rows in INSIDE_TABLES.items():
                 sections[name].add_table(rows(study.figures), f"{study.label}, {config}")
+            for title, rows in learned_views.TABLES.items():
+                sections["patching"].add_table(rows(study.figures), f"{title}: {study.label}, {config}")
             for name, charts in INSIDE_CHARTS.items():
                 sections[name].add_charts(charts(study.label, study.figures), config)
 

@@ -3,7 +3,7 @@
 A readout is `single` (the prompt's query) or, if the further queries were asked, `multi`.
 """
 
-from typing import Generic, TypedDict
+from typing import Generic, NotRequired, TypedDict
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.results.figures import Estimate, Figure, Intervals, Value, join_intervals
@@ -78,6 +78,7 @@ class PatchSelectivity(TypedDict, Generic[Figure]):
 
 class Patching(TypedDict, Generic[Figure]):
     layer: int
+    positions: NotRequired[str]
     rank: int
     conditions: dict[str, PatchReadouts[Figure]]
     selectivity: dict[str, PatchSelectivity[Figure]]
@@ -86,6 +87,44 @@ class Patching(TypedDict, Generic[Figure]):
     margin_subsets: dict[str, ProbedPatch[Figure]]
     components: dict[str, SitePatch[Figure]]
     choice_by_layer: dict[str, ControlledPatch[Figure]]
+
+
+class LearnedEffect(PatchEffect[Figure]):
+    distance_closed: Figure
+    source_answer: Figure
+
+
+LearnedReadouts = dict[str, LearnedEffect[Figure]]
+"""By readout."""
+LearnedConditions = dict[str, LearnedReadouts[Figure]]
+"""The matched patch and its four controls."""
+
+
+class ChosenEdit(TypedDict):
+    layer: int
+    positions: str
+    rank: int
+
+
+class LearnedSelectivity(PatchSelectivity[Figure]):
+    unrelated_over_controls: Figure
+
+
+class Learned(TypedDict, Generic[Figure]):
+    """Each mapping is by contrast first."""
+
+    fits: int
+    steps: int
+    per_contrast: dict[str, LearnedConditions[Figure]]
+    directions: dict[str, dict[str, LearnedConditions[Figure]]]
+    """Then by direction, such as `clean_to_heavy_tail`."""
+    unrelated_source: dict[str, LearnedReadouts[Figure]]
+    selectivity: dict[str, dict[str, LearnedSelectivity[Figure]]]
+    """Then by readout."""
+    chosen: dict[str, dict[str, ChosenEdit]]
+    """Then by condition."""
+    map: dict[str, dict[str, dict[str, ControlledPatch[Figure]]]]
+    """Then by positions and by layer: the short fits, on the choosing pairs."""
 
 
 class EpisodeCounts(TypedDict):
@@ -114,6 +153,9 @@ class StudyFigures(TypedDict, Generic[Figure]):
     patching: Patching[Figure]
     steering: dict[str, SteeringCurve[Figure]]
     """By direction."""
+    steering_layers: NotRequired[list[int]]
+    """The layer of each fit that steering's intervals span. Those of the first release hold one fit."""
+    learned: NotRequired[Learned[Figure]]
     behaviour: Behaviour[Figure]
 
 

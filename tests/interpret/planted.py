@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from routebench_dataset.interpret.learned import learned_study, with_learned
+from routebench_dataset.interpret.numeric import Encoded, NumericSubject
 from routebench_dataset.interpret.pairs import PairSplits
 from routebench_dataset.interpret.study import study
-from routebench_dataset.interpret.subject import Places, Subject
+from routebench_dataset.interpret.subject import sites_of
 from tests.interpret.models import rows
 
 # The coordinates of its state, which the instruments see only after a random rotation.
@@ -39,27 +41,34 @@ class Block(nn.Module):
         return state + self.mlp(state, evidence)
 
 
-class Planted(Subject):
+class Planted(NumericSubject):
     """The state starts with the four solvers' answers, and noise.
 
     If `written`, the attention of layer 2 adds the route. If `used`, the MLP of layer 3 answers with the
-    solver that the route names; otherwise it answers with their mean.
+    solver that the route names; otherwise it answers with their mean. If `at_support`, the route is written
+    at a position before the queries, and the attention of layer 3 fetches it from there.
     """
 
-    def __init__(self, written, used):
+    sequential = True
+
+    def __init__(self, written, used, at_support=False):
         self.description = {"name": "planted", "weights": f"written {written}, used {used}"}
         self.axes = torch.linalg.qr(torch.randn(WIDTH, WIDTH, generator=torch.Generator().manual_seed(0))).Q
+        self.support = int(at_support)
 
         def write_route(state, evidence):
             return written * evidence @ self.axes[ROUTE]
+
+        def fetch_route(state, evidence):
+            return at_support * (state[:, :1] @ self.axes[ROUTE].T @ self.axes[ROUTE]).expand_as(state)
 
         def answer(state, evidence):
             own = state @ self.axes.T
             gate = (20 * used * own[..., ROUTE]).softmax(-1)
             return (gate * own[..., SOLVERS]).sum(-1, keepdim=True) * self.axes[ANSWER]
 
-        self.blocks = nn.ModuleList([Block(), Block(attention=write_route), Block(mlp=answer), Block()])
-        super().__init__(self.blocks)
+        self.blocks = [Block(), Block(attention=write_route), Block(fetch_route, answer), Block()]
+        super().__init__(sites_of(self.blocks))
 
     def prepare(self, rows, further):
         names = list(rows[0]["solver_predictions"])
@@ -70,30 +79,36 @@ class Planted(Subject):
         # The noise follows the numbers, so that an episode in another template gets the same.
         seeds = [round(abs(row["target"]) * 1e6) for row in rows]
         noise = np.array([np.random.default_rng(seed).standard_normal(WIDTH) for seed in seeds])
-        start = torch.tensor(noise).float()[:, None].repeat(1, bank.shape[1], 1)
-        start[..., SOLVERS], start[..., ANSWER] = bank, 0
+        places = torch.arange(self.support + bank.shape[1]).expand(len(rows), -1)
+        start = torch.tensor(noise).float()[:, None].repeat(1, places.shape[1], 1)
+        start[:, self.support :, SOLVERS], start[..., ANSWER] = bank, 0
         start[..., ROUTE] *= 0.1
-        evidence = torch.eye(4)[[names.index(row["oracle_route"]) for row in rows]][:, None].expand_as(bank)
-        slots = torch.arange(bank[..., 0].numel()).view(bank.shape[:2])
+        evidence = torch.eye(4)[[names.index(row["oracle_route"]) for row in rows]][:, None]
+        evidence = evidence * (places < (self.support or places.shape[1]))[..., None]
 
-        def ask(announce):
-            announce(Places(slots, slots % bank.shape[1]))
-            state = start @ self.axes
+        def answer(episodes):
+            state = start[episodes] @ self.axes
             for block in self.blocks:
-                state = block(state, evidence)
-            return (state @ self.axes[ANSWER]).double().numpy()
+                state = block(state, evidence[episodes])
+            return state[:, self.support :] @ self.axes[ANSWER]
 
-        return ask
+        return Encoded(answer, places[:, self.support :], places < self.support)
 
     def untrained(self, seed):
-        return Planted(written=False, used=False)
+        return Planted(written=False, used=False, at_support=bool(self.support))
 
 
 @cache
 def planted_study(written, used):
-    subject = Planted(written, used)
-    figures = study(
-        subject, PairSplits.deal(rows("regime_swap_tiny", 1440), 0), rows("nuisance_tiny", 96), True, 0
-    )
+    subject, parts = Planted(written, used), PairSplits.deal(rows("regime_swap_tiny", 1440), 0)
+    figures = study(subject, parts, rows("nuisance_tiny", 96), further=True, seed=0, fits=2)
     header = {"kind": "interpret", "format_version": 1, "model": subject.description}
     return header | {"config": "pairwise_tiny", "seed": 0} | figures
+
+
+@cache
+def planted_learning(written, used, at_support=False):
+    """`planted_study`, with the learned patch in one contrast."""
+    swaps = [row for row in rows("regime_swap_tiny", 1440) if row["contrast"] == "clean_heavy"]
+    subject, parts = Planted(written, used, at_support), PairSplits.deal(swaps, 0)
+    return with_learned(planted_study(written, used), learned_study(subject, parts, seed=0, fits=2, steps=40))

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from routebench_dataset.report.interpret import learned
 from routebench_dataset.report.interpret.readouts import SINGLE, Readout, measured_readouts
+from routebench_dataset.report.interpret.verdict import instruments, judge
 from routebench_dataset.report.labels import model_name
 from routebench_dataset.report.table import Cell, Rows, Table, number
 from routebench_dataset.results.figures import Estimate
@@ -133,6 +135,15 @@ def steering(study: StudyEstimates) -> Rows:
     return ["Readout", "Strength", "Steering shift", "Random shift", "Retention"], rows
 
 
+def editability(study: StudyEstimates) -> Rows:
+    rows: list[list[Cell]] = [
+        [readout.title, own.instrument, judge(own.tests), own.tests[0].figure]
+        for readout in measured_readouts(study)
+        for own in instruments(study, readout)
+    ]
+    return ["Readout", "Instrument", "Verdict", "Lead over the best control"], rows
+
+
 def study_tables(result: InterpretResult) -> Iterator[Table]:
     """What the command prints."""
     study, patching = study_estimates(result), result["patching"]
@@ -145,6 +156,10 @@ def study_tables(result: InterpretResult) -> Iterator[Table]:
     }
     for build, title in titles.items():
         yield Table(build.__name__, title, *build(study))
+    if "learned" in study:
+        for title, build in learned.TABLES.items():
+            yield Table(build.__name__, title, *build(study))
+    yield Table("editability", "Can the route be edited?", *editability(study))
 
 
 def _flips_and_retention(patch: ControlledPatch[Estimate | None], readout: Readout) -> list[Cell]:

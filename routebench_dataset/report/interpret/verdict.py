@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 from routebench_dataset.report.episodes.entries import ScoredPredictor
 from routebench_dataset.report.interpret.entries import StudiedModel
+from routebench_dataset.report.interpret.learned import contrast_title, edit_title
 from routebench_dataset.report.interpret.readouts import MULTI, SINGLE, BehaviourName, Readout
 from routebench_dataset.report.table import Cell, Number, Rows, number
+from routebench_dataset.results.figures import Estimate
+from routebench_dataset.results.interpret import ChosenEdit, PatchSelectivity, StudyEstimates
 from routebench_dataset.results.model import ModelDescription
 
 # A route that ignores the regime reaches the swapped one's at most p(1 − p) of the time.
 SENSITIVITY = 25
 CONSISTENCY = 90
 OVER_CONTROLS = 10
+EDITABILITY = "Causal editability"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,14 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class Criterion:
+    name: str
+    tests: list[Threshold]
+    instrument: str = ""
+    """The edit that a verdict on editability rests on."""
+
+
+@dataclass(frozen=True)
 class Evidence:
     """All that was measured of one model: its scores, a study of it, or both."""
 
@@ -48,22 +60,47 @@ class Evidence:
         studied = self.study.figures["behaviour"][name] if self.study else None
         return number(scored or studied)
 
-    def criteria(self, readout: Readout) -> dict[str, list[Threshold]]:
-        edit = self.study.figures["patching"]["selectivity"].get(readout.key) if self.study else None
-        over_controls, over_damage = (edit["over_controls"], edit["over_damage"]) if edit else (None, None)
-        return {
-            "Structural necessity": [
-                Threshold("Gap closed within contrasts", self.behaviour("gap_closed_within"), 0),
-                Threshold("sensitivity", self.behaviour(readout.sensitivity), SENSITIVITY),
-            ],
-            "Nuisance invariance": [
-                Threshold("Consistency", self.behaviour(readout.consistency), CONSISTENCY)
-            ],
-            "Causal editability": [
-                Threshold("Target flip less the best control’s", number(over_controls), OVER_CONTROLS),
-                Threshold("target flip less lost retention", number(over_damage), 0),
-            ],
-        }
+    def criteria(self, readout: Readout) -> list[Criterion]:
+        necessity = [
+            Threshold("Gap closed within contrasts", self.behaviour("gap_closed_within"), 0),
+            Threshold("sensitivity", self.behaviour(readout.sensitivity), SENSITIVITY),
+        ]
+        invariance = [Threshold("Consistency", self.behaviour(readout.consistency), CONSISTENCY)]
+        return [
+            Criterion("Structural necessity", necessity),
+            Criterion("Nuisance invariance", invariance),
+            *(
+                instruments(self.study.figures, readout)
+                if self.study
+                else [Criterion(EDITABILITY, _edit_tests(None))]
+            ),
+        ]
+
+
+def instruments(study: StudyEstimates, readout: Readout) -> list[Criterion]:
+    """Causal editability, by the patch of mean differences, and by the learned patch in each contrast."""
+    patching = study["patching"]
+    name = ""  # a result of the first release does not say where it edited, and its row stays as it was
+    if "positions" in patching:
+        edit = ChosenEdit(layer=patching["layer"], positions=patching["positions"], rank=patching["rank"])
+        name = f"Mean-difference patch ({edit_title(edit)})"
+    criteria = [Criterion(EDITABILITY, _edit_tests(patching["selectivity"].get(readout.key)), name)]
+    for contrast, readouts in study["learned"]["selectivity"].items() if "learned" in study else ():
+        own, title = readouts[readout.key], contrast_title(contrast)
+        unrelated = Threshold(
+            "the lead with an unrelated source", number(own["unrelated_over_controls"]), OVER_CONTROLS
+        )
+        name = f"Learned patch in {title} ({edit_title(study['learned']['chosen'][contrast]['matched'])})"
+        criteria.append(Criterion(f"{EDITABILITY}, learned, {title}", [*_edit_tests(own), unrelated], name))
+    return criteria
+
+
+def _edit_tests(edit: PatchSelectivity[Estimate | None] | None) -> list[Threshold]:
+    over_controls, over_damage = (edit["over_controls"], edit["over_damage"]) if edit else (None, None)
+    return [
+        Threshold("Target flip less the best control’s", number(over_controls), OVER_CONTROLS),
+        Threshold("target flip less lost retention", number(over_damage), 0),
+    ]
 
 
 def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> Rows:
@@ -88,19 +125,23 @@ def judge(tests: Sequence[Threshold]) -> str:
 
 
 def _same_model(a: ModelDescription, b: ModelDescription) -> bool:
-    """`weights` hashes only a sample of them, but results of the first release have no `checksum`."""
-    key = "checksum" if "checksum" in a and "checksum" in b else "weights"
-    return key in a and all(a.get(name) == b.get(name) for name in (key, "dtype", "chat"))
+    """`weights` hashes only a sample of them, but results of the first release have no `checksum`.
+
+    A module that answers from arrays has neither, and its `source` covers its code and its weights.
+    """
+    key = next((key for key in ("checksum", "weights", "source") if key in a and key in b), None)
+    return key is not None and all(a.get(name) == b.get(name) for name in (key, "dtype", "chat"))
 
 
 def _rows(config: str, evidence: Evidence) -> Iterator[list[Cell]]:
     readouts = [SINGLE, MULTI] if evidence.behaviour("route_f1_multi") else [SINGLE]
     run = evidence.scored.run if evidence.scored else None
-    for criterion in evidence.criteria(SINGLE):
-        for readout in readouts:
-            tests = evidence.criteria(readout)[criterion]
-            verdict, reasons = judge(tests), "; ".join(map(str, tests)) + "."
-            if criterion == "Nuisance invariance":
+    for by_readout in zip(*map(evidence.criteria, readouts), strict=True):
+        for readout, criterion in zip(readouts, by_readout, strict=True):
+            verdict, reasons = judge(criterion.tests), "; ".join(map(str, criterion.tests)) + "."
+            if criterion.instrument:
+                reasons = f"{criterion.instrument}. {reasons}"
+            if criterion.name == "Nuisance invariance":
                 if evidence.model.get("encoding") == "rows":
                     verdict = "By construction" if verdict == "Met" else verdict
                     reasons += " A rows model never sees the format."
@@ -110,4 +151,4 @@ def _rows(config: str, evidence: Evidence) -> Iterator[list[Cell]]:
                 verdict == "Not measured" and not evidence.study
             ):  # a study measures all that the criteria need
                 reasons += f" To measure it: routebench interpret MODEL --config {config} --json"
-            yield [evidence.label, criterion, verdict, readout.title, reasons]
+            yield [evidence.label, criterion.name, verdict, readout.title, reasons]

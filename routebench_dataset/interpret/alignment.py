@@ -1,0 +1,137 @@
+"""Learning a subspace by gradient descent, as distributed alignment search does (Geiger et al., 2024).
+
+The model stays as it is, and the patch is an orthogonal projection: it can only hand over what the source
+holds. With a source of another route, the episode should give that route's answers to its own data. With a
+source of its own route, it should answer as before.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from routebench_dataset.episodes.arrays import Integers
+from routebench_dataset.errors import InputError
+from routebench_dataset.interpret.numeric import NumericSubject
+from routebench_dataset.interpret.pairs import Quads
+from routebench_dataset.interpret.replay import Edit, Replay
+from routebench_dataset.interpret.subject import Site
+from routebench_dataset.interpret.subspace import Subspace
+
+SOURCES = 4 * ("matched", "unrelated", "matched", "same_route")  # one for each episode of a step
+BETAS = (0.8, 0.99)
+# Added to mean squared distances, which are 0 where two solvers agree.
+GAP_FLOOR, DISTANCE_FLOOR = 1e-3, 1e-4
+
+
+class Extent(NamedTuple):
+    positions: str
+    rank: int
+
+
+class Fit(Protocol):
+    def __call__(self, site: Site, extents: Sequence[Extent], steps: int) -> list[Edit]:
+        """An edit of each extent, each fitted independently of the others."""
+
+
+class FittingSet:
+    """One model on the episodes that fit subspaces."""
+
+    def __init__(self, subject: NumericSubject, quads: Quads) -> None:
+        self.quads, self.replay = quads, Replay(subject, quads.rows, further=True)
+        self._before = torch.from_numpy(self.replay.record(())[0]).float()
+        self._bank = torch.from_numpy(quads.bank).float().mT  # [episodes, solvers, queries]
+        own, other = (self._bank[range(len(quads)), quads.route[at]] for at in (slice(None), quads.partner))
+        self._gap = _distance(own, other) + GAP_FLOOR
+        self._route_before = _distance(self._before[:, None], self._bank).argmin(1)
+
+    def blank(self, site: Site) -> Tensor:
+        """Zeros, as many as a state has, and on its device."""
+        return torch.zeros_like(self.replay.states(site, torch.arange(1))[0, 0], dtype=torch.float32)
+
+    def mean_states(self, site: Site, positions: str) -> Tensor:
+        """[episodes, width]: each episode's mean over these positions."""
+        means = []
+        for own in self.replay.encoded.batches():
+            mask = self.replay.encoded.mask(positions, own)[..., None]
+            means.append((self.replay.states(site, own).float() * mask).sum(1) / mask.sum(1))
+        return torch.cat(means)
+
+    def loss(self, answers: Tensor, episodes: Tensor, own_routes: Tensor, source_routes: Tensor) -> Tensor:
+        """The answers should be near those wanted, and nearer to the wanted solver than to any other.
+
+        The second term alone would reward damage, which leaves an answer equally far from every solver.
+        """
+        swapped, bank = own_routes != source_routes, self._bank[episodes]
+        wanted = bank[range(len(bank)), source_routes].where(swapped[:, None], self._before[episodes])
+        miss = (_distance(answers, wanted) / self._gap[episodes]).log1p().sum()
+        nearness = -2 * (_distance(answers[:, None], bank) + DISTANCE_FLOOR).log()
+        route = source_routes.where(swapped, self._route_before[episodes])
+        return miss + cross_entropy(nearness, route, reduction="sum") / 2
+
+
+def by_descent(fitting: FittingSet, routes: Integers, rng: np.random.Generator) -> Fit:
+    """`routes` are the labels, true or shuffled. Each edit sees its own resample of the episodes."""
+    labels, replay = torch.from_numpy(routes), fitting.replay
+    to_source = torch.tensor([Quads.SOURCES[name] for name in SOURCES])
+
+    def fit(site: Site, extents: Sequence[Extent], steps: int) -> list[Edit]:
+        samples = torch.from_numpy(np.array([fitting.quads.resample(rng) for _ in extents]))
+        spans = [
+            _first_guess(fitting.mean_states(site, extent.positions)[own], labels[own], extent.rank)
+            for extent, own in zip(extents, samples, strict=True)
+        ]
+        optimizer = torch.optim.Adam(spans, betas=BETAS)
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = min(1, 1.5 * (1 - step / steps)) / steps**0.5
+            optimizer.zero_grad()
+            drawn = torch.from_numpy(rng.integers(samples.shape[1], size=(len(extents), len(SOURCES))))
+            for part in replay.encoded.batches(len(SOURCES), copies=len(extents)):
+                episodes = samples.gather(1, drawn[:, part])
+                sources = episodes ^ to_source[part]
+                answers = replay.edited(_edits(site, extents, spans), episodes, sources).flatten(0, 1).cpu()
+                own, source = episodes.flatten(), sources.flatten()
+                loss = fitting.loss(answers.float(), own, labels[own], labels[source])
+                torch.autograd.backward(loss, inputs=spans)  # so the model's weights get no gradient
+            optimizer.step()
+        if not all(span.isfinite().all() for span in spans):  # it would pass for a null result
+            raise InputError(f"The gradient of the model's answers at layer {site.layer} is not finite.")
+        return _edits(site, extents, [span.detach() for span in spans])
+
+    return torch.enable_grad()(fit)
+
+
+def at_random(fitting: FittingSet, rng: np.random.Generator) -> Fit:
+    def fit(site: Site, extents: Sequence[Extent], steps: int) -> list[Edit]:
+        blank = fitting.blank(site)
+        spans = [blank.new_tensor(rng.standard_normal((len(blank), extent.rank))) for extent in extents]
+        return _edits(site, extents, spans)
+
+    return fit
+
+
+def _first_guess(means: Tensor, labels: Tensor, rank: int) -> Tensor:
+    """The differences between the routes' mean states, then the directions in which episodes differ most.
+
+    From a random start, descent mostly flees to directions that hold nothing, where a patch does no damage.
+    """
+    centres = torch.stack([means[labels == label].mean(0) for label in labels.unique()])
+    principal = torch.linalg.eigh(means.T.cov()).eigenvectors.flip(1)
+    guess: Tensor = torch.linalg.qr(torch.cat([(centres[1:] - centres[0]).T, principal], dim=1)[:, :rank]).Q
+    # With entries of about 1, a learning rate is an angle at any width.
+    return (guess * len(guess) ** 0.5).requires_grad_()
+
+
+def _edits(site: Site, extents: Sequence[Extent], spans: Sequence[Tensor]) -> list[Edit]:
+    bases = [torch.linalg.qr(span).Q for span in spans]
+    return [
+        Edit(site, extent.positions, Subspace(basis, basis.T))
+        for extent, basis in zip(extents, bases, strict=True)
+    ]
+
+
+def _distance(one: Tensor, other: Tensor) -> Tensor:
+    return (one - other).square().mean(-1)

@@ -1,0 +1,127 @@
+"""Users' own networks, in the layouts that they come in."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.interpret.backends import as_subject
+from routebench_dataset.interpret.subject import Trial
+from routebench_dataset.models.load import load_model
+from routebench_dataset.workflows.interpret_model import interpret_model
+from tests.interpret.models import rows
+
+SHOTS = 16
+
+
+class SideBySide(nn.Module):
+    """The support, and then all the queries."""
+
+    def __init__(self, batch_first=True, dimensions=4):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.head, self.spare = nn.Linear(dimensions + 1, 8), nn.Linear(8, 1), nn.Linear(8, 8)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(8, 2, 8, batch_first=batch_first) for _ in "ab"
+        )
+        self.axis = 0 if batch_first else 1
+
+    def run(self, x, y):
+        hidden = self.embed(torch.cat([x, y[..., None]], dim=-1)).movedim(0, self.axis)
+        for layer in self.layers:
+            hidden = layer(hidden)
+        return self.head(hidden).movedim(self.axis, 0)[..., 0]
+
+    def forward(self, support_x, support_y, query_x):
+        y = nn.functional.pad(support_y, (0, query_x.shape[1]))
+        return self.run(torch.cat([support_x, query_x], dim=1), y)[:, SHOTS:]
+
+
+class Interleaved(SideBySide):
+    """A position for each x and for each y, with a blank y after each query, as Garg et al. have it."""
+
+    def forward(self, support_x, support_y, query_x):
+        x, y = torch.cat([support_x, query_x], dim=1), nn.functional.pad(support_y, (0, query_x.shape[1]))
+        x, y = (torch.stack(own, dim=2).flatten(1, 2) for own in ((x, 0 * x), (0 * y, y)))
+        return self.run(x, y)[:, 2 * SHOTS :: 2]
+
+
+class Looped(SideBySide):
+    def forward(self, support_x, support_y, query_x):
+        return torch.cat(
+            [SideBySide.forward(self, support_x, support_y, own) for own in query_x.split(1, 1)], 1
+        )
+
+
+class Folded(SideBySide):
+    def forward(self, support_x, support_y, query_x):
+        x, y = (own.repeat(query_x.shape[1], *[1] * (own.ndim - 1)) for own in (support_x, support_y))
+        queries = query_x.transpose(0, 1).flatten(0, 1)[:, None]
+        return super().forward(x, y, queries).view(-1, len(query_x)).T
+
+
+class Detached(SideBySide):
+    @torch.no_grad()
+    def forward(self, support_x, support_y, query_x):
+        return super().forward(support_x, support_y, query_x)
+
+
+def subject_of(module, layers=("layers",)):
+    return as_subject(load_model(module), 1, layers)
+
+
+@pytest.mark.parametrize(
+    ("module", "places"),
+    [
+        (SideBySide(), [16, 17, 18]),
+        (SideBySide(batch_first=False), [16, 17, 18]),
+        (Interleaved(), [32, 34, 36]),
+        (Looped(), [16, 33, 50]),
+        (Folded(), [16, 33, 50]),
+    ],
+    ids=["side by side", "positions first", "interleaved", "looped", "folded"],
+)
+def test_each_query_is_read_and_patched_where_it_is(module, places):
+    episodes = [row | {"extra_query_x": row["extra_query_x"][:2]} for row in rows("regime_swap_tiny", 24)]
+    subject = subject_of(module)
+    assert subject.prepare(episodes, True).queries[0].tolist() == places
+    trial, last = Trial(subject, episodes, True), subject.stream[-1]
+    answers, states = trial.record([last])
+    np.testing.assert_allclose(answers, load_model(module).predict(episodes), atol=1e-5)
+    np.testing.assert_allclose(
+        trial.patch(last, states[last][::-1, ::-1].copy()), answers[::-1, ::-1], atol=1e-5
+    )
+    assert not np.allclose(Trial(subject.untrained(0), episodes, True).record(())[0], answers, atol=1e-2)
+
+
+def test_a_study_leaves_the_users_module_as_it_was():
+    module = SideBySide()
+    weights = [weight.clone() for weight in module.parameters()]
+    with torch.no_grad():
+        result = interpret_model(
+            module, layers=["layers.0", "layers.1"], limit=72, learned=True, steps=5, fits=1
+        )
+    assert (result["layers"], result["probes"]["route"]["components"]) == (2, {})
+    assert list(result["patching"]["components"]) == ["chosen", "probe_peak", "last"]
+    assert all(part.training and not part._forward_hooks for part in module.modules())
+    for weight, before in zip(module.parameters(), weights, strict=True):
+        assert weight.equal(before)
+        assert (weight.requires_grad, weight.grad) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("module", "layers", "message"),
+    [
+        (SideBySide(), None, "Name the layers of this SideBySide. It has: embed, head"),
+        (SideBySide(), ["layer.0"], "Did you mean 'layers.0'"),
+        (SideBySide(), ["layers.1", "layers.0"], "in which they run: layers.0, layers.1"),
+        (SideBySide(), ["layers", "layers.0"], "none twice"),
+        (SideBySide(), ["layers", "spare"], "spare runs 0 times"),
+        (SideBySide(dimensions=24), ["layers"], "16 points in 4 dimensions"),
+        (Detached(), ["layers"], "no gradient at layers.1"),
+    ],
+)
+def test_layers_that_cannot_be_read_are_refused(module, layers, message):
+    with pytest.raises(InputError, match=message):
+        subject_of(module, layers).prepare(rows("regime_swap_tiny", 24), True)

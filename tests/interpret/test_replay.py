@@ -1,0 +1,65 @@
+"""General edits, against whole forward passes."""
+
+import numpy as np
+import pytest
+import torch
+
+from routebench_dataset.interpret import replay as replay_module
+from routebench_dataset.interpret.backends import DenseSubject
+from routebench_dataset.interpret.pairs import Pairs, Quads
+from routebench_dataset.interpret.replay import Edit, Replay
+from routebench_dataset.interpret.subject import Site, Trial
+from routebench_dataset.interpret.subspace import Subspace
+from tests.interpret.models import dense, rows
+
+WHOLE = Subspace(torch.eye(16), torch.eye(16))
+FIRST = Site("residual", 1)
+SOURCES = np.arange(8) ^ Quads.SOURCES["unrelated"]
+
+
+@pytest.fixture(scope="module")
+def episodes():
+    quads = Quads.of(Pairs(rows("regime_swap_tiny", 24), 0), "clean_heavy", 0)
+    return [row | {"extra_query_x": row["extra_query_x"][:2]} for row in quads.rows]
+
+
+@pytest.fixture(scope="module", params=[("rows", 0), ("tokens", 0), ("rows", 3)], ids=str)
+def subject(request):
+    return DenseSubject(dense(*request.param))
+
+
+@pytest.mark.parametrize("kept_bytes", [0, replay_module.KEPT_BYTES])
+def test_an_edit_at_the_query_is_the_plain_patch(subject, episodes, kept_bytes, monkeypatch):
+    monkeypatch.setattr(replay_module, "KEPT_BYTES", kept_bytes)
+    trial, replay = Trial(subject, episodes, True), Replay(subject, episodes, True)
+    read, write = torch.randn(2, 16, 3, generator=torch.Generator().manual_seed(0)) / 3
+    for site, states in trial.record(subject.modules)[1].items():
+        patched = Subspace(read.numpy(), write.T.numpy()).patched(states, states[SOURCES])
+        expected = trial.patch(site, patched)
+        np.testing.assert_allclose(replay.patch(site, patched), expected, atol=1e-4)
+        edited = replay.answers(Edit(site, "query", Subspace(read, write.T)), SOURCES)
+        np.testing.assert_allclose(edited, expected, atol=1e-4)
+
+
+def test_the_whole_state_everywhere_gives_the_sources_answers(subject, episodes):
+    replay = Replay(subject, episodes, True)
+    before = replay.record(())[0]
+    np.testing.assert_allclose(replay.answers(Edit(FIRST, "all", WHOLE), SOURCES), before[SOURCES], atol=1e-4)
+    early, late = (replay.answers(Edit(site, "support", WHOLE), SOURCES) for site in subject.stream)
+    assert not np.allclose(early, before, atol=1e-2)
+    np.testing.assert_allclose(late, before, atol=1e-4)  # nothing reads the support after the last layer
+    np.testing.assert_array_equal(replay.record(())[0], before)  # no layer is left skipped
+
+
+def test_edits_that_share_a_pass_are_independent(subject, episodes):
+    replay, own = Replay(subject, episodes, True), torch.arange(8).expand(2, -1)
+    edits = [Edit(FIRST, positions, WHOLE) for positions in ("query", "support")]
+    with torch.no_grad():
+        together = replay.edited(edits, own, own ^ 3)
+    np.testing.assert_allclose(together, [replay.answers(edit, SOURCES) for edit in edits], atol=1e-4)
+
+
+def test_a_source_in_another_template_is_refused(episodes):
+    replay = Replay(DenseSubject(dense("tokens")), episodes, True)
+    with pytest.raises(ValueError, match="template"):
+        replay.answers(Edit(FIRST, "all", WHOLE), np.arange(8) ^ 4)
