@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from routebench_dataset.workflows.interpret_model import interpret_model
     from routebench_dataset.workflows.load_run import load_run
     from routebench_dataset.workflows.push import push
+    from routebench_dataset.workflows.retrain import retrain
     from routebench_dataset.workflows.sweep import sweep
     from routebench_dataset.workflows.train_dense import train_dense
     from routebench_dataset.workflows.train_lora import train_lora
@@ -54,6 +55,7 @@ __all__ = [
     "metric_path",
     "model_path",
     "push",
+    "retrain",
     "sweep",
     "train_dense",
     "train_lora",
