@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from routebench_dataset.files import json_sha256
+from routebench_dataset.results.model import ModelDescription
 
 
 def model_name(name: str) -> str:
@@ -11,6 +12,15 @@ def model_name(name: str) -> str:
     parts = [part for part in name.replace("\\", "/").split("/") if part]
     local = name.startswith(("/", ".", "~")) or "\\" in name or ":/" in name or len(parts) > 2
     return parts[-1] if local and parts else name
+
+
+def same_model(a: ModelDescription, b: ModelDescription) -> bool:
+    """`weights` hashes only a sample of them, but results of the first release have no `checksum`.
+
+    A module that answers from arrays has neither, and its `source` covers its code and its weights.
+    """
+    key = next((key for key in ("checksum", "weights", "source") if key in a and key in b), None)
+    return key is not None and all(a.get(name) == b.get(name) for name in (key, "dtype", "chat"))
 
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

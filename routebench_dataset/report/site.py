@@ -18,12 +18,11 @@ TEMPLATES = Path(__file__).with_name("templates")
 PAGE = "index.html"
 
 
-def render_page(template: str, script: str | None = None, **values: Any) -> str:
-    """Every value is escaped. As a second guard, the page may run only `script`, and load nothing."""
+def render_page(template: str, *scripts: str, **values: Any) -> str:
+    """Every value is escaped. As a second guard, the page may run only `scripts`, and load nothing."""
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-    code = ""
-    if script is not None:
-        code = (TEMPLATES / script).read_text(encoding="utf-8")
+    code = "\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
+    if scripts:
         policy += f"; script-src 'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'"
     frame = {"policy": policy, "script": Markup(code), "version": __version__}
     return render_template(TEMPLATES / template, frame | values)
