@@ -18,7 +18,9 @@ TEMPLATED = ("direct", "gold", "self", "gold_reversed")
 ORDERS = {"ab": (0, 1), "ba": (1, 0)}
 
 TEMPLATE = wording.QUESTION
+NAMED_TEMPLATES = {"default": TEMPLATE, "catt": wording.CATT_QUESTION}
 TEMPLATE_FIELDS = ("noun", "description", "p1", "p2", "p3", "p4", "first", "second")
+NEEDS = "needs {noun}, and {description} or {p1} to {p4}."
 
 QUESTION_SCHEMA = pa.schema(
     {
@@ -82,7 +84,8 @@ def make_questions(
         rules: The categories to ask about.
         conditions: Any of `CONDITIONS`.
         all_nouns: Ask about every held-out noun, and not only the first.
-        template: The wording of the which-queue question, with the fields of `TEMPLATE_FIELDS`.
+        template: The wording of the which-queue question: `default`, `catt`, or text with the fields of
+            `TEMPLATE_FIELDS`.
 
     Returns:
         The questions, category by category.
@@ -90,6 +93,7 @@ def make_questions(
     Raises:
         InputError: A condition is unknown, or the template is malformed or lacks a field.
     """
+    template = spell_out(template)
     check_wording(conditions, template)
     questions: list[Question] = []
     for category in rules.categories:
@@ -146,7 +150,6 @@ def _retrieval(category: Category, queues: tuple[str, str], condition: str, noun
             prompt = wording.condition_prompt(noun, first, second)
             choices = [item.phrase(present) for item in category.properties for present in (True, False)]
             answer = category.condition(named[0])
-        prompt = prompt
         question = _question(category, condition, noun, None, order, prompt, choices, answer)
         # Choices differ in length and likelihood, so they are calibrated on a prompt that asks about no rule.
         yield question | {"neutral_prompt": wording.neutral_prompt(noun)}
@@ -188,6 +191,16 @@ def _fill(template: str, noun: str, phrases: Sequence[str], choices: Sequence[st
     return template.format_map(dict(zip(TEMPLATE_FIELDS, values, strict=True))).rstrip(" ")
 
 
+def spell_out(template: str) -> str:
+    """The template that a name stands for. Text with a field in it is a template already."""
+    if "{" in template:
+        return template
+    if template.lower() not in NAMED_TEMPLATES:
+        names = " or ".join(NAMED_TEMPLATES)
+        raise InputError(f"No question template is called {template!r}. Give {names}. Your own {NEEDS}")
+    return NAMED_TEMPLATES[template.lower()]
+
+
 def check_wording(conditions: Sequence[str], template: str) -> None:
     for condition in conditions:
         check_choice("condition", condition, CONDITIONS)
@@ -199,4 +212,4 @@ def check_wording(conditions: Sequence[str], template: str) -> None:
         check_choice("field in the question template:", f"{name}:{spec}" if spec else name, TEMPLATE_FIELDS)
     names = {name for name, _ in slots}
     if "noun" not in names or not ("description" in names or names >= {"p1", "p2", "p3", "p4"}):
-        raise InputError("The question template needs {noun}, and {description} or {p1} to {p4}.")
+        raise InputError(f"The question template {NEEDS}")

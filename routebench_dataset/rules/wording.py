@@ -9,6 +9,11 @@ OUTCOME = "It was sent to"
 """Only records and answer cues use these words, so that a rule can never be read as a worked case."""
 RULE_HEADER = "Rule:"
 QUESTION = "The {noun} {description}. Which queue, {first} or {second}? " + OUTCOME
+CATT_QUESTION = (
+    "The {noun} {p1}; {p2}; {p3}; {p4}.\n"
+    "Should it be sent to the {first} queue or the {second} queue?\nAnswer:"
+)
+"""As the original experiment asks it."""
 
 
 def title(noun: str) -> str:

@@ -22,7 +22,7 @@ from routebench_dataset.rules import (
     make_questions,
 )
 from routebench_dataset.rules.category import CROSSED, PUBLISHED
-from routebench_dataset.rules.questions import TEMPLATE, TEMPLATED, check_wording
+from routebench_dataset.rules.questions import TEMPLATE, TEMPLATED, check_wording, spell_out
 from routebench_dataset.scoring.shortcuts import score_shortcuts
 
 
@@ -60,7 +60,8 @@ def evaluate_rules(
             default, all but the last.
         untrained: Further categories to ask as a control, which is reported apart.
         all_nouns: Ask about every held-out noun.
-        question_template: The wording, with {noun}, {description} or {p1} to {p4}, {first} and {second}.
+        question_template: The wording: default, catt for CATT's own question, or text with {noun},
+            {description} or {p1} to {p4}, {first} and {second}.
         data: The folder that `build` wrote, or a Hub namespace, whose rules are asked.
         categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl.
         rule_set: default or crossed. By default, the adapter's, or crossed if the data holds no other.
@@ -82,7 +83,7 @@ def evaluate_rules(
             the adapter's, an option would have no effect, or `save` holds the answers of another model.
     """
     conditions = [conditions] if isinstance(conditions, str) else conditions or DEFAULT_CONDITIONS
-    template = TEMPLATE if question_template is None else question_template
+    template = TEMPLATE if question_template is None else spell_out(question_template)
     check_wording(conditions, template)
     if question_template is not None and not set(conditions) & set(TEMPLATED):
         raise InputError(f"The question template has no effect here. It words only {', '.join(TEMPLATED)}.")

@@ -142,6 +142,28 @@ def test_an_untrained_model_retrieves_at_chance_and_not_by_length():
     assert [result[name]["accuracy"] for name in conditions] == [1, 1]
 
 
+def test_catts_question_is_asked_by_name_and_recorded_in_full():
+    prompts = []
+    options = {"categories": 1, "conditions": ["direct"]}
+    result = evaluate_rules(
+        lambda prompt: prompts.append(prompt) or "Cedar", question_template="catt", **options
+    )
+    category = RULES.categories[0]
+    assert {
+        f"The {category.eval_nouns[0]} {'; '.join(category.phrases(case))}.\n"
+        f"Should it be sent to the {first} queue or the {second} queue?\nAnswer:"
+        for case in range(16)
+        for first, second in (("Cedar", "Birch"), ("Birch", "Cedar"))
+    } == set(prompts)
+    recorded = result["settings"]["question_template"]
+    assert make_questions(RULES.first(1), template=recorded) == make_questions(
+        RULES.first(1), template="CATT"
+    )
+    assert "{p4}" in recorded
+    with pytest.raises(InputError, match=r"called 'cat'\. Give default or catt"):
+        evaluate_rules(lambda _: "Cedar", question_template="cat", **options)
+
+
 def test_a_template_and_a_function_come_from_the_command_line(tmp_path, monkeypatch, cli):
     (tmp_path / "my_model.py").write_text(
         "def ask(prompt):\n    return 'Birch' * prompt.endswith('?\\nAnswer:')\n"
