@@ -1,1 +1,1 @@
-"""Speed and memory targets. See docs/benchmarks.md."""
+"""Speed and memory targets. See docs/results.md."""

@@ -6,8 +6,11 @@ from benchmarks.pocket_results import DOCS, ablation_table, crossed_table, read_
 from routebench_dataset.sweeps.recipes import read_recipe
 
 
-@pytest.mark.parametrize(("recipe", "table", "page"), [("pocket", sweep_table, "pocket.md"), ("pocket-ablations", ablation_table, "pocket.md"), ("pocket-crossed", crossed_table, "cedar-birch.md")])
-def test_the_table_shows_the_runs_of_todays_recipe(recipe, table, page):
+@pytest.mark.parametrize(
+    ("recipe", "table"),
+    [("pocket", sweep_table), ("pocket-ablations", ablation_table), ("pocket-crossed", crossed_table)],
+)
+def test_the_table_shows_the_runs_of_todays_recipe(recipe, table):
     digest = read_digest(recipe)
     assert [run["key"] for run in digest] == [run.key for run in read_recipe(recipe).runs()]
-    assert table(digest) in (DOCS / page).read_text(encoding="utf-8")
+    assert table(digest) in (DOCS / "results.md").read_text(encoding="utf-8")

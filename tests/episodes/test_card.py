@@ -26,6 +26,6 @@ def test_the_card_gives_each_config_its_own_settings():
 def test_the_card_and_the_docs_give_the_same_measurements():
     measured = card({"pairwise": config("pairwise")}).partition("## Measured")[2]
     rows = {line for line in measured.splitlines() if line.startswith("|")}
-    page = Path(__file__).parents[2] / "docs" / "routebench.md"
+    pages = [Path(__file__).parents[2] / "docs" / name for name in ("results.md", "routebench.md")]
     assert len(rows) > 20
-    assert rows <= set(page.read_text(encoding="utf-8").splitlines())
+    assert rows <= {line for page in pages for line in page.read_text(encoding="utf-8").splitlines()}
