@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/dense-laptop.md, from the digest in docs/results.
+"""The tables and the figure of the laptop study in docs/results.md, from the digest in docs/results.
 
 python -m benchmarks.dense_results [the sweep's folder, to renew the digest from]
 """

@@ -1,4 +1,4 @@
-"""The pocket model's tables and figure in docs/pocket.md and docs/cedar-birch.md, from the digests in docs/results.
+"""The pocket model's tables and figure in docs/results.md, from the digests in docs/results.
 
 python -m benchmarks.pocket_results
 """
@@ -69,7 +69,7 @@ def sweep_table(runs: Sequence[Run]) -> str:
         + [f"{_mean(own, name).value:.2f}" for name in list(SWEEP_COLUMNS)[1:]]
         for cell, own in _by(runs, "categories", "docs").items()
     ]
-    return _markdown(["Categories", "Documents", "Exposures", *SWEEP_COLUMNS.values()], rows)
+    return markdown(["Categories", "Documents", "Exposures", *SWEEP_COLUMNS.values()], rows)
 
 
 def ablation_table(runs: Sequence[Run]) -> str:
@@ -79,15 +79,15 @@ def ablation_table(runs: Sequence[Run]) -> str:
         rows.append([f"`{layout}`", wording, f"{rate:g}", *(str(_mean(own, "direct")) for own in cells)])
         rows[-1] += [f"{_mean(own, 'perplexity_ratio').value:.3f}" for own in cells]
     headings = [f"{name}, {docs}" for name in ("`direct`", "Perplexity") for (docs,) in _by(runs, "docs")]
-    return _markdown(["Layout", "Wording", "Rate", *headings], rows)
+    return markdown(["Layout", "Wording", "Rate", *headings], rows)
 
 
 def crossed_table(runs: Sequence[Run]) -> str:
     rows = [
-        [str(count), f"{own[0]['exposures']:.2g}", *(str(_mean(own, name)) for name in CROSSED_COLUMNS)]
-        for (count,), own in _by(runs, "categories").items()
+        [*map(str, cell), f"{own[0]['exposures']:.2g}", *(str(_mean(own, name)) for name in CROSSED_COLUMNS)]
+        for cell, own in _by(runs, "categories", "docs").items()
     ]
-    return _markdown(["Categories", "Exposures", *CROSSED_COLUMNS.values()], rows)
+    return markdown(["Categories", "Documents", "Exposures", *CROSSED_COLUMNS.values()], rows)
 
 
 def _by(runs: Sequence[Run], *axes: str) -> dict[tuple[Any, ...], list[Run]]:
@@ -103,7 +103,7 @@ def _mean(runs: Sequence[Run], figure: str) -> Number:
     return Number(fmean(values), 2, sd=stdev(values))
 
 
-def _markdown(headings: list[str], rows: Iterable[list[str]]) -> str:
+def markdown(headings: list[str], rows: Iterable[list[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
     return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
 
