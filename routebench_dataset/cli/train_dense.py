@@ -44,6 +44,8 @@ def dense(
 
 def _parse(assignments: list[str], taken: set[str]) -> dict[str, Any]:
     """Values are TOML, and a word needs no quotes."""
+    from routebench_dataset.files import parse_toml
+
     values: dict[str, Any] = {}
     for assignment in assignments:
         path, equals, text = assignment.partition("=")
@@ -53,9 +55,11 @@ def _parse(assignments: list[str], taken: set[str]) -> dict[str, Any]:
         if name in taken or (name in values and not (inner and isinstance(values[name], dict))):
             raise InputError(f"{name} is given twice, or has an option of its own.")
         try:
-            value = tomllib.loads(f"value = {text}")["value"]
+            value = parse_toml(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text
+        except ValueError as error:
+            raise InputError(f"Cannot read --set {name}: {error}.") from None
         values[name] = values.get(name, {}) | {inner: value} if inner else value
     return values
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from routebench_dataset.errors import InputError, check_choice
+from routebench_dataset.files import parse_json
 from routebench_dataset.rules.category import CROSSED, DEFAULT, RuleSet
 from routebench_dataset.rules.documents import check_docs
 
@@ -142,7 +143,7 @@ class Provenance(BaseModel):
 
     def rule_set(self) -> RuleSet:
         try:
-            rules = RuleSet.from_json(json.loads(self.rules))
+            rules = RuleSet.from_json(parse_json(self.rules))
         except (ValueError, KeyError, TypeError):
             raise InputError("The rules in manifest.json are damaged. Build or download it again.") from None
         return replace(rules, origin=self.origin)

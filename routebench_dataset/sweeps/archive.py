@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_lines, read_json, write_json
+from routebench_dataset.files import json_lines, parse_json, read_json, write_json
 from routebench_dataset.formats import RESULT_FILE, RETRAINED, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.models.base_files import changed_files
 from routebench_dataset.progress import progress, say
@@ -133,8 +133,11 @@ class Archive:
     def _results(self, state: RepoState) -> list[RunResult]:
         if SWEEP_RESULTS_FILE not in state.files:
             return []
-        with self.repo.download(SWEEP_RESULTS_FILE, state.commit).open(encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
+        try:
+            with self.repo.download(SWEEP_RESULTS_FILE, state.commit).open("rb") as file:
+                return [parse_json(line) for line in file]
+        except json.JSONDecodeError as error:
+            raise HubError(f"{SWEEP_RESULTS_FILE} in {self.repo.name} is damaged: {error.msg}.") from None
 
     def _plan(self, state: RepoState) -> list[PlanEntry]:
         if PLAN not in state.files:

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import read_text, validate
+from routebench_dataset.files import parse_json, read_text, validate
 from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, holds
 from routebench_dataset.rules.draw import RULES, UndrawnCategory
 from routebench_dataset.rules.read.entries import MAX_BYTES, make_entries, tidy
@@ -49,7 +49,7 @@ def read_catt(path: Path) -> list[UndrawnCategory]:
 
 def _parse(line: str, where: str) -> PublishedCategory:
     try:
-        row = validate(PublishedCategory, json.loads(line), where)
+        row = validate(PublishedCategory, parse_json(line), where)
     except json.JSONDecodeError as error:
         raise InputError(f"{where}: not valid JSON ({error.msg}). Put one whole rule on each line.") from None
     for fact in row.facts:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from routebench_dataset.anthropic_api import Reply
+from routebench_dataset.files import parse_json
 from routebench_dataset.rules.bank import STATEMENTS, stated_rule
 from routebench_dataset.rules.category import Category
 from routebench_dataset.rules.statements import StatementChecker
@@ -78,7 +79,7 @@ class Draft:
 def _answer(reply: Reply) -> dict[str, Any]:
     """Empty unless the model finished: even valid JSON is not trusted from a truncated or refused reply."""
     try:
-        answer = json.loads(reply.text) if reply.stop_reason == "end_turn" else {}
+        answer = parse_json(reply.text) if reply.stop_reason == "end_turn" else {}
     except json.JSONDecodeError:
         return {}
     return answer if isinstance(answer, dict) else {}

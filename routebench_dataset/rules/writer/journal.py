@@ -10,7 +10,7 @@ from pathlib import Path
 
 from routebench_dataset.anthropic_api import Reply
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import LOCK, MOVE_AWAY, is_ours, write_text
+from routebench_dataset.files import LOCK, MOVE_AWAY, is_ours, parse_json, write_text
 from routebench_dataset.formats import Format
 from routebench_dataset.locks import locked
 
@@ -59,7 +59,7 @@ class Journal:
             )
         for number, line in enumerate(lines[1:], 2):
             try:
-                fields = dict(json.loads(line))
+                fields = dict(parse_json(line))
                 key = fields.pop("key")
                 self.replies[key] = Reply(**fields)
             except (ValueError, KeyError, TypeError):

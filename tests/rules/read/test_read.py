@@ -100,9 +100,10 @@ def test_a_fault_names_its_row_and_cause(tmp_path, old, new, message):
         ("a.csv", bytes(range(256)), "Save the file as UTF-8"),
         ("a.csv", " " * (8 << 20) + CSV, "limit of 8 MiB"),
         ("a.jsonl", "\n{", "line 2: not valid JSON"),
+        ("a.jsonl", "[" * 50_000, "nested too deeply"),
         ("a.xlsx", CSV, "Save it as one of"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file(tmp_path, name, text, message):
     with pytest.raises(InputError, match=message):

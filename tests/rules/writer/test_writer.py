@@ -7,7 +7,7 @@ import pytest
 from routebench_dataset.errors import InputError
 from routebench_dataset.rules import default_rules
 from routebench_dataset.rules.statements import StatementChecker
-from routebench_dataset.rules.writer.journal import Journal
+from routebench_dataset.rules.writer.journal import HEADER, Journal
 from routebench_dataset.rules.writer.prompts import read_request
 from routebench_dataset.rules.writer.run import Writer
 from tests.rules.writer.loopback import KEY, serve_api
@@ -67,6 +67,7 @@ def test_the_cold_reader_is_not_told_the_rule():
         ("write", lambda answer: {"stop_reason": "max_tokens"}, "reply", "max_tokens", 32),
         ("write", lambda answer: {"stop_reason": "refusal", "text": ""}, "reply", "refusal", 32),
         ("write", lambda answer: {"text": "[1]"}, "reply", "not the JSON", 32),
+        ("write", lambda answer: {"text": "[" * 50_000}, "reply", "not the JSON", 32),
         ("read", lambda answer: {"answer": answer | {"property": "cannot tell"}}, "cold_read", "cannot", 33),
         ("read", lambda answer: {"stop_reason": "max_tokens"}, "cold_read", "max_tokens", 33),
     ],
@@ -166,6 +167,7 @@ def test_two_runs_cannot_share_a_journal(api, writer):
         ("mine.txt", "mine", "not a journal of ours"),
         ("replies.jsonl", '{"format": "routebench-paraphrase-journal", "format_version": 2}\n', "version 1"),
         ("replies.jsonl", '{"format": "routebench-paraphrase-journal", "format_version": 1}\n{\n', "line 2"),
+        pytest.param("replies.jsonl", f"{json.dumps(HEADER)}\n{'[' * 50_000}\n", "line 2", id="deep"),
     ],
 )
 def test_a_foreign_or_damaged_journal_is_left_alone(tmp_path, name, text, message):
