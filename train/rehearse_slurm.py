@@ -71,7 +71,8 @@ def array_with_a_cancelled_task(folder: Path) -> None:
 
 def time_limit(folder: Path) -> None:
     runs = Sweep(folder / "limit", seeds=[1], steps=100_000)
-    (job,) = runs.start(CPU_TASK)["submitted"]
+    # submitit takes an early warning for a preemption, unless the task asked for ten minutes or less.
+    (job,) = runs.start(CPU_TASK | {"timeout_min": 10})["submitted"]
     wait_for("a save", runs.running_past_a_save)
     # Slurm warns a task 90 s ahead, so this limit is due at once, however long the start took.
     minutes = int(ask("squeue", "--noheader", "--format=%M", f"--jobs={job}").partition(":")[0]) + 2

@@ -18,7 +18,8 @@ from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest
 from routebench_dataset.models.builtin import BUILTINS, Builtin
 from routebench_dataset.results.runs import LoraResult
 from routebench_dataset.rules import QUEUES
-from routebench_dataset.training.lora.run import LoraExperiment, load_base, release_base
+from routebench_dataset.training.lora.base import load_base, release_base
+from routebench_dataset.training.lora.run import LoraExperiment
 from routebench_dataset.training.lora.train import lora_trainer
 from routebench_dataset.training.run import complete
 from routebench_dataset.training.watch import watch_steps

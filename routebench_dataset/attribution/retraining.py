@@ -15,7 +15,7 @@ from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import ForcedChoice
 from routebench_dataset.models.hf.adapters import Adapter
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.training.lora.run import BaseModelSpec, load_base
+from routebench_dataset.training.lora.base import BaseModelSpec, load_base
 from routebench_dataset.training.lora.train import lora_trainer
 from routebench_dataset.training.runtime import LoraRuntime
 

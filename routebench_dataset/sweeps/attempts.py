@@ -19,7 +19,11 @@ from routebench_dataset.training.watch import watch_steps
 
 RECORD_SECONDS = 5.0
 PROBES_AT_ONCE = 64  # without flock, it takes a minute to tell that a worker is dead
-CAUSES = {"UncompletedJobError": "Slurm's time limit", "KeyboardInterrupt": "Ctrl-C"}
+CAUSES = {
+    "UncompletedJobError": "Slurm's time limit",
+    "SystemExit": "its worker was told to exit, as when Slurm preempts it",
+    "KeyboardInterrupt": "Ctrl-C",
+}
 
 
 @contextmanager

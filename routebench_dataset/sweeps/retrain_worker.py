@@ -14,7 +14,7 @@ from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.progress import progress
 from routebench_dataset.sweeps.hardware import claim_hardware
 from routebench_dataset.sweeps.worker import POLL_SECONDS
-from routebench_dataset.training.lora.run import release_base
+from routebench_dataset.training.lora.base import release_base
 from routebench_dataset.training.runtime import LoraRuntime
 
 if TYPE_CHECKING:

@@ -94,6 +94,12 @@ def minutes_allowed(options: Mapping[str, Any]) -> int | None:
     return limit if isinstance(limit, int) and limit > 0 else None
 
 
+def bytes_allowed(options: Mapping[str, Any]) -> int | None:
+    """A task's main memory. None if it is left to the cluster, or given in Slurm's own notation."""
+    named = _by_sbatch_name(options)
+    return round(named["mem_gb"] * 2**30) if named.get("mem_gb") and "mem" not in named else None
+
+
 def _by_sbatch_name(options: Mapping[str, Any]) -> dict[str, Any]:
     """submitit takes most options in three ways: bare, with a prefix, and among `additional_parameters`."""
     named = {name.removeprefix("slurm_"): value for name, value in options.items()}

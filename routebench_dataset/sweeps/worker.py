@@ -18,7 +18,7 @@ from routebench_dataset.sweeps.attempts import record_worker_error, recording
 from routebench_dataset.sweeps.folder import SweepFolder
 from routebench_dataset.sweeps.hardware import NoGpuError, claim_hardware
 from routebench_dataset.sweeps.recipes import matching, read_recipe
-from routebench_dataset.training.lora.run import release_base
+from routebench_dataset.training.lora.base import release_base
 from routebench_dataset.training.run import PlannedRun, complete
 from routebench_dataset.training.tracking import tracked
 
@@ -72,6 +72,7 @@ def run_worker(orders: WorkerOrders, wait: bool = True) -> None:
         runs = folder.keep_names(read_recipe(orders.recipe).runs(orders.data, orders.trust_remote_code))
         if [run.key for run in runs] != [entry["key"] for entry in folder.plan()]:
             raise InputError(f"{orders.recipe}, or its data, has changed since the sweep began.")
+        folder.check(runs)  # a key does not see every change to a local base model
         archive = open_archive(orders)
     except Exception as error:
         record_worker_error(folder, error)

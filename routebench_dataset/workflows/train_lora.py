@@ -14,9 +14,10 @@ from routebench_dataset.results.runs import Cell, LoraResult
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.training.lora.base import BaseModelSpec, release_base
 from routebench_dataset.training.lora.recipe import run_name
-from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings, release_base
-from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.lora.run import LoraExperiment
+from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
 from routebench_dataset.training.run import complete
 from routebench_dataset.training.runtime import LoraRuntime
 

@@ -8,8 +8,7 @@ from routebench_dataset.episodes import Settings
 from routebench_dataset.training import keys
 from routebench_dataset.training.dense.settings import DenseSettings
 from routebench_dataset.training.lora.recipe import LoraRecipe
-from routebench_dataset.training.lora.run import ScoringSettings
-from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
 from routebench_dataset.training.pocket.settings import PocketSettings
 from tests.compatibility import calls
 

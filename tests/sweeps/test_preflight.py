@@ -5,6 +5,7 @@ import pytest
 
 from routebench_dataset import InputError, sweep
 from routebench_dataset.results.sweeps import SweepCheck
+from routebench_dataset.sweeps import slurm
 from routebench_dataset.sweeps.folder import SweepFolder
 from routebench_dataset.sweeps.preflight import findings
 from routebench_dataset.sweeps.preflight.hub import of_quota, of_token
@@ -91,8 +92,25 @@ def test_each_model_from_scratch_is_tried_and_the_disk_must_hold_them(tmp_path, 
 
 def test_a_cost_counts_the_steps_the_saves_and_the_ending():
     measured = Measurement({}, step_seconds=2, save_seconds=10, save_bytes=7, ending_seconds=30, peak_bytes=0)
-    assert measured.cost(1000, 200, further_seconds=5, size=9) == (2000 + 4 * 10 + 30 + 5, 9, 3 * 7)
-    assert measured.cost(200, 200, further_seconds=0, size=9) == (400 + 30, 9, 0)
+    assert measured.cost(1000, 200, further_seconds=5, size=9) == (2000 + 4 * 10 + 30 + 5, 9, 3 * 7, 400)
+    assert measured.cost(200, 200, further_seconds=0, size=9) == (400 + 30, 9, 0, 400)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"mem_gb": 16}, {}),
+        ({"timeout_min": 60, "mem_gb": 4}, {"time limit": "warning", "task memory": "warning"}),
+        ({"timeout_min": 9}, {"time limit": "failed"}),
+        ({"slurm_time": "0:09:00", "slurm_mem": "4G"}, {}),
+    ],
+)
+def test_a_task_must_ask_for_enough_time_and_memory(options, expected):
+    found = [
+        *findings.of_time_limit(slurm.minutes_allowed(options), hours=2, unsaved_seconds=600),
+        *findings.of_task_memory(slurm.bytes_allowed(options), peak=8e9),
+    ]
+    assert levels({"findings": found}) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import json
 import os
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,10 +10,12 @@ from routebench_dataset import InputError, sweep
 from routebench_dataset.results.sweeps import SweepStatus
 from routebench_dataset.sweeps import attempts, status, time_left
 from routebench_dataset.sweeps.folder import SweepFolder
+from routebench_dataset.sweeps.recipes import read_recipe
 from routebench_dataset.sweeps.worker import WorkerOrders, run_worker
-from routebench_dataset.training.run import PlannedRun
+from routebench_dataset.training.run import PlannedRun, complete
 from routebench_dataset.training.watch import announce_step
 from tests.results.test_shapes import fits
+from tests.tiny import save_tiny
 from tests.workflows.sweeps import write_recipe
 
 SMALL = PlannedRun("small", "dense", {"size": 1}, 0, {}, 100, 1, tokens=1000, bytes=4, work=print)
@@ -102,6 +105,17 @@ def test_a_worker_that_gives_up_at_once_is_shown_until_the_next_start(folder, tm
     assert "has changed since the sweep began" in cli("sweep", "--out", folder.path, "--status").out
     folder.start([SMALL, LARGE])
     assert sweep(out=folder.path, table=True)["worker_errors"] == []
+
+
+def test_a_queued_worker_refuses_a_base_model_that_was_replaced_meanwhile(tmp_path):
+    base, recipe, out = save_tiny("llama", tmp_path / "base"), write_recipe(tmp_path), tmp_path / "out"
+    recipe.write_text(recipe.read_text().replace('"builtin:random-qwen3.5"', json.dumps(str(base))))
+    first, *_ = runs = read_recipe(recipe).runs()
+    SweepFolder(out).start(runs)
+    complete(replace(first, work=lambda _: None), out / first.name)
+    (base / "config.json").write_text((base / "config.json").read_text().replace("silu", "relu"))
+    with pytest.raises(InputError, match=r"base model has changed \(config.json"):
+        run_worker(WorkerOrders(str(recipe), str(out), None, False, None, False, False, 0))
 
 
 def test_the_next_run_goes_to_the_first_worker_that_is_free():

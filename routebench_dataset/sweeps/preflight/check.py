@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from routebench_dataset.formats import Format
 from routebench_dataset.results.sweeps import Finding, Forecast, SweepCheck
 from routebench_dataset.sweeps import slurm
-from routebench_dataset.sweeps.amounts import time_text
 from routebench_dataset.sweeps.attempts import cause_of
 from routebench_dataset.sweeps.folder import plan_entries
 from routebench_dataset.sweeps.hardware import claim_hardware, visible_gpus
@@ -17,12 +16,12 @@ from routebench_dataset.sweeps.job import SweepJob
 from routebench_dataset.sweeps.preflight import findings, hub
 from routebench_dataset.sweeps.preflight.dense import try_dense
 from routebench_dataset.sweeps.preflight.lora import try_lora
-from routebench_dataset.sweeps.preflight.machine import Device, slow_kernels, this_device
+from routebench_dataset.sweeps.preflight.machine import Device, host_peak_bytes, slow_kernels, this_device
 from routebench_dataset.sweeps.preflight.trial import Evidence, bytes_in
 from routebench_dataset.sweeps.time_left import last_to_end
 from routebench_dataset.training.dense.recipe import DenseRecipe
+from routebench_dataset.training.lora.base import release_base
 from routebench_dataset.training.lora.recipe import LoraRecipe
-from routebench_dataset.training.lora.run import release_base
 from routebench_dataset.training.tracking import check_trackers
 
 
@@ -76,7 +75,8 @@ def _try_out(job: SweepJob, device: Device, result: SweepCheck) -> None:
     result["queue_tokens"], result["trials"] = evidence.queue_tokens, evidence.trials
     result["slow_kernels"] = list(kernels)
 
-    found.append(findings.of_device(device, job.slurm is not None and slurm.asks_for_gpu(job.slurm)))
+    unlike_tasks = device.kind == "cpu" and job.slurm is not None and slurm.asks_for_gpu(job.slurm)
+    found.append(findings.of_device(device, unlike_tasks))
     if evidence.queue_tokens:
         found.append(findings.of_queues(evidence.queue_tokens))
     found += [findings.warned("rules", warning) for warning in evidence.warnings]
@@ -89,8 +89,10 @@ def _try_out(job: SweepJob, device: Device, result: SweepCheck) -> None:
     sharing = 1 if job.slurm is not None else -(-forecast["workers"] // max(1, len(visible_gpus())))
     found += [findings.of_memory(evidence.trials, device, sharing), findings.of_kernels(kernels, device)]
     found += findings.of_forecast(forecast)
-    if job.slurm is not None and (limit := slurm.minutes_allowed(job.slurm)):
-        found += _of_time_limit(limit, forecast)
+    if job.slurm is not None and not unlike_tasks:
+        unsaved = max(cost.unsaved_seconds for cost in evidence.costs.values())
+        found += findings.of_time_limit(slurm.minutes_allowed(job.slurm), forecast["hours"], unsaved)
+        found += findings.of_task_memory(slurm.bytes_allowed(job.slurm), host_peak_bytes())
     if job.orders.push:
         found.append(hub.of_quota(forecast["archive_bytes"], job.orders.public))
 
@@ -127,13 +129,6 @@ def _forecast(job: SweepJob, evidence: Evidence) -> Forecast:
         "free_bytes": shutil.disk_usage(_nearest_folder(job.folder.path)).free,
         "archive_bytes": archived + sum(cost.bytes for cost in costs),
     }
-
-
-def _of_time_limit(minutes: int, forecast: Forecast) -> Iterator[Finding]:
-    if forecast["hours"] * 60 > minutes:
-        advice = "Submit the same command again when they have ended, or ask for more workers or more time."
-        detail = f"At this pace the tasks reach their limit of {time_text(60 * minutes)} first. {advice}"
-        yield findings.warned("time limit", detail)
 
 
 def _largest(sizes: Sequence[int], count: int) -> int:

@@ -21,9 +21,10 @@ def failed(name: str, detail: str) -> Finding:
     return {"name": name, "level": "failed", "detail": detail}
 
 
-def of_device(device: Device, nodes_have_gpus: bool) -> Finding:
+def of_device(device: Device, unlike_tasks: bool) -> Finding:
+    """`unlike_tasks` says that this is a CPU, where Slurm's tasks will have GPUs."""
     detail = f"{device.name}, with {size_text(device.bytes)}."
-    if nodes_have_gpus and device.kind == "cpu":
+    if unlike_tasks:
         advice = "The tasks will have GPUs. For their memory and time, run this check under srun."
         return warned("device", f"{detail} {advice}")
     return passed("device", detail)
@@ -80,3 +81,23 @@ def of_forecast(forecast: Forecast) -> Iterator[Finding]:
     else:
         yield passed("disk", disk)
     yield passed("archive", f"About {size_text(forecast['archive_bytes'])} when all have finished.")
+
+
+def of_time_limit(minutes: int | None, hours: float, unsaved_seconds: float) -> Iterator[Finding]:
+    """Of a Slurm task, against the `hours` of the whole sweep and the time between two saves."""
+    if minutes is None:
+        return
+    limit = f"their limit of {time_text(60 * minutes)}"
+    if unsaved_seconds > 60 * minutes:
+        advice = "Ask for more time, or lower resume_every."
+        yield failed("time limit", f"At this pace the tasks reach {limit} before their first save. {advice}")
+    elif 60 * hours > minutes:
+        advice = "Submit the same command again when they have ended, or ask for more workers or more time."
+        yield warned("time limit", f"At this pace the tasks reach {limit} first. {advice}")
+
+
+def of_task_memory(allowed: int | None, peak: int) -> Iterator[Finding]:
+    """Only a warning, since the peak counts mapped files, and not every cluster enforces the limit."""
+    if allowed is not None and peak > FULL_SHARE * allowed:
+        advice = f"A task asks for {size_text(allowed)}, so raise mem_gb."
+        yield warned("task memory", f"This check took {size_text(peak)} of main memory. {advice}")

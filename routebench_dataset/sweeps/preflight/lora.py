@@ -17,8 +17,9 @@ from routebench_dataset.rules import RuleSet, make_questions
 from routebench_dataset.rules.category import CROSSED, GROUP_SIZE
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.sweeps.preflight.trial import TRIAL_STEPS, Evidence, bytes_in, measure
+from routebench_dataset.training.lora.base import load_base
 from routebench_dataset.training.lora.objective import encode_documents
-from routebench_dataset.training.lora.run import ANSWERS, STEPS, LoraExperiment, load_base
+from routebench_dataset.training.lora.run import ANSWERS, STEPS, LoraExperiment
 from routebench_dataset.training.lora.settings import INITIAL
 
 TIMED_CATEGORIES = GROUP_SIZE  # which every rule set can be cut to

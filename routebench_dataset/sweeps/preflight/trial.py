@@ -28,6 +28,8 @@ class Cost(NamedTuple):
     bytes: int
     passing_bytes: int
     """Its saves for resuming, which are gone when it has finished."""
+    unsaved_seconds: float
+    """From one save for resuming to the next. A task that is shorter gets nowhere."""
 
 
 @dataclass
@@ -65,7 +67,12 @@ class Measurement:
         """Of a whole run of the same kind, which takes `further_seconds` for what the trial left out."""
         saves = (steps - 1) // resume_every
         seconds = steps * self.step_seconds + saves * self.save_seconds + self.ending_seconds
-        return Cost(seconds + further_seconds, round(size), min(saves, SAVES_AT_ONCE) * self.save_bytes)
+        return Cost(
+            seconds=seconds + further_seconds,
+            bytes=round(size),
+            passing_bytes=min(saves, SAVES_AT_ONCE) * self.save_bytes,
+            unsaved_seconds=min(steps, resume_every) * self.step_seconds,
+        )
 
 
 def measure(run: PlannedRun, folder: Path) -> Measurement:

@@ -12,8 +12,9 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.results.runs import Cell
-from routebench_dataset.training.lora.run import BaseModelSpec, LoraExperiment, ScoringSettings
-from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.lora.base import BaseModelSpec
+from routebench_dataset.training.lora.run import LoraExperiment
+from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
 from routebench_dataset.training.recipe import Recipe
 from routebench_dataset.training.run import PlannedRun
 from routebench_dataset.training.runtime import LoraRuntime

@@ -4,76 +4,42 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
-
-from routebench_dataset.data.load_texts import read_texts
-from routebench_dataset.errors import InputError, check_choice, require
+from routebench_dataset.errors import InputError, require
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
 from routebench_dataset.files import file_sha256, json_lines, json_sha256, public_name, write_text
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.base_files import base_files
-from routebench_dataset.models.builtin import local_folder, own_perplexity_text, rule_warnings
-from routebench_dataset.models.checkpoint import pretrained_checkpoint
-from routebench_dataset.models.location import UnavailableError
+from routebench_dataset.models.builtin import own_perplexity_text, rule_warnings
 from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.progress import say
 from routebench_dataset.results.runs import Cell, CheckpointScores, LoraOutcome
 from routebench_dataset.results.selectivity import SelectivityScores
-from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS, QUEUES, make_questions
+from routebench_dataset.rules import QUEUES, make_questions
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
-from routebench_dataset.training.lora.settings import LoraSettings, checkpoint_name
+from routebench_dataset.training.lora.base import (
+    BaseModelSpec,
+    base_perplexity,
+    general_texts,
+    load_base,
+    local_identity,
+)
+from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings, checkpoint_name
 from routebench_dataset.training.lora.size import run_bytes
 from routebench_dataset.training.lora.summary import forced_splits, summarise
 from routebench_dataset.training.run import PlannedRun, is_main_process
-from routebench_dataset.training.runtime import NOT_IN_FILES, LoraRuntime, Runtime
+from routebench_dataset.training.runtime import NOT_IN_FILES, LoraRuntime
 from routebench_dataset.training.tracking import tracked
 
 STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
 GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
-PERPLEXITY_ROWS = 2000
 CHARACTERS_PER_TOKEN = 3.6
 MAX_EXAMPLES = 20_000_000
-
-
-class ScoringSettings(BaseModel):
-    """How a trained adapter is scored.
-
-    Args:
-        conditions: Those to ask. With none, only perplexity is taken.
-        categories: Score only the first few. By default, all that were trained.
-        perplexity_text: A file or dataset of general text. By default, one that comes with the package.
-        checkpoints: Also score the initial adapter and each checkpoint, in the runs that keep any.
-
-    Raises:
-        pydantic.ValidationError: A condition is unknown, or the count is below 1.
-    """
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    conditions: tuple[str, ...] = DEFAULT_CONDITIONS
-    categories: int | None = Field(default=None, ge=1)
-    perplexity_text: str | None = None
-    checkpoints: bool = False
-
-    @field_validator("conditions")
-    @classmethod
-    def _known(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
-        for condition in conditions:
-            check_choice("condition", condition, CONDITIONS)
-        return conditions
-
-
-@dataclass(frozen=True)
-class BaseModelSpec:
-    name: str
-    dtype: str
 
 
 @dataclass(frozen=True)
@@ -121,7 +87,7 @@ class LoraExperiment:
             seed=self.seed,
             settings={
                 "model": public_name(self.base.name),
-                "model_files": _local_identity(self.base.name),
+                "model_files": local_identity(self.base.name),
                 "dtype": self.base.dtype,
                 "training": training,
                 "checkpoints": checkpoints,
@@ -145,7 +111,7 @@ class LoraExperiment:
 
     def _work(self, folder: Path) -> LoraOutcome | None:
         require("train")
-        _base_perplexity(self.base, self.runtime, self.perplexity_text)  # a bad text fails before training
+        base_perplexity(self.base, self.runtime, self.perplexity_text)  # a bad text fails before training
         if not (folder / STEPS).exists():  # otherwise the run was stopped while it was being scored
             self._train(folder)
         return self._measure(folder) if is_main_process() else None
@@ -175,8 +141,8 @@ class LoraExperiment:
 
         model = self._reload(folder, FINAL_MODEL)
         scores = self._score(model, folder)
-        before, tokens = _base_perplexity(self.base, self.runtime, self.perplexity_text)
-        after, _ = perplexity(model, _general_texts(self.perplexity_text))
+        before, tokens = base_perplexity(self.base, self.runtime, self.perplexity_text)
+        after, _ = perplexity(model, general_texts(self.perplexity_text))
         steps = [json.loads(line) for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()]
         kept = [0, *self.settings.checkpoint_steps(len(self.documents))]
         pace = self.runtime.model_dump(exclude={*NOT_IN_FILES, "report_to"})
@@ -220,53 +186,3 @@ class LoraExperiment:
             self.taught.rules.first(min(self.scoring.categories or trained, trained)), self.scoring.conditions
         )
         return score_choices(rows, ask_questions(model, rows, folder / ANSWERS))
-
-
-@lru_cache(maxsize=1)
-def load_base(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
-    """Once a worker. Runs share the weights, and none changes them."""
-    from routebench_dataset.models.hf.pretrained import load_pretrained
-    from routebench_dataset.training.trainer import process_device
-
-    device = process_device(runtime.device)
-    try:
-        return load_pretrained(
-            pretrained_checkpoint(base.name),
-            device=device,
-            dtype=base.dtype,
-            trust_remote_code=runtime.trust_remote_code,
-        )
-    except (InputError, RuntimeError, MemoryError) as error:
-        raise UnavailableError(str(error)) from error  # this stops a worker, where any other fails one run
-
-
-@cache
-def _base_perplexity(base: BaseModelSpec, runtime: Runtime, text: str) -> tuple[float, int]:
-    from routebench_dataset.models.hf.local import LocalModel
-    from routebench_dataset.models.hf.perplexity import perplexity
-
-    return perplexity(LocalModel(*load_base(base, runtime), name=base.name), _general_texts(text))
-
-
-@cache
-def _general_texts(source: str) -> list[str]:
-    return [row["text"] for row in read_texts(source, PERPLEXITY_ROWS)]
-
-
-def release_base() -> None:
-    """Free the base model. The next run reads it, and the general text, afresh."""
-    for cached in (load_base, _base_perplexity, _general_texts):
-        cached.cache_clear()
-
-
-def _local_identity(name: str) -> str | None:
-    """What a key knows of a model in a folder: each weight file's size and end. See also `base_files`."""
-    if (folder := local_folder(name)) is None:
-        return None
-    ends = []
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            file.seek(max(0, size - 65536))
-            ends.append([size, file.read().hex()])
-    return json_sha256(ends)[:16]

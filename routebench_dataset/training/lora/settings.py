@@ -4,7 +4,10 @@ import math
 from random import Random
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from routebench_dataset.errors import check_choice
+from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS
 
 INITIAL = "initial"
 
@@ -83,3 +86,31 @@ class LoraSettings(BaseModel):
         while len(order) < needed:
             order += random.sample(range(documents), documents)
         return [order[start : start + self.batch_size] for start in range(0, needed, self.batch_size)]
+
+
+class ScoringSettings(BaseModel):
+    """How a trained adapter is scored.
+
+    Args:
+        conditions: Those to ask. With none, only perplexity is taken.
+        categories: Score only the first few. By default, all that were trained.
+        perplexity_text: A file or dataset of general text. By default, one that comes with the package.
+        checkpoints: Also score the initial adapter and each checkpoint, in the runs that keep any.
+
+    Raises:
+        pydantic.ValidationError: A condition is unknown, or the count is below 1.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    conditions: tuple[str, ...] = DEFAULT_CONDITIONS
+    categories: int | None = Field(default=None, ge=1)
+    perplexity_text: str | None = None
+    checkpoints: bool = False
+
+    @field_validator("conditions")
+    @classmethod
+    def _known(cls, conditions: tuple[str, ...]) -> tuple[str, ...]:
+        for condition in conditions:
+            check_choice("condition", condition, CONDITIONS)
+        return conditions
