@@ -43,7 +43,7 @@ def peak_gib(model: Any, optimizer: torch.optim.Optimizer, documents: list[Encod
     with tracker:
         with torch.autocast("cpu", torch.bfloat16):
             loss = step_loss(model, documents)
-        loss.backward()
+        torch.autograd.backward(loss)
         optimizer.step()
         optimizer.zero_grad()
     return sum(float(device["Total"]) for device in tracker.get_tracker_snapshot("peak").values()) / GIB

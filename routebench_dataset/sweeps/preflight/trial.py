@@ -13,7 +13,7 @@ from routebench_dataset.results.runs import RunResult
 from routebench_dataset.results.sweeps import Trial
 from routebench_dataset.sweeps.preflight.machine import peak_bytes, reset_peak
 from routebench_dataset.training.run import PlannedRun, complete
-from routebench_dataset.training.trainer import RESUME
+from routebench_dataset.training.saves import RESUME
 from routebench_dataset.training.watch import watch_steps
 
 TRIAL_STEPS = 6
