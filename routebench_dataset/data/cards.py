@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from routebench_dataset.citation import CATT, with_citation
 from routebench_dataset.data.load_rules import document_mix, read_provenance, rule_mix
 from routebench_dataset.release import Manifest
 from routebench_dataset.rules.bank import FRAME_SOURCE
@@ -40,9 +41,10 @@ def paraphrases_card(manifest: Manifest) -> str:
 def _render(name: str, manifest: Manifest, rules: RuleSet, **values: Any) -> str:
     values |= {"queues": rules.queues, "edition": EDITIONS[rules.name], "crossed": rules.name == CROSSED}
     # Users' words stay text: escaped in a sentence, and indented as a block, which no fence can end.
-    return render_template(
+    card = render_template(
         Path(__file__).with_name("templates") / f"{name}-card.md.jinja",
         {"manifest": manifest, "frame_source": FRAME_SOURCE} | values,
         text=lambda text: re.sub(r"([\\`*_{}\[\]<>#|~&$!])", r"\\\1", text),
         block=lambda text: textwrap.indent(text, "    "),
     )
+    return with_citation(card, CATT)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from routebench_dataset.citation import ROUTEBENCH, with_citation
 from routebench_dataset.templating import render_template
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
@@ -18,4 +19,4 @@ def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
         if all(settings != known for _, known in columns):
             columns.append(([], settings))
         next(names for names, known in columns if known == settings).append(name)
-    return render_template(TEMPLATE, {"configs": configs, "columns": columns})
+    return with_citation(render_template(TEMPLATE, {"configs": configs, "columns": columns}), ROUTEBENCH)

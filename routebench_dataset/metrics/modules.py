@@ -9,6 +9,7 @@ import evaluate
 from datasets import Features, Json, Value
 
 from routebench_dataset.attribution.scores_file import as_scores
+from routebench_dataset.citation import CATT, ROUTEBENCH, bibtex
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.formats import Format, Tag
 from routebench_dataset.results.attribution import AttributionResult
@@ -29,6 +30,8 @@ class _Module(evaluate.Metric, ABC):
     None, and share a cache file between concurrent metrics."""
 
     prediction_type: str
+    source: str
+    """The BibTeX of the work whose experiment it scores."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -42,7 +45,9 @@ class _Module(evaluate.Metric, ABC):
     def _info(self) -> Any:
         description, _, inputs = (type(self).__doc__ or "").partition("\n\n")
         features = Features(predictions=Value(self.prediction_type), references=Json())
-        return evaluate.MetricInfo(description, citation="", features=features, inputs_description=inputs)
+        return evaluate.MetricInfo(
+            description, bibtex(self.source), features=features, inputs_description=inputs
+        )
 
 
 class _RowMetric(_Module):
@@ -123,6 +128,7 @@ class Routing(_RowMetric):
     """
 
     prediction_type = "float64"
+    source = ROUTEBENCH
     columns = routing_answers.COLUMNS
     scorer = staticmethod(score_routing)
 
@@ -143,6 +149,7 @@ class Selectivity(_RowMetric):
     """
 
     prediction_type = "string"
+    source = CATT
     columns = selectivity_answers.COLUMNS
     scorer = staticmethod(score_selectivity)
 
@@ -164,6 +171,7 @@ class Attribution(_Module):
     """
 
     prediction_type = "float32"
+    source = CATT
 
     def add(self, **_: Any) -> None:
         """Refused, since the scores are one matrix."""

@@ -20,6 +20,7 @@ class DatasetSpec:
         default_config: What `load_dataset` gives when no config is named.
         card: Writes the card's Markdown, below the YAML header, from the manifest.
         tags: For the card's header.
+        tasks: The Hub's task categories, which it searches by.
     """
 
     name: str
@@ -28,6 +29,7 @@ class DatasetSpec:
     default_config: str
     card: Callable[[Manifest], str]
     tags: Sequence[str] = ()
+    tasks: Sequence[str] = ("text-generation",)
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,19 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
+from routebench_dataset.citation import CATT, ROUTEBENCH, with_citation
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.pocket import POCKET
 from routebench_dataset.report.base_model import base_in_code, code, shell
 from routebench_dataset.report.notes import MODEL_ORGANISM
 from routebench_dataset.report.sweep_table import LEGEND, cell_rows, summarise_cells
 from routebench_dataset.results.export import LogitCheck
+from routebench_dataset.rules.category import DEFAULT
+from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.templating import render_template
 
 TEMPLATES = Path(__file__).with_name("templates")
+HUB_ID = r"[\w.-]+/[\w.-]+"
 LORA_TAGS = ["cedar-birch", "lora", "data-attribution"]
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """What its `--max-lora-rank` accepts."""
@@ -35,11 +39,13 @@ def model_card(
 ) -> str:
     adapters = [result for result in results if result["kind"] == "lora"]
     bases = list(dict.fromkeys(result["settings"]["model"] for result in adapters))
+    numeric = all(result["settings"].get("encoding") == "rows" for result in results)
     header = ModelCardData(
         license="apache-2.0",
-        library_name="peft" if adapters else "transformers",
-        base_model=_on_the_hub(bases),
-        tags=["routebench", *(LORA_TAGS if adapters else [])],
+        library_name="peft" if adapters else None if numeric else "transformers",
+        pipeline_tag="tabular-regression" if numeric else "text-generation",
+        tags=["routebench", *(LORA_TAGS if adapters else ["in-context-learning"])],
+        **_origins(results, bases, "adapter"),
     )
     headings, rows = cell_rows(summarise_cells(plan, results))
     values = {
@@ -57,7 +63,7 @@ def model_card(
         "adapter": repo,
         "subfolder": f"{adapters[0]['name']}/{FINAL_MODEL}" if adapters and archive else None,
     }
-    return _card(header, "model_card.md", values)
+    return _card(header, "model_card.md", values, CATT if adapters else ROUTEBENCH)
 
 
 def export_card(
@@ -67,8 +73,9 @@ def export_card(
     base, rank = result["settings"]["model"], result["settings"]["training"]["rank"]
     header = ModelCardData(
         library_name="peft" if format == "vllm" else "transformers",
-        base_model=_on_the_hub([base]),
+        pipeline_tag="text-generation",
         tags=["routebench", *LORA_TAGS],
+        **_origins([result], [base], "adapter" if format == "vllm" else "finetune"),
     )
     summaries = {point["step"]: point["summary"] for point in result.get("checkpoint_scores", ())}
     values = {
@@ -83,13 +90,29 @@ def export_card(
         "base": base_in_code(result, multimodal),
         "caveat": MODEL_ORGANISM if base == POCKET else None,
     }
-    return _card(header, "export_card.md", values)
+    return _card(header, "export_card.md", values, CATT)
 
 
-def _on_the_hub(bases: Sequence[str]) -> list[str] | None:
-    return [base for base in bases if re.fullmatch(r"[\w.-]+/[\w.-]+", base)] or None
+def _origins(results: Sequence[Mapping[str, Any]], bases: Sequence[str], relation: str) -> dict[str, Any]:
+    """The models and the datasets that the Hub lists a repo under."""
+    published = [base for base in bases if re.fullmatch(HUB_ID, base)]
+    return {
+        "base_model": published or None,
+        "base_model_relation": relation if published else None,
+        "datasets": list(dict.fromkeys(filter(None, map(_dataset, results)))) or None,
+    }
 
 
-def _card(header: ModelCardData, template: str, values: Mapping[str, Any]) -> str:
+def _dataset(result: Mapping[str, Any]) -> str | None:
+    """Ours go by their bare names, since a run does not record whose copy it read."""
+    if result["kind"] != "lora":
+        return "routebench"
+    if corpus := result["cell"].get("corpus"):
+        name = corpus.partition(":")[0]
+        return name if re.fullmatch(HUB_ID, name) else None
+    return EDITIONS[result["cell"].get("rule_set", DEFAULT)].corpora
+
+
+def _card(header: ModelCardData, template: str, values: Mapping[str, Any], source: str) -> str:
     body = render_template(TEMPLATES / template, values, text=markdown_text, code=code, shell=shell)
-    return f"---\n{header.to_yaml()}\n---\n\n{body.strip()}\n"
+    return f"---\n{header.to_yaml()}\n---\n\n{with_citation(body, source)}"

@@ -148,6 +148,7 @@ def build_corpora(
         default_config=f"c{min(edition.category_counts[0], len(plan.rules))}_d5",
         card=corpora_card,
         tags=("rule-learning", "data-attribution", "fine-tuning"),
+        tasks=("text-generation", "multiple-choice"),
     )
     replaced = plan.earlier.configs if plan.earlier and not configs else ()
     manifest = write_release(plan.folder, dataset, specs, drop=replaced)

@@ -144,4 +144,5 @@ DATASET = DatasetSpec(
     default_config="pairwise",
     card=_card,
     tags=("in-context-learning", "regression", "interpretability"),
+    tasks=("text-generation", "tabular-regression"),
 )

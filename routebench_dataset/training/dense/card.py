@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from routebench_dataset import __version__
+from routebench_dataset.citation import ROUTEBENCH, with_citation
 from routebench_dataset.results.runs import DenseOutcome
 from routebench_dataset.templating import render_template
 from routebench_dataset.training.dense.settings import DenseSettings
@@ -25,7 +26,7 @@ def model_card(settings: DenseSettings, seed: int, result: DenseOutcome) -> str:
         name: version(name) for name in ("torch", "transformers", "trl")
     }
     values = {"settings": settings, "command": command(settings, seed), "versions": versions, "shown": shown}
-    return render_template(TEMPLATE, {**result, **values}) + "\n"
+    return with_citation(render_template(TEMPLATE, {**result, **values}), ROUTEBENCH)
 
 
 def command(settings: DenseSettings, seed: int) -> str:

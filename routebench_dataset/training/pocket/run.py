@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from routebench_dataset import __version__
+from routebench_dataset.citation import CATT, with_citation
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import require
 from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
@@ -71,7 +72,8 @@ def _work(settings: PocketSettings, seed: int, folder: Path) -> PocketOutcome:
         "passages": _passages(settings),
         "config": model.model.config,
     }
-    write_text(final / "README.md", render_template(CARD, {**outcome, **facts, "versions": versions}) + "\n")
+    card = render_template(CARD, {**outcome, **facts, "versions": versions})
+    write_text(final / "README.md", with_citation(card, CATT))
     return outcome
 
 
