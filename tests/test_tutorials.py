@@ -1,0 +1,78 @@
+"""Each tutorial, run block by block as a reader would, but at a small size."""
+
+import json
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
+
+
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Runs a page with some of its text replaced, and returns what each command printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(command):
+        command, _, saved = command.partition(" > ")
+        program, *arguments = shlex.split(command)
+        if program == "python":
+            runpy.run_path(*arguments, run_name="__main__")
+            return ""
+        assert program == "routebench"
+        ended = cli(*arguments)
+        assert ended.status == 0, f"{command}\n{ended.out}\n{ended.err}"
+        if saved:
+            Path(saved).write_text(ended.out, encoding="utf-8")
+        return ended.out
+
+    def follow(name, smaller):
+        page, printed = (TUTORIALS / f"{name}.md").read_text(encoding="utf-8"), []
+        for full, small in smaller.items():
+            assert full in page
+            page = page.replace(full, small)
+        for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page):
+            if file := re.match(r"# (\w+\.\w+)\n", block):
+                Path(file[1]).write_text(block, encoding="utf-8")
+            elif language == "python":
+                exec(block, {})
+            else:
+                printed += map(run, block.splitlines())
+        return printed
+
+    yield follow
+    sys.modules.pop("mine", None)
+
+
+def read(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def test_score_a_model(follow):
+    smaller = {"--categories 8": "--categories 1", "--steps 100": "--steps 20", "--limit 1200": "--limit 48"}
+    *_, compared, regressor, transformer = follow("score-a-model", smaller)
+    assert read("runs/mine/result.json")["summary"]["direct"] > 0.5
+    assert "direct" in compared
+    assert "least_squares" in regressor
+    assert "builtin:tiny" in transformer
+
+
+def test_run_a_sweep(follow, hub):
+    smaller = {"[8]": "[1]", "c8_": "c1_", "seeds = [1, 2]": "seeds = [1]", "steps = 40": "steps = 2"}
+    follow("run-a-sweep", smaller | {"OWNER": "org"})
+    archive = hub.repos["model", "org/my-sweep"]
+    assert b"2 of 2 planned runs" in archive.files["README.md"]
+    assert Path("runs/report/index.html").is_file()
+
+
+def test_score_an_attribution_method(follow):
+    smaller = {"c8_d5": "c4_d1", "--categories 8 --docs 5": "--categories 4 --docs 1", "< 8": "< 4"}
+    follow("score-attribution", smaller | {"steps = 100": "steps = 2", "--subsets 16": "--subsets 3"})
+    for method in ("similarity", "grad-cosine"):
+        assert read(f"runs/{method}.json")["lds"] is not None
+        assert method in Path("runs/report/index.html").read_text(encoding="utf-8")
