@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # `make gpu` installs nothing, since a machine with a GPU often has no network.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-.PHONY: install demo test format cards gpu gpu-rehearsal
+.PHONY: install demo test docs format cards gpu gpu-rehearsal
 
 install: $(INSTALLED)
 
@@ -18,12 +18,17 @@ test: $(INSTALLED)
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# Every warning is an error, and a link to a page, a heading or a file that is not there gives one.
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs --doctree-dir build/doctrees . build/docs
+
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
 cards: $(INSTALLED)
 	$(BIN)/python builders/cards.py
+	$(BIN)/python builders/glossary.py
 
 gpu:
 	$(GPU_PYTHON) -m benchmarks.gpu $(PARTS) $(GPU_FLAGS)
@@ -35,5 +40,5 @@ gpu-rehearsal:
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: set PYTHON.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,anthropic,slurm,lm-eval,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[train,anthropic,slurm,lm-eval,docs,dev]'
 	touch $@
