@@ -9,10 +9,12 @@ would make them: `make gpu` measures what a GPU and its allocator add.
 import sys
 from functools import cache
 from typing import Any
+from weakref import WeakSet, finalize
 
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.distributed._tools.mem_tracker import MemTracker
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from transformers import AutoModelForCausalLM
 
 from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest_run
@@ -37,16 +39,43 @@ def put_on_cpu(model: torch.nn.Module) -> None:
             setattr(module, name, twin(tensor))
 
 
+class Tally(TorchDispatchMode):
+    """Counts the bytes of each storage, from the operation that makes it until it is freed.
+
+    torch's own `MemTracker` fails on a model with frozen weights.
+    """
+
+    def __init__(self, held: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.storages: WeakSet[torch.UntypedStorage] = WeakSet()
+        self.bytes = self.peak = 0
+        tree_map_only(torch.Tensor, self._add, held)
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operation(*args, **kwargs or {})
+        tree_map_only(torch.Tensor, self._add, result)
+        return result
+
+    def _add(self, tensor: torch.Tensor) -> None:
+        if (storage := tensor.untyped_storage()) not in self.storages:
+            self.storages.add(storage)
+            self._change(storage.nbytes())
+            finalize(storage, self._change, -storage.nbytes())
+
+    def _change(self, size: int) -> None:
+        self.bytes += size
+        self.peak = max(self.peak, self.bytes)
+
+
 def peak_gib(model: Any, optimizer: torch.optim.Optimizer, documents: list[EncodedDocument]) -> float:
-    tracker = MemTracker()
-    tracker.track_external(model, optimizer)
-    with tracker:
+    with Tally([*model.parameters(), *model.buffers(), *optimizer.state.values()]) as tally:
+        print(f"Weights and the optimizer's state: {tally.bytes / GIB:.1f} GiB", flush=True)
         with torch.autocast("cpu", torch.bfloat16):
             loss = step_loss(model, documents)
         torch.autograd.backward(loss)
         optimizer.step()
         optimizer.zero_grad()
-    return sum(float(device["Total"]) for device in tracker.get_tracker_snapshot("peak").values()) / GIB
+    return float(tally.peak / GIB)
 
 
 def main() -> None:
