@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from accelerate.utils import patch_environment
 from transformers import TrainerControl, TrainerState, TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
@@ -22,6 +23,8 @@ PROJECT = "routebench"
 EVENTS = ".tensorboard"
 # The integrations file a figure under eval/ or test/ by its prefix, and any other under train/.
 PREFIXES = {"validation": "eval_", "eval": "eval_", "test": "test_"}
+# The integrations are given no model, so a user's wish to upload or watch one would end in a crash.
+NO_MODEL = {"WANDB_LOG_MODEL": "false", "WANDB_WATCH": "false"}
 
 
 class Integrations(ExitStack):
@@ -48,7 +51,8 @@ class Integrations(ExitStack):
 
     def _start(self, name: str) -> Any:
         (integration,) = get_reporting_integration_callbacks(name)
-        callback, event = integration(), (self.arguments, self.state, TrainerControl())
+        with patch_environment(**NO_MODEL):
+            callback, event = integration(), (self.arguments, self.state, TrainerControl())
         if name == "tensorboard":
             shared = callback.logging_dir  # from TENSORBOARD_LOGGING_DIR
             own = Path(shared, self.arguments.run_name) if shared else self.folder / EVENTS
@@ -59,7 +63,8 @@ class Integrations(ExitStack):
             if wandb.run is None:  # one that the caller has started is theirs to finish
                 os.environ.setdefault("WANDB_PROJECT", PROJECT)
                 self.callback(wandb.finish)
-        callback.on_train_begin(*event)
+        with patch_environment(**NO_MODEL):
+            callback.on_train_begin(*event)
         self.callback(callback.on_train_end, *event)
         return callback
 
