@@ -41,8 +41,7 @@ def episode_statistics(x: Floats, y: Floats, query: Floats) -> Floats:
 
 def privileged_statistics(x: Floats, y: Floats, settings: Settings) -> Floats:
     """Summaries built around the benchmark's own axes: sparsity, tails and locality."""
-    inverse = np.linalg.inv(x @ x.mT + settings.ridge_penalty * np.eye(x.shape[1]))
-    left_out = np.matvec(inverse, y) / np.diagonal(inverse, axis1=1, axis2=2)
+    left_out = left_out_residuals(x, y, settings)
     robust = np.sort(np.abs(y - SOLVERS["huber"](x.copy(), y.copy(), x.copy(), settings)), axis=1)
     distances = _distances(x)
     neighbour = y - np.take_along_axis(y, distances.argmin(axis=2), axis=1)
@@ -58,6 +57,13 @@ def privileged_statistics(x: Floats, y: Floats, settings: Settings) -> Floats:
             _log(_pursuit(x, y)),
         ]
     )
+
+
+def left_out_residuals(x: Floats, y: Floats, settings: Settings) -> Floats:
+    """Each y less what ridge predicts of it from the other points, [episodes, shots]."""
+    inverse = np.linalg.inv(x @ x.mT + settings.ridge_penalty * np.eye(x.shape[1]))
+    residuals: Floats = np.matvec(inverse, y) / np.diagonal(inverse, axis1=1, axis2=2)
+    return residuals
 
 
 def point_features(x: Floats, y: Floats, query: Floats) -> Floats:

@@ -30,3 +30,7 @@ class BrowserResult(Tag):
     categories: int
     documents: int
     episodes: int
+    """One for each regime: the episode that it opens on."""
+    answers: int
+    methods: list[str]
+    """The attribution methods whose rankings it shows."""

@@ -1,35 +1,32 @@
-"""`routebench browse`: a static page that shows both datasets."""
+"""`routebench browse`: a static page that shows both datasets, and what a model makes of the rules."""
 
-from collections.abc import Hashable
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from routebench_dataset.data.load_episodes import load_episodes
-from routebench_dataset.data.load_rules import (
-    document_key,
-    find_corpora,
-    load_corpus,
-    load_rules,
-    read_provenance,
-)
+from routebench_dataset.attribution.scores_file import Scores, read_scores
+from routebench_dataset.attribution.stored_run import StoredRun, open_run
+from routebench_dataset.data.load_rules import load_corpus, load_rules
 from routebench_dataset.episodes import CONFIGS
-from routebench_dataset.episodes.splits import NAME as EPISODES
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
-from routebench_dataset.release import find_manifest, load_split
+from routebench_dataset.progress import say
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.report.browser import GridCell, browser_page
+from routebench_dataset.report.browser.answers import ModelAnswers
+from routebench_dataset.report.browser.grid import Grid, one_cell, whole_grid
+from routebench_dataset.report.browser.page import browser_page
+from routebench_dataset.report.browser.rankings import attribution_data
+from routebench_dataset.report.browser.regimes import load_regimes
 from routebench_dataset.report.site import PAGE, check_site, space_card, write_site
 from routebench_dataset.results.pages import BrowserResult
-from routebench_dataset.rules import Document
-from routebench_dataset.rules.configs import DOC_COUNTS, EDITIONS
+from routebench_dataset.rules import make_queries
+from routebench_dataset.rules.questions import TEMPLATE
+from routebench_dataset.training.lora.run import ANSWERS
 
 NAME = "routebench-browser"
-MAX_DOCUMENTS = 50_000
-EPISODE_ROWS = 60  # the first rows of a split hold every regime
-
-Rows = list[dict[str, Any]]
+SUMMARY = "The Cedar/Birch corpora with their questions, and the RouteBench episodes of each regime."
 
 
 def write_browser(
@@ -38,86 +35,109 @@ def write_browser(
     *,
     config: str = "pairwise_tiny",
     rule_set: str | None = None,
+    run: StrPath | None = None,
+    answers: StrPath | None = None,
+    question_template: str | None = None,
+    scores: StrPath | Sequence[StrPath] = (),
 ) -> BrowserResult:
     """Write a page for browsing the corpora and episodes. It opens from disk, and `push` makes it a Space.
 
     Args:
         out: The folder for the page.
         data: The folder that `build` wrote, or a Hub namespace. By default, a default build is shown.
-        config: The RouteBench config of which an episode of each regime is shown.
-        rule_set: default or crossed. By default, the crossed one only if the data holds no other.
+        config: The RouteBench config whose regimes are shown.
+        rule_set: default or crossed. By default, the run's, or crossed if the data holds no other.
+        run: A finished LoRA run, on disk or on the Hub. The page shows its corpus and its answers.
+        answers: A file of `eval rules --save`. Its answers are shown, in place of any run's.
+        question_template: The one that `answers` was saved with, if any, such as catt.
+        scores: An .npz of attribution scores, whose best documents are shown for each query.
 
     Returns:
         The path of the `page`, and counts of what it holds.
 
     Raises:
-        InputError: `out` holds something else or an edited file, or `data` holds no documents or too many.
+        InputError: `out` holds something else or an edited file, `data` holds no documents or too many, or
+            the run, the answers and the scores are not all of the same rules and corpus.
     """
     check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
+    if question_template is not None and (answers is None or scores):
+        raise InputError("A question template goes only with the --answers that it worded, and no --scores.")
+    template = TEMPLATE if question_template is None else question_template
     folder = Path(out)
     check_site(folder, NAME)
-    rules = load_rules(data, rule_set=rule_set)
-    cells, corpora = _default_grid(rules.name) if data is None else _stored_grid(data, rules.name)
-    episodes, origin = _episodes(config, data)
-    card = space_card(
-        "RouteBench browser", "The Cedar/Birch corpora, and a RouteBench episode of each regime."
-    )
-    write_site(folder, NAME, {PAGE: browser_page(rules, cells, corpora, episodes, origin), CARD: card})
+
+    stored = None if run is None else open_run(run, data=data)
+    files = _read_scores([scores] if isinstance(scores, str | PathLike) else scores, stored)
+    if stored:
+        grid = _grid_of_run(stored, rule_set)
+    elif files:
+        grid = _grid_of_scores(files, data, rule_set)
+    else:
+        grid = whole_grid(data, rule_set)
+    said = _read_answers(answers, stored, grid, template)
+    attribution = attribution_data(files, make_queries(grid.taught), grid.corpora[0], said) if files else None
+    regimes = load_regimes(config, data)
+
+    page = browser_page(grid, regimes, template, said, attribution)
+    write_site(folder, NAME, {PAGE: page, CARD: space_card("RouteBench browser", SUMMARY)})
     return {
         **Format.BROWSER.tag,
         "page": str(folder / PAGE),
-        "cells": len(cells),
-        "categories": max(cell.categories for cell in cells),
-        "documents": sum(map(len, corpora)),
-        "episodes": len(episodes),
+        "cells": len(grid.cells),
+        "categories": len(grid.taught),
+        "documents": sum(map(len, grid.corpora)),
+        "episodes": len(regimes.regimes),
+        "answers": len(said.lines) if said else 0,
+        "methods": attribution["methods"] if attribution else [],
     }
 
 
-def _default_grid(rule_set: str) -> tuple[list[GridCell], list[list[Document]]]:
-    counts = EDITIONS[rule_set].category_counts
-    cells = [GridCell(f"c{c}_d{d}", c, d, c * d, corpus=0) for c in counts for d in DOC_COUNTS]
-    return cells, [load_corpus(categories=max(counts), docs=max(DOC_COUNTS), rule_set=rule_set).rows]
-
-
-def _stored_grid(data: StrPath, rule_set: str) -> tuple[list[GridCell], list[list[Document]]]:
-    """The cells that were built, and each document once."""
-    manifest = find_corpora(data, rule_set)
-    numbers: dict[Hashable, int] = {}
-    cells = []
-    for name, made in read_provenance(manifest).items():
-        if made.docs:
-            corpus = numbers.setdefault(document_key(manifest, name, made), len(numbers))
-            cells.append(
-                GridCell(
-                    name, made.categories, made.docs, manifest.configs[name].splits["train"].rows, corpus
-                )
+def _read_scores(paths: Sequence[StrPath], run: StoredRun | None) -> dict[str, Scores]:
+    """Corpora of other seeds and layouts have the same ids, so only its key ties a file to a run."""
+    files = {str(path): read_scores(path) for path in paths}
+    for path, scores in files.items():
+        if scores.run_key not in (None, run and run.result["key"]):
+            other = f", and {run.location} has the key {run.result['key']}" if run else ""
+            raise InputError(
+                f"{path} was made for the run with the key {scores.run_key}{other}. Give that run with --run."
             )
-    if not cells:
-        raise InputError(f"{data} holds no documents. Run `routebench build corpora --out {data}`.")
-
-    def within(cell: GridCell, other: GridCell) -> bool:
-        return other.corpus == cell.corpus and other.categories >= cell.categories and other.docs >= cell.docs
-
-    largest = [cell for cell in cells if not any(within(cell, other) for other in cells if other != cell)]
-    if (total := sum(cell.rows for cell in largest)) > MAX_DOCUMENTS:
-        raise InputError(
-            f"{data} has {total:,} documents, and one page holds {MAX_DOCUMENTS:,}. Browse a smaller build."
-        )
-    corpora: list[dict[str, Document]] = [{} for _ in numbers]
-    for cell in largest:
-        corpora[cell.corpus] |= {
-            row["id"]: row for row in load_split(data, manifest.name, cell.name, "train").to_list()
-        }
-    return cells, [list(rows.values()) for rows in corpora]
+    methods = [scores.method for scores in files.values()]
+    return {
+        path: own if own.method and methods.count(own.method) == 1 else replace(own, method=Path(path).stem)
+        for path, own in files.items()
+    }
 
 
-def _episodes(config: str, data: StrPath | None) -> tuple[Rows, str]:
-    """The first test episode of each regime, and where they come from. `data` need not hold episodes."""
-    try:
-        stored = data is not None and config in find_manifest(data, EPISODES).configs
-    except InputError:
-        stored = False
-    first: dict[tuple[str, str], dict[str, Any]] = {}
-    for row in load_episodes(config, "test", data if stored else None, EPISODE_ROWS).to_list():
-        first.setdefault((row["contrast"], row["regime"]), row)
-    return list(first.values()), f"{config}, from {'this release' if stored else 'a default build'}"
+def _grid_of_run(run: StoredRun, rule_set: str | None) -> Grid:
+    rules = run.taught.rules
+    if rule_set not in (None, rules.name):
+        raise InputError(f"{run.location} learned the {rules.name} rule set. Leave out --rule-set.")
+    return one_cell(rules, run.taught.categories, int(run.result["cell"]["docs"]), run.documents)
+
+
+def _grid_of_scores(files: Mapping[str, Scores], data: StrPath | None, rule_set: str | None) -> Grid:
+    """The cell that has as many queries and documents as the first file. The join then checks every id."""
+    path, scores = next(iter(files.items()))
+    rules = load_rules(data, rule_set=rule_set)
+    asked = set(scores.query_uids)
+    categories = len({query["category_id"] for query in make_queries(rules) if query["id"] in asked})
+    if not categories:
+        raise InputError(f"{path} scores none of these rules’ queries. Name its --run, --data or --rule-set.")
+    docs = -(-len(scores.train_uids) // categories)
+    rows = load_corpus(data, categories=categories, docs=docs, rule_set=rules.name).rows
+    return one_cell(rules, categories, docs, rows)
+
+
+def _read_answers(
+    path: StrPath | None, run: StoredRun | None, grid: Grid, template: str
+) -> ModelAnswers | None:
+    if path is not None:
+        source = Path(path).name
+    elif run is None:
+        return None
+    elif path := run.location.find(ANSWERS):
+        source = f"the run {run.result['name']}, on {run.result['settings']['model']}"
+    else:
+        say(f"Warning: {run.location} holds no answers. Save some with `eval rules --save`, for --answers.")
+        return None
+    return ModelAnswers.read(path, source, grid.rules, template).about(grid.taught)

@@ -1,0 +1,1 @@
+"""The page of `routebench browse`. Its data travels in it as JSON, in the shapes that its scripts read."""

@@ -1,0 +1,62 @@
+// The corpora tab: the grid of cells, the search and the list of categories.
+
+const cellButtons = [...document.querySelectorAll("#grid button")];
+
+// A category matches if one of its documents has every term, or if its own facts do.
+function matchingCategories(cell, terms) {
+  return data.categories.slice(0, cell.categories).flatMap((category, place) => {
+    const docs = data.corpora[cell.corpus][place].filter((doc) => doc.index < cell.docs);
+    const match = { category, docs, found: docs, asked: data.asked[place] };
+    if (!terms.length) return match;
+    const found = docs.filter((doc) => hasEvery([doc.id, ...doc.lines], terms));
+    if (found.length) return { ...match, found, excerpt: bestLine([found[0].id, ...found[0].lines], terms) };
+    const facts = [...category.trainNouns, ...category.heldOutNouns, ...category.properties];
+    return hasEvery([category.id, category.rule, ...facts], terms) ? { ...match, found, excerpt: facts.join(" · ") } : [];
+  });
+}
+
+function groupsView(matches, viewOf) {
+  const numbers = [...new Set(matches.map(({ category }) => category.group))];
+  return numbers.map((number) => {
+    const own = matches.filter(({ category }) => category.group === number);
+    const members = groupOf(own[0].category);
+    return make(
+      "section",
+      { class: "group" },
+      make("h3", {}, `Group ${number}: ${members.map((member) => member.id).join(", ")}`),
+      soft(`All four share the properties: ${members[0].properties.join(" · ")}`),
+      own.map(viewOf),
+    );
+  });
+}
+
+function showCorpora(state) {
+  const cell = data.cells.find(({ name }) => name === state.cell) ?? data.cells.at(-1);
+  for (const own of cellButtons) own.setAttribute("aria-pressed", own.value === cell.name);
+  if (data.answered) put("accuracy", accuracyTable(cell));
+  if (data.attribution) put("recall", recallTable());
+  put("cell", `The corpus ${cell.name}`);
+  // Writing the same text again would break off a character that is being composed.
+  if (byId("search").value !== (state.search ?? "")) byId("search").value = state.search ?? "";
+
+  const terms = searchTerms(state.search);
+  const matches = matchingCategories(cell, terms);
+  const documents = sum(matches.map(({ found }) => found.length));
+  const counts = `${count(matches.length, "category", "categories")} and ${count(documents, "document")}.`;
+  put("count", !matches.length ? "No category or document has every word." : terms.length ? `Found in ${counts}` : counts);
+
+  const viewOf = (match) => categoryView(match, cell, state);
+  put("categories", data.categories[0].group ? groupsView(matches, viewOf) : matches.map(viewOf));
+  if (terms.length) for (const element of document.querySelectorAll(".searched")) markMatches(element, terms);
+}
+
+function listenToCorpora() {
+  for (const own of cellButtons) own.addEventListener("click", () => go({ cell: own.value }, own));
+  // Back undoes a whole search, and not each letter of it.
+  let typed = null;
+  byId("search").addEventListener("input", ({ target }) => {
+    go({ search: target.value }, target, { replace: typed === location.hash });
+    typed = location.hash;
+  });
+  byId("search").addEventListener("change", () => (typed = null));
+}
