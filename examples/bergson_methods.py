@@ -2,7 +2,7 @@
 
 python examples/bergson_methods.py RUN --out FOLDER [--method NAME] [--data FOLDER]
 
-Run it in an environment of its own. docs/attribution-methods.md shows how to make one, and says where
+Run it in an environment of its own. docs/attribution.md shows how to make one, and says where
 bergson's loss and query differ from ours.
 """
 

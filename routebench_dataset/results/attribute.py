@@ -1,4 +1,4 @@
-"""The result of `attribute`. See docs/attribution-methods.md."""
+"""The result of `attribute`. See docs/attribution.md."""
 
 from routebench_dataset.formats import Tag
 
