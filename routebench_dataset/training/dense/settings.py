@@ -46,7 +46,7 @@ TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
     "tokens": {"look_back": True, "queries": 8, "batch_size": 20, "steps": 3_600},
 }
 LAPTOP_SIZES = ("nano", "micro", "mini")
-LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 3_000, "log_every": 1_000, "further_configs": ()}
+LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 6_000, "log_every": 1_000, "further_configs": ()}
 LAPTOP_TOKENS = {"row_window": True, "token_share": 0.025}
 
 
