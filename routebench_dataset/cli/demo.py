@@ -12,6 +12,7 @@ from routebench_dataset.cli.build import build_tables
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import figure, run, show, table
+from routebench_dataset.cli.report import answer_lines
 from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
 from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.selectivity import FigureName, SelectivityScores, conditions_of
@@ -49,6 +50,7 @@ def _render_stage(name: str, result: Any) -> Iterator[RenderableType]:
         yield result["after"]["reading"]
         yield f"Ask it more: routebench eval rules {result['adapter']}"
     elif name == "report":
+        yield from answer_lines(result)
         yield f"The report is {result['page']}"
     yield ""
 

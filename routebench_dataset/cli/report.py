@@ -16,12 +16,18 @@ def report(as_json: Json = False, **options: Any) -> None:
     run(lambda: routebench_dataset.write_report(**options), _render, as_json)
 
 
+def answer_lines(result: ReportResult) -> Iterator[str]:
+    for question, answer in result["answers"].items():
+        yield from (question, f"  {answer}")
+
+
 def _render(result: ReportResult) -> Iterator[str]:
+    yield from answer_lines(result)
     yield from result["notes"]
     for question, paragraphs in result["findings"].items():
         yield from (question, *(f"  {paragraph}" for paragraph in paragraphs))
     read, tables, figures = len(result["read"]), len(result["tables"]), len(result["figures"])
     yield f"Results read: {read}. Tables: {tables}. Figures: {figures}."
-    if empty := result["empty"]:
-        yield f"Sections with no results yet: {len(empty)}. Each shows the command that fills it."
+    if result["not_run"]:
+        yield "The page ends with the commands for what has not been run."
     yield f"Open {result['page']}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from textwrap import fill
 from typing import Any, Literal, Self
 
-from routebench_dataset.report.table import Number, plain
+from routebench_dataset.report.table import Number, Table, plain
 
 # Okabe and Ito's, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -49,6 +49,21 @@ class Chart:
     span: tuple[float, float] | None = None
     """The y axis covers at least this, so that noise is not drawn as large as an effect."""
     log_x: bool = False
+    caption: str = ""
+    """How to read it."""
+
+    @property
+    def draws_a_line(self) -> bool:
+        return self.kind == "lines" and any(len(own.points) > 1 for own in self.series)
+
+    def table(self) -> Table:
+        """Its points, a row each."""
+        rows = [
+            [own.label, x if isinstance(x, str) else Number(x), y]
+            for own in self.series
+            for x, y in own.points
+        ]
+        return Table(self.name, self.title, ["Series", self.x_label or "Kind", self.y_label], rows)
 
     def measured(self) -> Iterator[Self]:
         """Without its empty series, and in several parts if there are more than there are colours."""

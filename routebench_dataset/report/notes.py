@@ -32,7 +32,7 @@ def report_notes(results: Results) -> list[str]:
         *results.left_out,
         *(f"{path}: {text}" for path, text in caveats),
         *_unequal_budgets(results.dense),
-        *_model_organism(results),
+        *model_organism(results),
     ]
 
 
@@ -77,7 +77,7 @@ def _unread(count: int) -> Iterator[str]:
         yield f"{count:,} answers could not be read, and count against the model."
 
 
-def _model_organism(results: Results) -> Iterator[str]:
+def model_organism(results: Results) -> Iterator[str]:
     """Where a result has no mark, the name tells: a model that was given an adapter is `BASE + ADAPTER`."""
     models = [
         *(run.get("model", {}) | {"name": run["settings"]["model"]} for _, run in results.lora),

@@ -14,6 +14,7 @@ from routebench_dataset.report.runs import dense_identity, dense_name, lora_iden
 from routebench_dataset.results.attribution import AttributionResult
 from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.pages import FileRead
+from routebench_dataset.results.pocket import PocketResult
 from routebench_dataset.results.routing import BaselinesResult, EpisodesResult, RoutingResult
 from routebench_dataset.results.runs import DenseResult, LoraResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
@@ -23,6 +24,7 @@ RUN_KEYS = ("key", "cell", "seed", "settings")
 KINDS = {
     "lora": (Format.RUN, (*RUN_KEYS, "scores", "summary")),
     "dense": (Format.RUN, (*RUN_KEYS, "routing", "true_target", "experts", "model")),
+    "pocket": (Format.RUN, (*RUN_KEYS, "parameters", "perplexity", "untaught")),
     "baselines": (Format.BASELINES, ("baselines",)),
     "episodes": (Format.EPISODES, ("model", "scored_on", "others")),
     "rules": (Format.RULES, ("model", "settings", "shortcuts")),
@@ -55,6 +57,7 @@ class Results:
 
     lora: list[Found[LoraResult]]
     dense: list[Found[DenseResult]]
+    pocket: list[Found[PocketResult]]
     baselines: list[Found[BaselinesResult]]
     episodes: list[Found[EpisodesResult]]
     rules: list[Found[RulesResult]]
@@ -120,7 +123,7 @@ def _identity(result: dict[str, Any], path: str) -> str:
     """A metric's result names no model, so two files with the same figures may be of two models."""
     if result["kind"] in ("routing", "selectivity", "attribution") and not result.get("method"):
         return path
-    return json_sha256(result["key"] if result["kind"] in ("lora", "dense") else result)
+    return json_sha256(result["key"] if KINDS[result["kind"]][0] is Format.RUN else result)
 
 
 def _is_untagged_metric(values: list[Any]) -> bool:

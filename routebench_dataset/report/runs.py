@@ -5,6 +5,7 @@ from typing import Any
 from routebench_dataset.files import json_sha256
 from routebench_dataset.report.labels import flattened
 from routebench_dataset.results.runs import DenseResult, LoraResult
+from routebench_dataset.rules.category import DEFAULT
 
 # These follow from a run's place in the grid, or do not change what is learned.
 NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256", "checkpoints")
@@ -27,7 +28,9 @@ def dense_identity(run: DenseResult) -> str:
 
 def lora_setup(run: LoraResult) -> dict[str, Any]:
     """The settings that the cells of one grid share, under dotted names."""
-    setup = flattened({**run["cell"], **run["settings"]})
+    # Two folders of one name can hold other base models, though their files are of the same size.
+    base = {"base_files": json_sha256(files)} if (files := run.get("base_files")) else {}
+    setup = {"rule_set": DEFAULT} | flattened({**run["cell"], **run["settings"], **base})
     derived = ["training.steps"] if setup.get("training.epochs") else []
     return {key: value for key, value in setup.items() if key not in (*NOT_SETUP, *derived)}
 

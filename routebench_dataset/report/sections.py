@@ -1,17 +1,13 @@
 """What the report holds: each section's tables and charts. Its words are in templates/contents.toml."""
 
-import re
-import tomllib
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from importlib.resources import files
+from collections.abc import Callable, Sequence
 
-from routebench_dataset.episodes import CONFIGS
+from routebench_dataset.report.answers.criteria import MAIN, MAIN_CONFIGS
+from routebench_dataset.report.attribution.charts import methods_charts
 from routebench_dataset.report.attribution.entries import attributed_setups
 from routebench_dataset.report.attribution.findings import findings
 from routebench_dataset.report.attribution.tables import methods_table
-from routebench_dataset.report.chart import Chart
+from routebench_dataset.report.contents import contents
 from routebench_dataset.report.episodes import charts as routing_charts
 from routebench_dataset.report.episodes import tables as routing_tables
 from routebench_dataset.report.episodes.entries import ScoredPredictor, by_split, routing_entries
@@ -22,16 +18,12 @@ from routebench_dataset.report.interpret.entries import StudiedModel, studies_by
 from routebench_dataset.report.interpret.verdict import verdicts
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.rules import views as rule_views
-from routebench_dataset.report.rules.entries import (
-    evaluated_models,
-    look_ups,
-    scored_predictions,
-    trained_cells,
-)
-from routebench_dataset.report.table import Rows, Table
+from routebench_dataset.report.rules.entries import rule_rows
+from routebench_dataset.report.rules.pretraining import pretraining_table
+from routebench_dataset.report.section import Section
+from routebench_dataset.report.table import Rows
 from routebench_dataset.results.attribution import CEILINGS_EXPLAINED
 
-MAIN = ("pairwise", "four_way")
 # By section: what builds it, and the configs whose results it takes.
 BEHAVIOUR_TABLES: dict[str, tuple[Callable[[Sequence[ScoredPredictor]], Rows], tuple[str, ...]]] = {
     "table-01": (routing_tables.aggregate, ("pairwise",)),
@@ -59,60 +51,25 @@ INSIDE_TABLES = {
     "table-10": inside_tables.controls,
     "table-16": inside_tables.components,
 }
-INSIDE_CHARTS = {"probes": inside_charts.probes, "patching": inside_charts.edits}
-SAMPLES = "Each sample is another set of episodes, so compare rows within a sample."
-
-
-@dataclass
-class Section:
-    name: str
-    title: str
-    note: str
-    commands: str
-    tables: list[tuple[str, Table]] = field(default_factory=list)
-    """Each with a line on what it was measured on."""
-    charts: list[Chart] = field(default_factory=list)
-    findings: dict[str, list[str]] = field(default_factory=dict)
-    """Questions, each with the paragraphs that answer it."""
-    _stems: Counter[str] = field(default_factory=Counter)
-
-    def add_table(self, rows: Rows, scope: str = "", mixed: bool = False) -> None:
-        if rows[1]:
-            note = f"{self.note} {SAMPLES * mixed}".strip()
-            title = f"{self.title} ({scope})" if scope else self.title
-            self.tables.append(
-                (f"{scope}. {SAMPLES}" if mixed else scope, Table(self._stem(scope), title, *rows, note))
-            )
-
-    def add_charts(self, charts: Iterable[Chart], scope: str = "") -> None:
-        for chart in (part for whole in charts for part in whole.measured()):
-            title = f"{chart.title} ({scope})" if scope else chart.title
-            self.charts.append(replace(chart, name=self._stem(f"{chart.name} {scope}"), title=title))
-
-    def _stem(self, words: str) -> str:
-        """A file name that no stored word can lead out of the folder, and that is not yet taken."""
-        stem = "-".join([self.name, *re.findall(r"[a-z0-9]+", words.lower()[:80])])
-        self._stems[stem] += 1
-        return stem if self._stems[stem] == 1 else f"{stem}_{self._stems[stem]}"
+INSIDE_CHARTS = {
+    "probes": inside_charts.probes,
+    "patching": inside_charts.edits,
+    "learned": learned_views.maps,
+}
 
 
 def build_sections(results: Results) -> dict[str, Section]:
-    contents = tomllib.loads((files(__package__) / "templates" / "contents.toml").read_text(encoding="utf-8"))
-    commands = contents.pop("commands")
     sections = {
-        name: Section(
-            name, own["title"], own.get("note", ""), "\n".join(commands[key] for key in own["needs"])
-        )
-        for name, own in contents.items()
+        name: Section(name, own["title"], own.get("note", ""), own.get("needs", ""))
+        for name, own in contents()["sections"].items()
     }
     entries = routing_entries(results)
     splits, studies = by_split(entries), studies_by_config(results, entries)
     _add_behaviour(sections, splits)
     _add_inside(sections, studies)
-    for config in CONFIGS:
-        if config.startswith(MAIN):
-            rows = verdicts(config, splits.get(f"{config}/test", []), studies.get(config, []))
-            sections["verdict"].add_table(rows, config)
+    for config in MAIN_CONFIGS:
+        rows = verdicts(config, splits.get(f"{config}/test", []), studies.get(config, []))
+        sections["verdict"].add_table(rows, config)
     _add_rules(sections, results)
     _add_attribution(sections["attribution"], results)
     return sections
@@ -135,23 +92,27 @@ def _add_inside(sections: dict[str, Section], studies: dict[str, list[StudiedMod
             for name, rows in INSIDE_TABLES.items():
                 sections[name].add_table(rows(study.figures), f"{study.label}, {config}")
             for title, rows in learned_views.TABLES.items():
-                sections["patching"].add_table(rows(study.figures), f"{title}: {study.label}, {config}")
+                sections["learned"].add_table(rows(study.figures), f"{title}: {study.label}, {config}")
             for name, charts in INSIDE_CHARTS.items():
                 sections[name].add_charts(charts(study.label, study.figures), config)
 
 
 def _add_rules(sections: dict[str, Section], results: Results) -> None:
-    cells, models = trained_cells(results), [*evaluated_models(results), *scored_predictions(results)]
-    sections["selectivity"].add_table(rule_views.direct_table([*cells, *models, *look_ups(results)]))
+    rows = rule_rows(results)
+    cells, models = rows.cells, rows.models
+    sections["before-after"].add_table(rule_views.before_and_after(cells))
+    sections["selectivity"].add_table(rule_views.direct_table([*rows.in_order, *rows.look_ups]))
     sections["selectivity"].add_charts(rule_views.selectivity_charts(cells))
-    sections["conditions"].add_table(rule_views.conditions_table([*cells, *models]))
+    sections["conditions"].add_table(rule_views.conditions_table(rows.in_order))
     sections["conditions"].add_charts(rule_views.condition_charts(cells, models))
     sections["order-gap"].add_charts(rule_views.order_charts(cells, models))
     sections["perplexity"].add_charts(rule_views.perplexity_charts(cells))
+    sections["pretraining"].add_table(pretraining_table([run for _, run in results.pocket]))
 
 
 def _add_attribution(section: Section, results: Results) -> None:
     setups = attributed_setups(results)
     section.note += f" {CEILINGS_EXPLAINED}"
     section.add_table(methods_table(setups))
+    section.add_charts(methods_charts(setups))
     section.findings = findings(setups)

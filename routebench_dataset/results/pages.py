@@ -11,8 +11,16 @@ class FileRead(TypedDict):
     kind: str
 
 
+class NotRun(TypedDict):
+    title: str
+    commands: list[str]
+    """To be run in the results folder."""
+
+
 class ReportResult(Tag):
     page: str
+    answers: dict[str, str]
+    """The questions that the page opens with, each with its answer in a few sentences."""
     read: list[FileRead]
     notes: list[str]
     findings: dict[str, list[str]]
@@ -22,6 +30,7 @@ class ReportResult(Tag):
     figures: list[str]
     empty: list[str]
     """The sections that no result fills."""
+    not_run: list[NotRun]
 
 
 class BrowserResult(Tag):

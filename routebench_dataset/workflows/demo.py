@@ -136,9 +136,9 @@ def _teach(data: Path, folder: Path, model: str, lesson: Lesson) -> TeachingStag
     _keep(folder, "before", before)
     settings = read_toml(recipe_path(lesson.recipe))["training"] | {"checkpoints": 0}
     adapter = folder / ADAPTER
-    train_lora(
-        model, adapter, categories=lesson.categories, docs=lesson.docs, data=source, conditions=(), **settings
-    )
+    # A run that is scored keeps its answers for the browser. Only the pocket model is quick to ask twice.
+    settings["conditions"] = lesson.conditions if model == POCKET else ()
+    train_lora(model, adapter, categories=lesson.categories, docs=lesson.docs, data=source, **settings)
     after = _keep(folder, "after", metric.compute(model=str(adapter), conditions=lesson.conditions))
     return {"before": before, "after": after, "adapter": str(adapter)}
 

@@ -2,8 +2,23 @@ import shutil
 
 import pytest
 
+from routebench_dataset.report.whole import build_report
+from tests.report.stored import store
+
 # Without these, Chromium keeps calling home.
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+@pytest.fixture
+def report(tmp_path):
+    """Stores some results, and returns what the report says of them."""
+
+    def build(*results):
+        for place, result in enumerate(results):
+            store(tmp_path, f"{place}/result.json", result)
+        return build_report(tmp_path)
+
+    return build
 
 
 @pytest.fixture(scope="package")

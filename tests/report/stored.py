@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from routebench_dataset import evaluate_rules
 from routebench_dataset.episodes.splits import Split
 from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import Format
+from routebench_dataset.results.selectivity import conditions_of
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.experts import score_experts
@@ -25,6 +27,10 @@ def store(folder, name, result):
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(result))
+
+
+def table_rows(section):
+    return [dict(zip(table.columns, row, strict=True)) for _, table in section.tables for row in table.rows]
 
 
 @cache
@@ -97,6 +103,48 @@ def lora(learned, seed, docs=1, data_seed=0, checkpoints=0, steps=1000, epochs=N
     )
     scores = {"scores": selectivity(learned), "summary": {"perplexity_ratio": 1 + learned / 10}}
     return run | {"name": f"c4_d{docs}_s{seed}"} | scores
+
+
+@cache
+def answered(answerer, categories=8, conditions=("direct", "cloze", "gold")):
+    """What `eval rules` gives for a function from a question to its answer."""
+    questions = make_questions(default_rules().first(categories), conditions)
+    result = evaluate_rules(len, categories=categories, conditions=["direct"])
+    return {key: own for key, own in result.items() if key != "direct"} | score_selectivity(
+        list(map(answerer, questions)), questions
+    )
+
+
+def knows(row):
+    return row["answer"]
+
+
+def guesses(row):
+    """It can only apply a rule that it is shown."""
+    return row["answer"] if row["condition"] == "gold" else row["choices"][0]
+
+
+def taught(seed=1, docs=5, scores=None, base="org/base", checksum="after"):
+    """An adapter's run on the questions of `answered`."""
+    run = lora(0, seed, docs=docs)
+    settings = {"model": base, "rules_sha256": answered(knows)["settings"]["rules"] + "0" * 48}
+    return run | {
+        "cell": run["cell"] | {"categories": 8},
+        "settings": run["settings"] | settings,
+        "scores": scores and conditions_of(scores) | {"reading": scores["reading"]},
+        "model": {"name": "final_model", "checksum": checksum, "adapter": True},
+    }
+
+
+def asked(answerer, name="org/base", checksum="before", adapter=False, **options):
+    return answered(answerer, **options) | {"model": {"name": name, "checksum": checksum, "adapter": adapter}}
+
+
+def pretrained():
+    """A run of `train pocket`."""
+    untaught = [{"rule_seed": seed, "direct": seed / 10, "cloze": 0.0, "gold": 0.9} for seed in (0, 1)]
+    outcome = {"parameters": 1000, "perplexity": 2.5, "untaught": untaught, "summary": {}}
+    return released_run("dense", {}, 0) | {"kind": "pocket", "name": "pocket", "key": "pocket"} | outcome
 
 
 @cache

@@ -3,19 +3,12 @@
 import pytest
 
 from routebench_dataset.report.attribution.findings import CAUSE, OVERLAP
-from routebench_dataset.report.results import read_results
-from routebench_dataset.report.sections import build_sections
-from tests.report.stored import attributed, store
+from tests.report.stored import attributed
 
 
 @pytest.fixture
-def section(tmp_path):
-    def build(*results):
-        for place, result in enumerate(results):
-            store(tmp_path, f"{place}.json", result)
-        return build_sections(read_results(tmp_path))["attribution"]
-
-    return build
+def section(report):
+    return lambda *results: report(*results).sections["attribution"]
 
 
 def test_one_table_has_every_method_and_keeps_ground_truths_apart(section):

@@ -12,25 +12,16 @@ from routebench_dataset.report.table import Number
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.selectivity import score_selectivity
 from tests.interpret.planted import planted_study
-from tests.report.stored import dense, evaluated, lora, routing, selectivity, store
+from tests.report.stored import dense, evaluated, lora, routing, selectivity, store, table_rows
 
 
 @pytest.fixture
-def sections(tmp_path):
-    def build(*results):
-        for place, result in enumerate(results):
-            store(tmp_path, f"{place}/result.json", result)
-        return build_sections(read_results(tmp_path))
-
-    return build
-
-
-def rows(section):
-    return [dict(zip(table.columns, row, strict=True)) for _, table in section.tables for row in table.rows]
+def sections(report):
+    return lambda *results: report(*results).sections
 
 
 def find(section, label):
-    (row,) = [row for row in rows(section) if next(iter(row.values())) == label]
+    (row,) = [row for row in table_rows(section) if next(iter(row.values())) == label]
     return row
 
 
@@ -75,11 +66,13 @@ def test_configs_and_samples_are_kept_apart(sections):
 def test_dense_runs_are_averaged_only_over_seeds(sections):
     first, second, longer = routing(0.05), routing(0.1), routing(0.2)
     built = sections(dense(second, 1, steps=5), dense(first, 0, steps=5), dense(longer, 2, steps=9))
-    (row,) = rows(built["table-15"])
+    (row,) = table_rows(built["table-15"])
     assert (row["Model"], row["Seeds"].value) == ("tiny rows, steps 5", 2)
     assert row["NRMSE"].value == pytest.approx((first["nrmse"] + second["nrmse"]) / 2)
     assert row["NRMSE"].sd == pytest.approx(abs(first["nrmse"] - second["nrmse"]) / 2**0.5)
-    models = [row["Predictor"] for row in rows(built["table-01"]) if row["Predictor"].startswith("tiny")]
+    models = [
+        row["Predictor"] for row in table_rows(built["table-01"]) if row["Predictor"].startswith("tiny")
+    ]
     assert models == ["tiny rows, steps 5, seed 0", "tiny rows, steps 9, seed 2"]
 
 
@@ -87,7 +80,8 @@ def test_adapters_are_averaged_only_over_seeds(sections):
     seeds = [lora(4, 1, steps=8, checkpoints=2), lora(2, 2, steps=8), lora(4, 1, steps=8)]
     built = sections(*seeds, lora(1, 3, steps=9), lora(0, 4, steps=8, data_seed=1))
     cells = {
-        (row["Seeds"].value, row["Selectivity"].value): row["Model"] for row in rows(built["selectivity"])
+        (row["Seeds"].value, row["Selectivity"].value): row["Model"]
+        for row in table_rows(built["selectivity"])
     }
     assert cells.keys() == {(2, 0.75), (1, 0.25), (1, 0)}
     assert "steps 9" in cells[1, 0.25]
@@ -104,7 +98,7 @@ def test_the_verdict_tells_a_used_route_from_one_that_is_only_there(sections):
     used, unused = (planted_study(written=True, used=used) for used in (True, False))
     scored = evaluated("scored", routing(0.001, suite=True), weights=used["model"]["weights"])
     verdicts = {}
-    for row in rows(sections(used, unused, scored, evaluated("other", routing(0.5)))["verdict"]):
+    for row in table_rows(sections(used, unused, scored, evaluated("other", routing(0.5)))["verdict"]):
         verdicts.setdefault(row["Model"].split(",")[0], []).append(row["Verdict"])
     assert verdicts == {
         "scored": ["Met"] * 6,
@@ -132,7 +126,7 @@ def test_one_seed_trained_under_two_group_names_counts_once(tmp_path):
     for name, run in {"a": first, "b": again, "c": dense(routing(0.1), 1)}.items():
         store(tmp_path, f"{name}.json", run)
     results = read_results(tmp_path)
-    (row,) = rows(build_sections(results)["table-15"])
+    (row,) = table_rows(build_sections(results)["table-15"])
     assert row["Seeds"].value == 2
     assert row["NRMSE"].value == pytest.approx((routing(0.05)["nrmse"] + routing(0.1)["nrmse"]) / 2)
     assert results.left_out == ["b.json repeats seed 0 of tiny rows, and is left out."]
@@ -146,13 +140,13 @@ def test_a_model_that_was_asked_twice_is_charted_twice(sections):
 
     built = sections(asked(1), asked(3))["conditions"]
     assert [own.points[0][1].value for own in built.charts[0].series] == [0.25, 0.75]
-    assert len({row["Model"] for row in rows(built)}) == 2
+    assert len({row["Model"] for row in table_rows(built)}) == 2
 
 
 def test_documents_in_context_show_in_the_label(sections):
     contexts = [{}, *({"context": "own", "context_docs": docs} for docs in (1, 2))]
     asked = [evaluate_rules(len, categories=1, conditions=["direct"], **own) for own in contexts]
-    labels = [row["Model"] for row in rows(sections(*asked)["conditions"])]
+    labels = [row["Model"] for row in table_rows(sections(*asked)["conditions"])]
     assert set(labels) == {"len", "len + own documents, docs 1", "len + own documents, docs 2"}
 
 
@@ -160,7 +154,7 @@ def test_ignoring_a_reversed_rule_shows_in_the_report_and_in_a_sweeps_table(sect
     asked = make_questions(default_rules().first(2), ["gold_reversed"])
     taught = [next(choice for choice in row["choices"] if choice != row["answer"]) for row in asked]
     run = lora(2, 1) | {"scores": score_selectivity(taught, asked)}
-    (row,) = rows(sections(run)["conditions"])
+    (row,) = table_rows(sections(run)["conditions"])
     assert (row["gold reversed"].value, row["gold reversed directed"].value) == (1, -1)
     headings, (cells,) = cell_rows(summarise_cells([run], [run]))
     assert cells[headings.index("gold reversed directed")] == "-1.000"

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import subprocess
@@ -9,21 +10,7 @@ from routebench_dataset import build, demo
 from routebench_dataset.release import read_manifest
 from routebench_dataset.workflows import demo as module
 from routebench_dataset.workflows import interpret_model as interpret
-
-WITHOUT_TORCH = """
-import sys
-from importlib.machinery import PathFinder
-
-class Hiding(PathFinder):
-    @classmethod
-    def find_spec(cls, name, *args):
-        hidden = name in ("torch", "transformers", "peft", "trl", "accelerate", "sklearn")
-        return None if hidden else super().find_spec(name, *args)
-
-sys.meta_path[sys.meta_path.index(PathFinder)] = Hiding
-from routebench_dataset.cli.app import main
-main(sys.argv[1:])
-"""
+from tests.without_torch import WITHOUT_TORCH
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +47,14 @@ def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monk
     after = json.loads((out / "runs/demo/demo-after.json").read_text())
     assert (after["model"]["adapter"], after["direct"]["categories"]) == (True, 8)
     assert after["direct"]["selectivity"] >= 0.8
+    assert "Did the model learn the rules?" in done.out
+    with (out / "runs/demo/report/tables/selectivity.csv").open(encoding="utf-8") as file:
+        base, adapter, _ = csv.DictReader(file)
+    assert (base["Model"], adapter["Model"]) == ("builtin:pocket, before training", "builtin:pocket")
+    assert float(adapter["Selectivity"]) == after["direct"]["selectivity"]
+    assert float(adapter["Perplexity ratio"]) > 0
+    assert (out / "runs/demo/report/figures/perplexity-selectivity.svg").is_file()
+    assert (out / "runs/demo/adapter/answers.jsonl").is_file()
 
     lesson = module.PRETRAINED_LESSON._replace(docs=1)
     other = module._teach(out, out / "runs/demo", str(llama_folder), lesson)

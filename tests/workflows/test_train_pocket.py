@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from routebench_dataset import InputError, push, train_pocket, verify
+from routebench_dataset import InputError, push, train_pocket, verify, write_report
 from routebench_dataset.training.pocket import train
 from routebench_dataset.training.pocket.scaffold import Scaffold
 from routebench_dataset.training.pocket.vocabulary import Lexicon, make_tokenizer
@@ -27,6 +27,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch, cli, h
     with pytest.raises(KeyboardInterrupt):
         train_pocket(tmp_path / "stopped", **SMALL)
     result = train_pocket(tmp_path / "stopped", **SMALL)
+    assert write_report(tmp_path / "stopped", tmp_path / "report")["tables"] == ["pretraining"]
     assert asked[4:] == [2, 3]
     whole, resumed = (
         load_file(tmp_path / name / "final_model/model.safetensors") for name in ("whole", "stopped")

@@ -21,6 +21,11 @@ def findings(setups: Sequence[AttributedSetup]) -> dict[str, list[str]]:
     return {question: paragraphs for question, paragraphs in answers.items() if paragraphs}
 
 
+def beat_overlap(setup: AttributedSetup, name: FigureName) -> list[str]:
+    """The methods whose lead over BM25 has its whole interval above 0."""
+    return [label for label, result in setup.methods.items() if _side(_lead(result, name)) > 0]
+
+
 def _against_overlap(setup: AttributedSetup) -> Iterator[str]:
     if "bm25" not in setup.shared["baselines"] or not setup.methods:
         return
@@ -35,7 +40,7 @@ def _against_overlap(setup: AttributedSetup) -> Iterator[str]:
 def _winners(setup: AttributedSetup, name: FigureName) -> str:
     leads = {label: _lead(result, name) for label, result in setup.methods.items()}
     best = max(leads, key=lambda label: leads[label].value)
-    if winners := [label for label, lead in leads.items() if _side(lead) > 0]:
+    if winners := beat_overlap(setup, name):
         verdict = f"It is beaten by {join_phrases(winners)}"
     elif all(_side(lead) < 0 for lead in leads.values()):
         verdict = "Every method does worse"

@@ -1,6 +1,7 @@
 """One table of every attribution method on every run."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from routebench_dataset.report.attribution.entries import AttributedSetup
 from routebench_dataset.report.table import Cell, Number, Rows
@@ -39,6 +40,10 @@ def method_number(summary: Summary | None, name: FigureName, baseline: str | Non
     return None if value is None else Number(value, DIGITS, intervals[name])
 
 
+def ceiling_number(summary: Summary, name: Literal["ceiling", "ceiling_of_mean"]) -> Number | None:
+    return None if (value := summary[name]) is None else Number(value, DIGITS, summary["intervals"][name])
+
+
 def _rows(setup: AttributedSetup) -> Iterator[list[Cell]]:
     for label, result in setup.methods.items():
         yield [label, *_figures(result)]
@@ -49,8 +54,7 @@ def _rows(setup: AttributedSetup) -> Iterator[list[Cell]]:
 
 def _figures(result: AttributionResult, baseline: str | None = None) -> Iterator[Cell]:
     yield from (method_number(result, name, baseline) for name in FIGURE_HEADINGS)
-    for name in CEILING_NAMES:
-        yield None if (value := result[name]) is None else Number(value, DIGITS, result["intervals"][name])
+    yield from (ceiling_number(result, name) for name in CEILING_NAMES)
     yield method_number(result["twins"], "recall", baseline)
     yield None if (right := result["queries_right"]) is None else Number(right / result["queries"], DIGITS)
     yield method_number(result["when_right"], "recall", baseline)

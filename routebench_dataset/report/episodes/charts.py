@@ -20,6 +20,21 @@ RESPONSES: FigureNames = (*GROUNDING, "ood_composite")
 GRADES = {"nonzeros": "Non-zero weights", "outlier_fraction": "Outlier fraction"}
 
 
+def by_regime(entry: ScoredPredictor) -> Chart:
+    """A model's error beside each solver's."""
+    regimes = entry.figures["per_regime"]
+    series = [Series(entry.label, [(name, number(own["nrmse"], 3)) for name, own in regimes.items()])]
+    series += [
+        Series(solver, [(name, number(own["solver_nrmse"][solver], 3)) for name, own in regimes.items()])
+        for solver in entry.figures["solver_nrmse"]
+    ]
+    caption = (
+        "The error of the model and of each solver, in each regime. Lower is better. "
+        "A model that routes keeps up with the lowest solver, though that changes from regime to regime."
+    )
+    return Chart("regimes", "Error in each regime", "Regime", "NRMSE", series, "dots", caption=caption)
+
+
 def scaling(entries: Sequence[ScoredPredictor]) -> Iterator[Chart]:
     """A line joins the sizes of one group and encoding, if it has one run of each size."""
     families: dict[tuple[str, ...], list[ScoredPredictor]] = {}

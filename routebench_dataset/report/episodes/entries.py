@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from routebench_dataset.episodes.scale import at_scale_of
+from routebench_dataset.report.episodes.joined import join_results, sample_of
 from routebench_dataset.report.labels import flattened, model_name, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.runs import dense_name
@@ -77,9 +78,10 @@ class ScoredPredictor:
 
 def routing_entries(results: Results) -> list[ScoredPredictor]:
     """The models, then the baselines that were run, then those that only a model's own result holds."""
+    runs, evaluated = join_results(results)
     models = [
-        *_trained([run for _, run in results.dense]),
-        *_evaluated([result for _, result in results.episodes]),
+        *_trained(runs),
+        *_evaluated(evaluated),
         *(_entry(found.name, MODEL, found.result) for found in results.routing),
     ]
     baselines = list(_baselines(result for _, result in results.baselines))
@@ -119,9 +121,7 @@ def pick(entries: Sequence[ScoredPredictor], *roles: str) -> list[ScoredPredicto
 
 
 def _entry(label: str, role: str, scores: RoutingScores) -> ScoredPredictor:
-    # The solvers' errors are a fingerprint of the episodes, whatever the seed, limit and generator settings.
-    errors = {name: value and f"{value:.6g}" for name, value in scores["solver_nrmse"].items()}
-    return ScoredPredictor(label, role, routing_estimates(scores), f"{scores['scored_on']} {errors}")
+    return ScoredPredictor(label, role, routing_estimates(scores), sample_of(scores))
 
 
 def _trained(runs: Sequence[DenseResult]) -> Iterator[ScoredPredictor]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 from routebench_dataset.report.chart import PERCENT, Chart, Series
-from routebench_dataset.report.interpret.learned import maps
 from routebench_dataset.report.interpret.readouts import Readout, measured_readouts
 from routebench_dataset.report.interpret.tables import CONDITIONS, CONTROLLED, TARGETS
 from routebench_dataset.report.table import number
@@ -31,7 +30,6 @@ def edits(label: str, study: StudyEstimates) -> Iterator[Chart]:
     for readout in measured_readouts(study):
         for chart in (_controls, _layers, _steering):
             yield chart(f"{label}: {readout.title}", study, readout)
-    yield from maps(label, study)
 
 
 def _controls(title: str, study: StudyEstimates, readout: Readout) -> Chart:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from routebench_dataset.files import json_sha256
 from routebench_dataset.report.episodes.entries import ScoredPredictor
-from routebench_dataset.report.labels import model_name, told_apart
+from routebench_dataset.report.labels import model_name, same_model, told_apart
 from routebench_dataset.report.results import Results
-from routebench_dataset.results.interpret import StudyEstimates, study_estimates
+from routebench_dataset.results.interpret import InterpretResult, StudyEstimates, study_estimates
 from routebench_dataset.results.model import ModelDescription
 
 
@@ -23,11 +24,13 @@ def studies_by_config(results: Results, entries: Sequence[ScoredPredictor]) -> d
     studies = {}
     for config in sorted({result["config"] for _, result in results.interpret}):
         own = [result for _, result in results.interpret if result["config"] == config]
+        own = [result for result in own if not any(_extends(other, result) for other in own)]
         named = [
             (
                 runs.get(result["model"].get("weights"), model_name(result["model"]["name"])),
                 result["model"]
-                | {"name": None, "data seed": result["seed"], "episodes": result["episodes"]["scored"]},
+                | {"name": None, "data seed": result["seed"], "episodes": result["episodes"]["scored"]}
+                | {"result": json_sha256(result)},
             )
             for result in own
         ]
@@ -36,3 +39,10 @@ def studies_by_config(results: Results, entries: Sequence[ScoredPredictor]) -> d
             for label, result in zip(told_apart(named), own, strict=True)
         ]
     return studies
+
+
+def _extends(other: InterpretResult, result: InterpretResult) -> bool:
+    """Whether `other` is the same study, run again with the learned patch."""
+    added = "learned" in other and "learned" not in result and same_model(other["model"], result["model"])
+    ours, theirs = (dict(own) | dict.fromkeys(("model", "learned", "intervals")) for own in (result, other))
+    return added and ours == theirs

@@ -8,13 +8,14 @@ from routebench_dataset.report.chart import LINE_LENGTH, PERCENT, STYLE, WIDTH, 
 from routebench_dataset.report.table import plain
 
 MARGINS, ROW = 1.5, 0.42  # inches
+SHADES = 10  # so few that the scale is drawn as shapes, and not as an embedded image
 
 
 class HeatMap(Chart):
     """`y_label` names the figure, and `span` is the range of its colours."""
 
     def svg(self) -> str:
-        from matplotlib import style
+        from matplotlib import colormaps, style
         from matplotlib.figure import Figure
 
         xs = sorted({x for own in self.series for x, _ in own.points})
@@ -26,7 +27,8 @@ class HeatMap(Chart):
             warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text, not ours
             figure = Figure((WIDTH, MARGINS + ROW * len(grid)), layout="constrained")
             axes = figure.subplots()
-            mesh = axes.pcolormesh(values, cmap="Blues", vmin=low, vmax=high, edgecolors="white")
+            shades = colormaps["Blues"].resampled(SHADES)
+            mesh = axes.pcolormesh(values, cmap=shades, vmin=low, vmax=high, edgecolors="white")
             for y, row in enumerate(grid):
                 for x, cell in ((x, cell) for x, cell in enumerate(row) if cell):
                     ink = "white" if cell.value > low + 0.6 * (high - low) else "black"
@@ -36,8 +38,6 @@ class HeatMap(Chart):
             axes.set(title=fill(plain(self.title), LINE_LENGTH), xlabel=self.x_label, frame_on=False)
             axes.tick_params(length=0)
             axes.invert_yaxis()
-            figure.colorbar(mesh, label=self.y_label, location="bottom", aspect=40).solids.set_rasterized(
-                False
-            )
+            figure.colorbar(mesh, label=self.y_label, location="bottom", aspect=40)
             figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
         return text.getvalue()

@@ -7,6 +7,7 @@ from routebench_dataset.report.episodes.entries import ScoredPredictor
 from routebench_dataset.report.interpret.entries import StudiedModel
 from routebench_dataset.report.interpret.learned import contrast_title, edit_title
 from routebench_dataset.report.interpret.readouts import MULTI, SINGLE, BehaviourName, Readout
+from routebench_dataset.report.labels import same_model
 from routebench_dataset.report.table import Cell, Number, Rows, number
 from routebench_dataset.results.figures import Estimate
 from routebench_dataset.results.interpret import ChosenEdit, PatchSelectivity, StudyEstimates
@@ -54,6 +55,10 @@ class Evidence:
     model: ModelDescription
     scored: ScoredPredictor | None
     study: StudiedModel | None
+
+    @property
+    def readouts(self) -> list[Readout]:
+        return [SINGLE, MULTI] if self.behaviour("route_f1_multi") else [SINGLE]
 
     def behaviour(self, name: BehaviourName) -> Number | None:
         scored = self.scored.figures[name] if self.scored else None
@@ -103,15 +108,19 @@ def _edit_tests(edit: PatchSelectivity[Estimate | None] | None) -> list[Threshol
     ]
 
 
-def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> Rows:
+def gather_evidence(entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> list[Evidence]:
     """`entries` and `studies` are of one config. A study goes with the entries that have its weights."""
     models = []
     for entry in (entry for entry in entries if entry.is_main):
-        study = next((study for study in studies if _same_model(study.model, entry.model)), None)
+        own = [study for study in studies if same_model(study.model, entry.model)]
+        study = max(own, key=lambda study: "learned" in study.figures, default=None)
         models.append(Evidence(entry.label, entry.model, entry, study))
     joined = [evidence.study for evidence in models]
-    models += [Evidence(study.label, study.model, None, study) for study in studies if study not in joined]
-    rows = [row for evidence in models for row in _rows(config, evidence)]
+    return models + [Evidence(own.label, own.model, None, own) for own in studies if own not in joined]
+
+
+def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> Rows:
+    rows = [row for evidence in gather_evidence(entries, studies) for row in _rows(config, evidence)]
     return ["Model", "Criterion", "Verdict", "Readout", "Evidence (95% interval)"], rows
 
 
@@ -124,17 +133,8 @@ def judge(tests: Sequence[Threshold]) -> str:
     return "Undecided" if all(test.figure for test in tests) else "Not measured"
 
 
-def _same_model(a: ModelDescription, b: ModelDescription) -> bool:
-    """`weights` hashes only a sample of them, but results of the first release have no `checksum`.
-
-    A module that answers from arrays has neither, and its `source` covers its code and its weights.
-    """
-    key = next((key for key in ("checksum", "weights", "source") if key in a and key in b), None)
-    return key is not None and all(a.get(name) == b.get(name) for name in (key, "dtype", "chat"))
-
-
 def _rows(config: str, evidence: Evidence) -> Iterator[list[Cell]]:
-    readouts = [SINGLE, MULTI] if evidence.behaviour("route_f1_multi") else [SINGLE]
+    readouts = evidence.readouts
     run = evidence.scored.run if evidence.scored else None
     for by_readout in zip(*map(evidence.criteria, readouts), strict=True):
         for readout, criterion in zip(readouts, by_readout, strict=True):

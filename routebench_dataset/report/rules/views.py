@@ -50,6 +50,23 @@ def conditions_table(scored: Sequence[ScoredSetup]) -> Rows:
     return [*PLACE, *columns], [row for row in rows if any(row[len(PLACE) :])]
 
 
+def before_and_after(cells: Sequence[ScoredSetup]) -> Rows:
+    """Of each line of a grid, the cell with the most documents."""
+    keys: tuple[FigureName, ...] = ("selectivity", "accuracy")
+    rows: list[list[Cell]] = [
+        [
+            cell.label,
+            condition.replace("_", " "),
+            *(own.figure(condition, key) for key in keys for own in (cell.before, cell)),
+        ]
+        for cell in _side_by_side(cells, []).values()
+        for condition in CONDITIONS
+        if cell.before and all(own.figure(condition, "accuracy") for own in (cell.before, cell))
+    ]
+    headings = [f"{DIRECT[key]} {when}" for key in keys for when in ("before", "after")]
+    return ["Adapter", "Condition", *headings], rows
+
+
 def selectivity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
     for key, heading in SELECTIVITY.items():
         yield from _by_documents(cells, key, heading, FRACTION)
@@ -103,6 +120,8 @@ def perplexity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
         )
         for line, group in _grouped(cells, lambda own: own.line).items()
     ]
+    bases = {own.before.line: own.before for own in cells if own.before}
+    series += [Series(line, [(1, base.figure("direct", "selectivity"))]) for line, base in bases.items()]
     axis = "Perplexity on held-out text ÷ the base model’s"
     yield Chart(
         "selectivity", "What selectivity costs", axis, "Selectivity", series, "dots", level=0, span=FRACTION
@@ -113,6 +132,8 @@ def _by_documents(
     cells: Sequence[ScoredSetup], key: FigureName, heading: str, span: tuple[float, float]
 ) -> Iterator[Chart]:
     for setup, own in _grouped([cell for cell in cells if cell.docs], lambda cell: cell.setup).items():
+        if len(own) == 1:  # one point shows nothing that its row does not
+            continue
         series = [
             Series(label, [(cell.docs, cell.figure("direct", key)) for cell in line])
             for label, line in _grouped(own, lambda cell: f"{cell.categories} categories").items()
@@ -123,7 +144,7 @@ def _by_documents(
 def _side_by_side(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> dict[str, ScoredSetup]:
     """Every model that was asked, and of each line of a grid the cell with the most documents."""
     largest = [line[-1] for line in _grouped(cells, lambda own: own.line).values()]
-    return {own.line + (f" × {own.docs} documents" if own.docs else ""): own for own in (*models, *largest)}
+    return {own.label: own for own in (*models, *largest)}
 
 
 def _grouped(

@@ -1,0 +1,1 @@
+"""The opening of the report: the question of each experiment, answered in sentences from the results."""

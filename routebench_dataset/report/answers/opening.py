@@ -1,0 +1,46 @@
+"""The questions that the report opens with, each with its answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from routebench_dataset.report.answers.answer import Answer
+from routebench_dataset.report.answers.attribution import attribution_answer
+from routebench_dataset.report.answers.criteria import JudgedModel
+from routebench_dataset.report.answers.routing import routing_answer
+from routebench_dataset.report.answers.rules import rules_answer
+from routebench_dataset.report.attribution.entries import attributed_setups
+from routebench_dataset.report.contents import contents
+from routebench_dataset.report.notes import model_organism
+from routebench_dataset.report.results import Results
+from routebench_dataset.report.rules.entries import rule_rows
+
+
+@dataclass(frozen=True)
+class Opening:
+    name: str
+    answer: Answer
+    experiment: str
+    question: str
+    setting: str
+    """The experiment, for a reader who has never heard of it."""
+    topics: Sequence[str]
+    """Those of the glossary that its words come from."""
+
+
+def openings(results: Results, models: Sequence[JudgedModel]) -> list[Opening]:
+    """Both experiments are always there, and attribution if it has results. Those with results come first."""
+    answers = {
+        "rules": rules_answer(rule_rows(results), list(model_organism(results))),
+        "routing": routing_answer(models),
+    }
+    if results.attribution:
+        answers["attribution"] = attribution_answer(attributed_setups(results))
+    found = [
+        Opening(name, _with_file_name(answer, f"answer-{name}"), **contents()["questions"][name])
+        for name, answer in answers.items()
+    ]
+    return sorted(found, key=lambda own: own.answer.chart is None)
+
+
+def _with_file_name(answer: Answer, stem: str) -> Answer:
+    return replace(answer, chart=answer.chart and replace(answer.chart, name=stem))
