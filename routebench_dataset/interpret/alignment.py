@@ -41,7 +41,7 @@ class FittingSet:
     """One model on the episodes that fit subspaces."""
 
     def __init__(self, subject: NumericSubject, quads: Quads) -> None:
-        self.quads, self.replay = quads, Replay(subject, quads.rows, further=True)
+        self.quads, self.replay = quads, Replay(subject, quads.rows, further=True, quick=True)
         self._before = torch.from_numpy(self.replay.record(())[0]).float()
         self._bank = torch.from_numpy(quads.bank).float().mT  # [episodes, solvers, queries]
         own, other = (self._bank[range(len(quads)), quads.route[at]] for at in (slice(None), quads.partner))

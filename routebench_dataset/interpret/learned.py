@@ -64,7 +64,9 @@ def learned_study(
     rngs = np.random.default_rng(seed).spawn(len(contrasts))
     with progress("Learning patches", len(contrasts) * len(SEARCHES) * (len(sites) + 1), " sites") as bar:
         for contrast, rng in zip(contrasts, rngs, strict=True):
-            fit, choose = (Quads.of(part, contrast, seed, SEARCH_QUERIES) for part in (parts.fit, parts.choose))
+            fit, choose = (
+                Quads.of(part, contrast, seed, SEARCH_QUERIES) for part in (parts.fit, parts.choose)
+            )
             score = Quads.of(parts.scored, contrast, seed)
             found = _searches(subject, twin, fit, choose, fits, steps, rng, bar)
             scored, main = HeldOutSet(subject, score), found["matched"]
@@ -107,13 +109,13 @@ def _searches(
     bar: Any,
 ) -> dict[str, Found]:
     """By the names in `SEARCHES`. The shuffled search fits on false labels, but chooses by the true ones."""
-    fitting, choosing = FittingSet(subject, fit), HeldOutSet(subject, choose)
+    fitting, choosing = FittingSet(subject, fit), HeldOutSet(subject, choose, quick=True)
     sites = searched_sites(subject.stream)
     positions = POSITIONS if fitting.replay.encoded.support.any() else ("query",)
     search = Search(sites, positions, min(len(fitting.blank(site)) for site in sites), fits, steps)
     searches = {
         "matched": (by_descent(fitting, fit.route, rng), choosing),
-        "untrained": (by_descent(FittingSet(twin, fit), fit.route, rng), HeldOutSet(twin, choose)),
+        "untrained": (by_descent(FittingSet(twin, fit), fit.route, rng), HeldOutSet(twin, choose, quick=True)),
         "shuffled": (by_descent(fitting, rng.permutation(fit.route), rng), choosing),
         "random_subspace": (at_random(fitting, rng), choosing),
     }

@@ -21,6 +21,8 @@ class Encoded:
     answer: Callable[[Tensor], Tensor]  # from the numbers of some episodes to [episodes, queries]
     queries: Tensor  # [episodes, queries]: where each answer is read
     support: Tensor  # [episodes, length]: true at the support's positions
+    shortcut: Callable[[Tensor, Tensor, int], Tensor] | None = None
+    """The same answers sooner, from episodes, their residual stream and its layer. It may run no hook."""
 
     def __call__(self, announce: Announce) -> Floats:
         slots = torch.arange(self.queries.numel()).view_as(self.queries)

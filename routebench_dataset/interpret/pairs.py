@@ -131,5 +131,7 @@ def _shortened(row: Row, queries: int) -> Row:
         **row,
         "extra_query_x": row["extra_query_x"][further],
         "extra_targets": row["extra_targets"][further],
-        "extra_solver_predictions": {name: own[further] for name, own in row["extra_solver_predictions"].items()},
+        "extra_solver_predictions": {
+            name: own[further] for name, own in row["extra_solver_predictions"].items()
+        },
     }

@@ -28,11 +28,17 @@ class Edit(NamedTuple):
 
 
 class Replay(Trial):
-    """A trial of a numeric subject, which can be edited at any position."""
+    """A trial of a numeric subject, which can be edited at any position.
 
-    def __init__(self, subject: NumericSubject, rows: Sequence[Row], further: bool = False) -> None:
+    If `quick`, edits take the subject's shortcut. That is for fitting and choosing, and never for scoring.
+    """
+
+    def __init__(
+        self, subject: NumericSubject, rows: Sequence[Row], further: bool = False, quick: bool = False
+    ) -> None:
         super().__init__(subject, rows, further)
         self.encoded, self._subject = cast(Encoded, self._ask), subject
+        self._shortcut = self.encoded.shortcut if quick else None
         self._kept: dict[Site, Tensor] = {}
 
     def states(self, site: Site, episodes: Tensor) -> Tensor:
@@ -101,6 +107,8 @@ class Replay(Trial):
         return states
 
     def _resume(self, site: Site, states: Tensor, episodes: Tensor) -> Tensor:
+        if self._shortcut and site.component == "residual":
+            return self._shortcut(episodes, states, site.layer)
         with _passing_through(self._skipped_below(site)), hook_state(self._modules[site], lambda _: states):
             return self.encoded.answer(episodes)
 

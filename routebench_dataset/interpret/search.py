@@ -25,8 +25,8 @@ SHORT_FITS_PER_FIT = 5
 class HeldOutSet:
     """One model on episodes that fitted nothing."""
 
-    def __init__(self, subject: NumericSubject, quads: Quads) -> None:
-        self.quads, self._replay = quads, Replay(subject, quads.rows, further=True)
+    def __init__(self, subject: NumericSubject, quads: Quads, quick: bool = False) -> None:
+        self.quads, self._replay = quads, Replay(subject, quads.rows, further=True, quick=quick)
         self.effects = Effects(quads, self._replay.record(())[0])
 
     def sources(self, name: str) -> Integers:

@@ -1,7 +1,7 @@
 """The backbone's arithmetic in fewer operations, for training a narrow model.
 
 At a width of 64 the stock layers spend half their time outside the matrix products. This pass reads the same
-parameters and gives the same states. It runs no hook, so asking a model and looking inside it never use it.
+parameters and gives the same states. It runs no hook, so no answer that is scored comes from it.
 """
 
 from typing import Any, NamedTuple, Self
@@ -52,6 +52,20 @@ def final_states(network: Network, batch: Batch, wanted: Tensor, kept: Kept | No
         hidden = _block(layers[-1], hidden, _at(mask[:, 0], places)[:, None], places, rotary)
         wanted = wanted.gather(1, places)
     states: Tensor = network.backbone.norm(hidden[wanted])
+    return states
+
+
+def query_states(network: Network, batch: Batch, hidden: Tensor, done: int) -> Tensor:
+    """The final states at the queries, from `hidden`, which is what the first `done` layers put out."""
+    architecture, layers, rotary = network.architecture, list(network.backbone.layers)[done:], None
+    if architecture.encoding == "tokens" and not architecture.window:
+        rotary = torch.stack(network.backbone.rotary_emb(hidden, batch.positions), dim=2)
+    mask = network.mask(batch)
+    for layer in layers[:-1]:
+        hidden = _block(layer, hidden, mask, None, rotary)
+    if layers:
+        hidden = _block(layers[-1], hidden, _at(mask[:, 0], batch.queries)[:, None], batch.queries, rotary)
+    states: Tensor = network.backbone.norm(hidden if layers else _at(hidden, batch.queries))
     return states
 
 
