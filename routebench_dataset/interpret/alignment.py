@@ -53,12 +53,15 @@ class FittingSet:
         return torch.zeros_like(self.replay.states(site, torch.arange(1))[0, 0], dtype=torch.float32)
 
     def mean_states(self, site: Site, positions: str) -> Tensor:
-        """[episodes, width]: each episode's mean over these positions."""
-        means = []
+        """[parts, episodes, width]: each episode's mean over these positions.
+
+        `all` has two parts, since one mean would drown a route that only the support or the queries hold.
+        """
+        parts, means = ("support", "query") if positions == "all" else (positions,), []
         for own in self.replay.encoded.batches():
-            mask = self.replay.encoded.mask(positions, own)[..., None]
-            means.append((self.replay.states(site, own).float() * mask).sum(1) / mask.sum(1))
-        return torch.cat(means)
+            masks = torch.stack([self.replay.encoded.mask(part, own) for part in parts])[..., None]
+            means.append((self.replay.states(site, own).float() * masks).sum(2) / masks.sum(2))
+        return torch.cat(means, dim=1)
 
     def loss(self, answers: Tensor, episodes: Tensor, own_routes: Tensor, source_routes: Tensor) -> Tensor:
         """The answers should be near those wanted, and nearer to the wanted solver than to any other.
@@ -81,7 +84,7 @@ def by_descent(fitting: FittingSet, routes: Integers, rng: np.random.Generator) 
     def fit(site: Site, extents: Sequence[Extent], steps: int) -> list[Edit]:
         samples = torch.from_numpy(np.array([fitting.quads.resample(rng) for _ in extents]))
         spans = [
-            _first_guess(fitting.mean_states(site, extent.positions)[own], labels[own], extent.rank)
+            _first_guess(fitting.mean_states(site, extent.positions)[:, own], labels[own], extent.rank)
             for extent, own in zip(extents, samples, strict=True)
         ]
         optimizer = torch.optim.Adam(spans, betas=BETAS)
@@ -118,11 +121,12 @@ def _first_guess(means: Tensor, labels: Tensor, rank: int) -> Tensor:
 
     From a random start, descent mostly flees to directions that hold nothing, where a patch does no damage.
     """
-    centres = torch.stack([means[labels == label].mean(0) for label in labels.unique()])
-    principal = torch.linalg.eigh(means.T.cov()).eigenvectors.flip(1)
-    guess: Tensor = torch.linalg.qr(torch.cat([(centres[1:] - centres[0]).T, principal], dim=1)[:, :rank]).Q
+    centres = torch.stack([means[:, labels == label].mean(1) for label in torch.unique(labels)], dim=1)
+    differences = (centres[:, 1:] - centres[:, :1]).flatten(0, 1)
+    principal = torch.linalg.eigh(means[0].T.cov()).eigenvectors.flip(1)
+    guess: Tensor = torch.linalg.qr(torch.cat([differences.T, principal], dim=1)[:, :rank]).Q
     # With entries of about 1, a learning rate is an angle at any width.
-    return (guess * len(guess) ** 0.5).requires_grad_()
+    return guess.mul(len(guess) ** 0.5).requires_grad_()
 
 
 def _edits(site: Site, extents: Sequence[Extent], spans: Sequence[Tensor]) -> list[Edit]:

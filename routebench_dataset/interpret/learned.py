@@ -115,7 +115,10 @@ def _searches(
     search = Search(sites, positions, min(len(fitting.blank(site)) for site in sites), fits, steps)
     searches = {
         "matched": (by_descent(fitting, fit.route, rng), choosing),
-        "untrained": (by_descent(FittingSet(twin, fit), fit.route, rng), HeldOutSet(twin, choose, quick=True)),
+        "untrained": (
+            by_descent(FittingSet(twin, fit), fit.route, rng),
+            HeldOutSet(twin, choose, quick=True),
+        ),
         "shuffled": (by_descent(fitting, rng.permutation(fit.route), rng), choosing),
         "random_subspace": (at_random(fitting, rng), choosing),
     }

@@ -53,7 +53,7 @@ class ModuleSubject(NumericSubject):
         self._forward, self._module = copy.deepcopy((model.function, model.module))
         self._module.eval().requires_grad_(False)
         self._watched = sites_of(_layers(self._module, layers))
-        self._names = {part: name for name, part in self._module.named_modules()}
+        self._names: dict[nn.Module, str] = {part: name for name, part in self._module.named_modules()}
         # The instruments hook these, through which each state passes as [episodes, length, width].
         super().__init__({site: nn.Identity() for site in self._watched})
         self.description = model.description | {"layers": [self._name(site) for site in self.stream]}
@@ -128,9 +128,9 @@ class ModuleSubject(NumericSubject):
                     "depend on, and use no `no_grad` or `detach` after those."
                 )
             sizes = gradient.movedim(axis, 0).reshape(SAMPLE, -1, last.shape[-1]).norm(dim=-1)
-            places.append(sizes.argmax(1)[sizes.any(1)].unique())
+            places.append(torch.unique(sizes.argmax(1)[sizes.any(1)]))
         queries = torch.cat(places).cpu()
-        if not len(queries) == len(queries.unique()) == len(places):
+        if not len(queries) == len(torch.unique(queries)) == len(places):
             raise LayoutError(
                 f"No one position of {self._name(self.stream[-1])} holds the query. Name the layers up to "
                 "the last one before the answer is read."

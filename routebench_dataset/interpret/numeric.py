@@ -37,7 +37,7 @@ class Encoded:
         """The numbers up to `episodes`, in parts of which so many `copies` fill one forward pass."""
         budget = BATCH_TOKENS.get(self.support.device.type, BATCH_TOKENS["cpu"])
         size = max(1, budget // (copies * self.support.shape[1]))
-        return torch.arange(episodes or len(self.support)).split(size)
+        return torch.split(torch.arange(episodes or len(self.support)), size)
 
     def mask(self, positions: str, episodes: Tensor) -> Tensor:
         """[episodes, length]: true at one of the sets of `POSITIONS`."""

@@ -56,7 +56,8 @@ class Pairs:
         """As many rows again, drawn with replacement. Each two regimes keep their number of pairs."""
         firsts = np.arange(0, len(self), self.together)
         drawn = [rng.choice(own, len(own)) for own in self.by_kind(firsts)]
-        return (np.concatenate(drawn)[:, None] + np.arange(self.together)).ravel()
+        rows: Integers = np.concatenate(drawn)[:, None] + np.arange(self.together)
+        return rows.ravel()
 
     def by_kind(self, rows: Integers) -> list[Integers]:
         """These rows, grouped by their own regime and their partner's."""

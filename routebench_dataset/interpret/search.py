@@ -18,6 +18,7 @@ from routebench_dataset.results.interpret import ControlledPatch
 
 RANKS, MAP_RANK = (1, 2, 4, 8), 4
 WIDTH_PER_RANK = 4  # a subspace that is most of the state would say nothing about where the route is
+WIDTH_PER_MAP_RANK = 8  # a larger share of the state starts with more damage than a short fit can undo
 MOST_LAYERS = 8
 SHORT_FITS_PER_FIT = 5
 
@@ -74,8 +75,8 @@ class Search:
             """Of equals, the lowest rank."""
             return max(patches, key=lambda place: (lead(patches[place]), -place[1].rank))
 
-        ranks = [rank for rank in RANKS if rank <= max(1, self.width // WIDTH_PER_RANK)]
-        first_rank = min(MAP_RANK, ranks[-1])
+        ranks = self._ranks(WIDTH_PER_RANK)
+        first_rank = min(MAP_RANK, self._ranks(WIDTH_PER_MAP_RANK)[-1])
         for site in self.sites:
             try_out(site, [Extent(positions, first_rank) for positions in self.positions])
             done()
@@ -85,6 +86,9 @@ class Search:
         edits = fit(site, [extent] * self.fits, self.steps)
         done()
         return Found(site, extent, edits, tried)
+
+    def _ranks(self, width_per_rank: int) -> list[int]:
+        return [rank for rank in RANKS if rank <= max(1, self.width // width_per_rank)]
 
 
 def searched_sites(stream: Sequence[Site]) -> list[Site]:

@@ -28,7 +28,9 @@ class Subspace(Generic[Array]):
 
     def patched(self, states: Array, sources: Array) -> Array:
         """`states`, with the coordinates of `sources`."""
-        return states + (sources - states) @ self.read @ self.write
+        patched: Array = (sources - states) @ self.read @ self.write
+        patched += states
+        return patched
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,15 @@ def tokenizer():
     return make_tokenizer(4, 1024)
 
 
-def dense(encoding, experts=0):
-    shape = {"layers": 2, "width": 16, "heads": 2, "feed_forward": 16, "init_std": 0.3, "dimensions": 4}
+def dense(encoding, experts=0, **more):
+    shape = {
+        "layers": 2,
+        "width": 16,
+        "heads": 2,
+        "feed_forward": 16,
+        "init_std": 0.3,
+        "dimensions": 4,
+    } | more
     network = Network.untrained(Architecture(encoding=encoding, experts=experts, **shape), seed=1).eval()
     return DenseRegressor(network, tokenizer(), name="small", default_config="pairwise_tiny")
 

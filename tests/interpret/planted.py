@@ -11,6 +11,7 @@ from routebench_dataset.interpret.numeric import Encoded, NumericSubject
 from routebench_dataset.interpret.pairs import PairSplits
 from routebench_dataset.interpret.study import study
 from routebench_dataset.interpret.subject import sites_of
+from routebench_dataset.workflows.interpret_model import STEPS
 from tests.interpret.models import rows
 
 # The coordinates of its state, which the instruments see only after a random rotation.
@@ -111,4 +112,4 @@ def planted_learning(written, used, at_support=False):
     """`planted_study`, with the learned patch in one contrast."""
     swaps = [row for row in rows("regime_swap_tiny", 1440) if row["contrast"] == "clean_heavy"]
     subject, parts = Planted(written, used, at_support), PairSplits.deal(swaps, 0)
-    return with_learned(planted_study(written, used), learned_study(subject, parts, seed=0, fits=2, steps=40))
+    return with_learned(planted_study(written, used), learned_study(subject, parts, 0, fits=2, steps=STEPS))

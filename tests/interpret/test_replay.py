@@ -59,6 +59,20 @@ def test_edits_that_share_a_pass_are_independent(subject, episodes):
     np.testing.assert_allclose(together, [replay.answers(edit, SOURCES) for edit in edits], atol=1e-4)
 
 
+@pytest.mark.parametrize(("encoding", "window"), [("rows", False), ("tokens", False), ("tokens", True)])
+def test_the_shortcut_gives_the_answers_and_gradients_of_a_whole_pass(encoding, window, episodes):
+    subject = DenseSubject(dense(encoding, layers=3, row_window=window))
+    replays, own = [Replay(subject, episodes, True, quick) for quick in (False, True)], torch.arange(8)[None]
+    assert replays[1].encoded.shortcut
+    basis = (torch.randn(16, 3, generator=torch.Generator().manual_seed(0)) / 3).requires_grad_()
+    for site in subject.stream:
+        edit = Edit(site, "all", Subspace(basis, basis.T))
+        whole, quick = (replay.edited([edit], own, own ^ 3) for replay in replays)
+        torch.testing.assert_close(quick, whole, atol=1e-3, rtol=0)
+        whole, quick = (torch.autograd.grad(answers.sum(), basis)[0] for answers in (whole, quick))
+        assert (quick - whole).norm() < 1e-3 * whole.norm()
+
+
 def test_a_source_in_another_template_is_refused(episodes):
     replay = Replay(DenseSubject(dense("tokens")), episodes, True)
     with pytest.raises(ValueError, match="template"):
