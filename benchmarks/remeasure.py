@@ -64,6 +64,9 @@ MEASUREMENTS = {
     "lora-training": Measurement(1.5, [f"{SCRIPTS}/lora_training.py"]),
     "dense-loop": Measurement(1.5, [f"{ONE_THREAD}/dense_loop.py"]),
     "look-inside": Measurement(1.5, [f"{SCRIPTS}/look_inside.py"]),
+    "sparse-gap": Measurement(0.5, ["python -m benchmarks.sparse_gap"]),
+    "own-network": Measurement(1.5, ["python ../../examples/look_inside.py"]),
+    "learned-patch": Measurement(10, ["python -m benchmarks.learned_patch"]),
     "pocket-seeds": Measurement(2, [f"{SCRIPTS}/pocket_seeds.py"]),
     "margins": Measurement(
         2, ["routebench build episodes --out episodes", "routebench verify episodes/routebench --json"]
