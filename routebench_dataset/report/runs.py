@@ -31,6 +31,10 @@ def lora_setup(run: LoraResult) -> dict[str, Any]:
     # Two folders of one name can hold other base models, though their files are of the same size.
     base = {"base_files": json_sha256(files)} if (files := run.get("base_files")) else {}
     setup = {"rule_set": DEFAULT} | flattened({**run["cell"], **run["settings"], **base})
+    if conditions := setup.pop(
+        "scoring.conditions", None
+    ):  # in a label, their number reads better than a hash
+        setup |= {"number.conditions": len(conditions), "scoring.conditions": conditions}
     derived = ["training.steps"] if setup.get("training.epochs") else []
     return {key: value for key, value in setup.items() if key not in (*NOT_SETUP, *derived)}
 

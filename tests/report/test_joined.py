@@ -54,13 +54,34 @@ def test_other_weights_or_other_questions_keep_their_own_row(report, change):
     assert [value for _, value in selectivities(report(taught(), result))] == [None, 1]
 
 
+@pytest.mark.parametrize(
+    ("checksum", "labels"),
+    [("after", ["org/base"]), ("another", ["org/base, conditions 1", "org/base, conditions 3"])],
+)
+def test_two_runs_that_were_asked_differently_are_one_row_if_their_weights_are_equal(
+    report, checksum, labels
+):
+    runs = []
+    for conditions, own in ((("direct",), checksum), (("direct", "cloze", "gold"), "after")):
+        run = taught(scores=asked(knows, conditions=conditions), checksum=own)
+        runs.append(
+            run
+            | {"key": str(conditions), "settings": run["settings"] | {"scoring": {"conditions": conditions}}}
+        )
+    rows = table_rows(report(*runs).sections["conditions"])
+    assert ([row["Model"] for row in rows], rows[-1]["cloze"].value) == (labels, 1)
+
+
 def test_two_results_that_disagree_are_both_shown(report):
     built = report(taught(scores=asked(knows)), asked(guesses, "adapter", "after", adapter=True))
     assert selectivities(built) == [("org/base", 1), ("adapter", 0)]
 
 
 def test_a_name_that_two_base_models_share_gives_no_before(report):
-    runs = [taught(seed, scores=asked(knows)) | {"base_files": {"weights": str(seed)}} for seed in (1, 2)]
+    runs = [
+        taught(seed, scores=asked(knows), checksum=str(seed)) | {"base_files": {"weights": str(seed)}}
+        for seed in (1, 2)
+    ]
     assert not report(runs[0], asked(guesses)).sections["before-after"].is_empty
     built = report(runs[0], asked(guesses), runs[1])
     assert built.sections["before-after"].is_empty

@@ -106,6 +106,11 @@ def test_an_answer_names_the_instruments_that_it_rests_on(answer):
     assert learned.endswith("By the learned patch, it is not met in clean / heavy.")
 
 
+def test_a_method_that_only_ties_with_word_overlap_settles_nothing(answer):
+    said = answer("attribution", attributed("noise", "noise", cause="own"))
+    assert (said.headline, said.sentence.count("no method clearly beats")) == ("Not clearly.", 2)
+
+
 def test_two_studies_of_the_same_weights_are_one_model_and_the_fuller_counts(answer):
     plain = planted_study(written=True, used=False)
     worked = plain | {"seed": 1, "learned": planted_learning(True, True, False)["learned"]}
@@ -143,7 +148,7 @@ def test_verdicts_that_disagree_are_not_rounded_up_or_down(parts, whole):
 
 @pytest.mark.parametrize(
     ("method", "headline"),
-    [("effects", "Yes."), ("noise", "In some comparisons."), ("backwards", "Not clearly.")],
+    [("effects", "Yes."), ("noise", "In some comparisons."), ("backwards", "No.")],
 )
 def test_attribution_opens_with_whether_word_overlap_is_beaten(answer, method, headline):
     """The noise is part of what retraining follows, but says nothing of the own documents."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from routebench_dataset.report.answers.answer import NOT_MEASURED, Answer, counted, some_names, spoken
 from routebench_dataset.report.attribution.charts import methods_charts
 from routebench_dataset.report.attribution.entries import AttributedSetup
-from routebench_dataset.report.attribution.findings import beat_overlap
+from routebench_dataset.report.attribution.findings import all_trail_overlap, beat_overlap
 from routebench_dataset.report.attribution.tables import DIGITS, method_number
 from routebench_dataset.report.contents import captioned
 from routebench_dataset.results.attribution import FIGURE_HEADINGS, FigureName
@@ -19,7 +19,7 @@ TESTS: dict[FigureName, str] = {
 def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
     if not setups:
         return Answer(NOT_MEASURED, "No attribution method has been scored.")
-    clauses, evidence, wins = [], [], set()
+    clauses, evidence, wins, trails = [], [], set(), []
     for name, task in TESTS.items():
         compared = [
             setup
@@ -34,7 +34,10 @@ def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
         wins |= set(map(bool, winners))
         names = list(dict.fromkeys(label for own in winners for label in own))
         where = f" on {sum(map(bool, winners))} of {counted(len(compared), 'run')}" * (len(compared) > 1)
-        if names:
+        trails.append(all(all_trail_overlap(setup, name) for setup in compared))
+        if trails[-1]:
+            clauses.append(f"At {task}, every method does worse than word overlap.")
+        elif names:
             clauses.append(f"At {task}, word overlap is beaten{where} by {some_names(names)}.")
         else:
             clauses.append(f"At {task}, no method clearly beats word overlap.")
@@ -42,7 +45,10 @@ def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
     chart = next(captioned("attribution", methods_charts(setups)), None)
     if not wins:
         return Answer(NOT_MEASURED, "No method has been scored beside word overlap (BM25).", chart=chart)
-    headline = "In some comparisons." if len(wins) > 1 else "Yes." if True in wins else "Not clearly."
+    if True in wins:
+        headline = "In some comparisons." if False in wins else "Yes."
+    else:
+        headline = "No." if all(trails) else "Not clearly."
     return Answer(headline, " ".join(clauses), evidence, chart)
 
 

@@ -84,9 +84,10 @@ def _sentence(subjects: Sequence[ScoredSetup], counts: Counter[Finding]) -> str:
     if total == 1:
         return f"{start}{name} {next(iter(counts)).predicate}."
     unit = "seeds" if len(subjects) == 1 else "results"
+    every = "both" if total == 2 else f"all {total}"
     parts = [
         f"{'it' if place else name} {finding.predicate} "
-        + (f"(all {total} {unit})" if counts[finding] == total else f"({counts[finding]} of {total} {unit})")
+        + (f"({every} {unit})" if counts[finding] == total else f"({counts[finding]} of {total} {unit})")
         for place, finding in enumerate(own for own in (*FINDINGS, UNSETTLED) if own in counts)
     ]
     sentence = f"{start}{'; '.join(parts)}."

@@ -26,6 +26,10 @@ def beat_overlap(setup: AttributedSetup, name: FigureName) -> list[str]:
     return [label for label, result in setup.methods.items() if _side(_lead(result, name)) > 0]
 
 
+def all_trail_overlap(setup: AttributedSetup, name: FigureName) -> bool:
+    return all(_side(_lead(result, name)) < 0 for result in setup.methods.values())
+
+
 def _against_overlap(setup: AttributedSetup) -> Iterator[str]:
     if "bm25" not in setup.shared["baselines"] or not setup.methods:
         return
@@ -42,7 +46,7 @@ def _winners(setup: AttributedSetup, name: FigureName) -> str:
     best = max(leads, key=lambda label: leads[label].value)
     if winners := beat_overlap(setup, name):
         verdict = f"It is beaten by {join_phrases(winners)}"
-    elif all(_side(lead) < 0 for lead in leads.values()):
+    elif all_trail_overlap(setup, name):
         verdict = "Every method does worse"
     else:
         verdict = "No method clearly beats it"

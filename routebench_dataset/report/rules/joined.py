@@ -32,7 +32,7 @@ def join_results(results: Results) -> Joined:
     for _, run in results.lora:
         seeds.setdefault(lora_identity(run), []).append(run)
     cells = []
-    for runs in seeds.values():
+    for runs in _without_repeats(list(seeds.values())):
         cell, taken = _with_scores(sorted(runs, key=lambda run: run["seed"]), asked)
         cells.append(cell)
         asked = [result for result in asked if result not in taken]
@@ -63,6 +63,27 @@ def before_training(
     return found[0] if len(found) == 1 else None
 
 
+def _without_repeats(cells: list[list[LoraResult]]) -> list[list[LoraResult]]:
+    """A lone run, such as the demo's, adds nothing to one of the same weights that was asked as much."""
+    kept = list(cells)
+    for cell in (cell for cell in cells if len(cell) == 1):
+        if any(_repeats(cell[0], run) for other in kept if other is not cell for run in other):
+            kept.remove(cell)
+    return kept
+
+
+def _repeats(run: LoraResult, other: LoraResult) -> bool:
+    ours, theirs = (conditions_of(own["scores"]) if own["scores"] else {} for own in (run, other))
+    return (
+        _same_weights(run, other)
+        and run["summary"]["perplexity_ratio"] == other["summary"]["perplexity_ratio"]
+        and all(
+            name in theirs and own["per_category"] == theirs[name]["per_category"]
+            for name, own in ours.items()
+        )
+    )
+
+
 def _with_scores(
     runs: Sequence[LoraResult], asked: Sequence[RulesResult]
 ) -> tuple[list[LoraResult], list[RulesResult]]:
@@ -80,9 +101,9 @@ def _with_scores(
     return cell, [result for result in used if conditions_of(result).keys() <= shown]
 
 
-def _same_weights(one: LoraResult | RulesResult, result: RulesResult) -> bool:
+def _same_weights(one: LoraResult | RulesResult, other: LoraResult | RulesResult) -> bool:
     """A result of the first release has no checksum, and keeps the row that that release gave it."""
-    return "checksum" in result["model"] and same_model(one.get("model", {}), result["model"])
+    return "checksum" in other.get("model", {}) and same_model(one.get("model", {}), other["model"])
 
 
 def _asked_as_trained(result: RulesResult, run: LoraResult) -> bool:
