@@ -37,6 +37,7 @@ BEHAVIOUR_TABLES: dict[str, tuple[Callable[[Sequence[ScoredPredictor]], Rows], t
     "table-13": (routing_tables.ablations, MAIN),
     "table-14": (routing_tables.shots, ("pairwise", "shots")),
     "table-15": (routing_tables.seeds, MAIN),
+    "scaling": (routing_tables.sizes, MAIN),
 }
 BEHAVIOUR_CHARTS = {
     "scaling": (routing_charts.scaling, MAIN),

@@ -6,7 +6,7 @@ from pathlib import Path
 from routebench_dataset.report.answers.criteria import judged_models
 from routebench_dataset.report.answers.opening import Opening, openings
 from routebench_dataset.report.chart import Chart
-from routebench_dataset.report.episodes.entries import by_split, routing_entries
+from routebench_dataset.report.episodes.entries import routing_entries
 from routebench_dataset.report.interpret.entries import studies_by_config
 from routebench_dataset.report.not_run import Task, not_run
 from routebench_dataset.report.notes import report_notes
@@ -38,6 +38,6 @@ class Report:
 def build_report(folder: Path) -> Report:
     results = read_results(folder)
     sections, entries = build_sections(results), routing_entries(results)
-    models = judged_models(by_split(entries), studies_by_config(results, entries))
+    models = judged_models(entries, studies_by_config(results, entries))
     tasks = not_run(sections, models, results, [path.name for path in folder.iterdir()])
     return Report(openings(results, models), sections, tasks, results.read, report_notes(results))

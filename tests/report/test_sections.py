@@ -76,6 +76,15 @@ def test_dense_runs_are_averaged_only_over_seeds(sections):
     assert models == ["tiny rows, steps 5, seed 0", "tiny rows, steps 9, seed 2"]
 
 
+def test_sizes_are_listed_from_small_to_large_without_ablations_or_further_seeds(sections):
+    small, large, other = routing(0.1), routing(0.05), routing(0.2)
+    runs = dense(large, size="44m"), dense(small), dense(other, 1), dense(other, ablation="no_mixed_batches")
+    built = sections(*runs)["scaling"]
+    expected = [(330_000, small["nrmse"]), (44_000_000, large["nrmse"])]
+    assert [(row["Parameters"].value, row["NRMSE"].value) for row in table_rows(built)] == expected
+    assert [(x, y.value) for x, y in built.charts[0].series[0].points] == expected
+
+
 def test_adapters_are_averaged_only_over_seeds(sections):
     seeds = [lora(4, 1, steps=8, checkpoints=2), lora(2, 2, steps=8), lora(4, 1, steps=8)]
     built = sections(*seeds, lora(1, 3, steps=9), lora(0, 4, steps=8, data_seed=1))

@@ -59,12 +59,13 @@ class JudgedModel:
 
 
 def judged_models(
-    splits: Mapping[str, Sequence[ScoredPredictor]], studies: Mapping[str, Sequence[StudiedModel]]
+    entries: Sequence[ScoredPredictor], studies: Mapping[str, Sequence[StudiedModel]]
 ) -> list[JudgedModel]:
     """The evidence on the same weights goes together. Of several on one config, the fullest counts."""
     models: list[JudgedModel] = []
     for config in MAIN_CONFIGS:
-        for evidence in gather_evidence(splits.get(f"{config}/test", []), studies.get(config, [])):
+        scored = [entry for entry in entries if entry.split == f"{config}/test"]
+        for evidence in gather_evidence(scored, studies.get(config, [])):
             model = next((own for own in models if _is_of(evidence, own.first)), None)
             if model is None:
                 models.append(model := JudgedModel())

@@ -114,6 +114,8 @@ def _necessity(model: JudgedModel) -> Iterator[str]:
             "Of the gap in error between each contrast’s best fixed solver and an oracle that is told the "
             f"regime, it closes {join_phrases(gaps)}."
         )
+        if _gap(model) < 0:
+            yield "Below 0, it does worse than those fixed solvers."
     if rates := _rates(model, "regime_sensitivity", "regime_sensitivity_multi"):
         yield f"When the regime is swapped, its route follows {rates}. Guessing gets {SENSITIVITY}% at most."
     else:

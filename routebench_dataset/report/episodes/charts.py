@@ -11,6 +11,7 @@ from routebench_dataset.report.episodes.tables import (
     FigureNames,
     figure,
     repeated_runs,
+    size_families,
 )
 from routebench_dataset.report.table import number
 
@@ -36,18 +37,10 @@ def by_regime(entry: ScoredPredictor) -> Chart:
 
 
 def scaling(entries: Sequence[ScoredPredictor]) -> Iterator[Chart]:
-    """A line joins the sizes of one group and encoding, if it has one run of each size."""
-    families: dict[tuple[str, ...], list[ScoredPredictor]] = {}
-    for entry in entries:
-        if entry.is_main and entry.run:
-            name = entry.setup.removeprefix(f"{entry.run['cell']['size']} ")
-            families.setdefault((name, entry.sample), []).append(entry)
-    if all(len(own) < 2 for own in families.values()):
-        return
     for key in BY_SIZE:
         series = [
             Series(name, [(e.model["parameters"], figure(e.figures, key)) for e in own])
-            for (name, _), own in families.items()
+            for (name, _), own in size_families(entries).items()
         ]
         yield Chart(key, f"{HEADINGS[key]} by size", "Parameters", HEADINGS[key], series, log_x=True)
 

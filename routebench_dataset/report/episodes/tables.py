@@ -156,6 +156,26 @@ def shots(entries: Sequence[ScoredPredictor]) -> Rows:
     return ["Predictor", *headings], rows
 
 
+def sizes(entries: Sequence[ScoredPredictor]) -> Rows:
+    keys: FigureNames = (*RECOVERY, "gap_closed_within", *GROUNDING)
+    rows: list[list[Cell]] = [
+        [entry.label, Number(entry.model["parameters"], 0), *_figures(entry.figures, keys)]
+        for family in size_families(entries).values()
+        for entry in family
+    ]
+    return ["Model", "Parameters", *_headings(keys)], rows
+
+
+def size_families(entries: Sequence[ScoredPredictor]) -> dict[tuple[str, str], list[ScoredPredictor]]:
+    """The runs of each group, encoding and sample, unless none of these has several sizes."""
+    families: dict[tuple[str, str], list[ScoredPredictor]] = {}
+    for entry in entries:
+        if entry.is_main and entry.run:
+            name = entry.setup.removeprefix(f"{entry.run['cell']['size']} ")
+            families.setdefault((name, entry.sample), []).append(entry)
+    return families if any(len(own) > 1 for own in families.values()) else {}
+
+
 def seeds(entries: Sequence[ScoredPredictor]) -> Rows:
     keys: FigureNames = (*RECOVERY, "gap_closed_within", *GROUNDING)
     rows: list[list[Cell]] = [
