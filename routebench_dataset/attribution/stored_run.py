@@ -5,7 +5,7 @@ from typing import cast
 
 from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, json_sha256, read_json, validate
+from routebench_dataset.files import StrPath, read_json, validate
 from routebench_dataset.formats import RESULT_FILE, Format
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, find_marked
 from routebench_dataset.models.location import Location
@@ -13,6 +13,7 @@ from routebench_dataset.models.record import RECORD, TaughtRules
 from routebench_dataset.results.runs import LoraResult
 from routebench_dataset.rules import Document, Question
 from routebench_dataset.rules.queries import make_queries
+from routebench_dataset.training.lora.run import corpus_sha256
 from routebench_dataset.training.lora.settings import LoraSettings
 
 
@@ -78,7 +79,7 @@ def _documents(result: LoraResult, data: StrPath | None) -> list[Document]:
     )
     left_out = set(recorded.get("left_out", ()))
     documents = [document for document in corpus.rows if document["id"] not in left_out]
-    if json_sha256([[row["id"], row["text"]] for row in documents]) != recorded["corpus_sha256"]:
+    if corpus_sha256(documents) != recorded["corpus_sha256"]:
         where = "the built-in ones" if data is None else f"those in {data}"
         raise InputError(
             f"{result['name']} was trained on other documents than {where}. Name its dataset with --data."

@@ -42,6 +42,10 @@ CHARACTERS_PER_TOKEN = 3.6
 MAX_EXAMPLES = 20_000_000
 
 
+def corpus_sha256(documents: Sequence[PlainDocument]) -> str:
+    return json_sha256([[document["id"], document["text"]] for document in documents])
+
+
 @dataclass(frozen=True)
 class LoraExperiment:
     base: BaseModelSpec
@@ -95,7 +99,7 @@ class LoraExperiment:
                 "scoring": scoring,
                 "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
                 "documents": count,
-                "corpus_sha256": json_sha256([[row["id"], row["text"]] for row in self.documents]),
+                "corpus_sha256": corpus_sha256(self.documents),
                 "rules_sha256": self.taught and self.taught.rules.first(self.taught.categories).fingerprint(),
                 **({"masked": sorted(self.masked)} if self.masked else {}),
                 **recorded,
