@@ -29,7 +29,14 @@ COLUMNS = {
     "Consistency": (PAIRWISE, "nuisance_consistency"),
     "Sensitivity": (PAIRWISE, "regime_sensitivity"),
 }
-DRAWN = ("Four-way gap closed", "Multi-query F1", "Consistency", "Sensitivity")
+DRAWN = ("Four-way gap closed", "Multi-query F1", "Sensitivity")
+SURFACES = {
+    "base": "None",
+    "template": "Another template that it trained on",
+    "format": "Unseen separators and number formats",
+    "order": "The support sorted by y",
+    "lexical": "Unseen words around the rows",
+}
 
 
 def digest(result: Any) -> Run:
@@ -38,7 +45,12 @@ def digest(result: Any) -> Run:
         scores = result["routing"][config]
         figures[heading] = [round(value, 4) for value in (scores[name], *scores["intervals"][name])]
     kept = {key: result[key] for key in ("name", "key", "cell", "seed", "trained_parameters", "seconds")}
-    return kept | {"figures": figures}
+    variants = result["routing"][PAIRWISE]["others"]["nuisance_tiny/test"]["per_variant"]
+    surfaces = {
+        name: [round(variants[name]["nrmse"], 4), variants[name].get("nuisance_consistency")]
+        for name in SURFACES
+    }
+    return kept | {"figures": figures, "surfaces": surfaces}
 
 
 def size_table(runs: Sequence[Run]) -> str:
@@ -65,6 +77,15 @@ def ablation_table(runs: Sequence[Run]) -> str:
 
     rows = [row(f"Seed {run['seed']}", [run]) for run in seeds] + [row("Mean ± sd", seeds)]
     return markdown(["", *COLUMNS], rows + [row(f"`{run['cell']['group']}`", [run]) for run in ablated])
+
+
+def surface_table(runs: Sequence[Run]) -> str:
+    """The largest size, on the same numbers in other words."""
+    rows = [
+        [SURFACES[name], f"{nrmse:.3f}", "" if consistency is None else f"{consistency:.0f}"]
+        for name, (nrmse, consistency) in _sizes(runs)[-1]["surfaces"].items()
+    ]
+    return markdown(["Change to the prompt", "NRMSE", "Consistency"], rows)
 
 
 def size_chart(runs: Sequence[Run]) -> Chart:
@@ -97,4 +118,4 @@ if __name__ == "__main__":
         digest_path(RECIPE).write_text("".join(lines), encoding="utf-8")
     stored = read_digest(RECIPE)
     FIGURE.write_text(size_chart(stored).svg(), encoding="utf-8")
-    print(size_table(stored), ablation_table(stored), sep="\n\n")
+    print(size_table(stored), ablation_table(stored), surface_table(stored), sep="\n\n")

@@ -57,7 +57,7 @@ def measure(size: str, changes: dict[str, Any], least: float) -> bool:
         f"{stock / ours:.2f} times as fast, at least {least}{'' if met else '  MISSED'}",
         flush=True,
     )
-    return met
+    return bool(met)
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def score_attribution(
         "run": None,
         "benchmark": _fingerprint(benchmark, measured),
         "documents": len(benchmark.documents),
-        "ground_truth": measured and {"subsets": measured.subsets, "shuffles": measured.shuffles},
+        "ground_truth": {"subsets": measured.subsets, "shuffles": measured.shuffles} if measured else None,
         **overall,
         "twins": figures.summary(twins) if twins.any() else None,
         "queries_right": None if is_right is None else int(is_right.sum()),

@@ -43,7 +43,7 @@ def retrain_missing(orders: RetrainOrders, wait: bool = True) -> None:
     try:
         retrainer = Retrainer(file.run, orders.runtime, file.path.parent)
         with progress("Retraining", missing.size, "run", int((~missing).sum())) as bar:
-            while subsets := missing.any(axis=1).nonzero()[0].tolist():
+            while subsets := [subset for subset, shuffles in enumerate(missing) if shuffles.any()]:
                 if not any(_take(subset, file, retrainer) for subset in subsets):
                     if not wait:
                         return

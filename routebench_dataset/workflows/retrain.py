@@ -99,7 +99,8 @@ def _plan(subsets: int | None, by_category: bool, shuffles: int, **drawing: floa
 def _summary(file: TruthFile, plan: RetrainPlan) -> RetrainResult:
     truth, planned = file.finished(), len(file.missing())
     result: RetrainResult = {
-        **Format.RETRAIN.tag,
+        "kind": Format.RETRAIN.kind,
+        "format_version": Format.RETRAIN.version,
         "run": file.run.result["name"],
         "file": str(file.path),
         "design": plan.design,

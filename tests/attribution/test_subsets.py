@@ -31,12 +31,19 @@ def test_effects_are_those_that_were_planted():
     change = np.where(gone == asked, -5.0, np.where(gone // 4 == asked // 4, 1.0, -0.25))
     change[7, 0] = -9  # one query leans on a stranger
     log_odds = 3 + np.vstack([np.zeros(len(queries)), change])[:, None] + np.array([-0.5, 0.5])[:, None]
-    truth = GroundTruth(masks, log_odds, [row["id"] for row in corpus.rows], [query["id"] for query in queries])
+    truth = GroundTruth(
+        masks, log_odds, [row["id"] for row in corpus.rows], [query["id"] for query in queries]
+    )
     run = SimpleNamespace(documents=corpus.rows, queries=queries, taught=SimpleNamespace(rules=corpus.rules))
 
     effects = category_effects(run, truth)
     assert (effects["accuracy"], effects["log_odds"], effects["own_matters_most"]) == (1, 3, 31 / 32)
-    assert effects["without_own"] == {"accuracy": 0, "log_odds": -2, "change": -5, "change_interval": [-5, -5]}
+    assert effects["without_own"] == {
+        "accuracy": 0,
+        "log_odds": -2,
+        "change": -5,
+        "change_interval": [-5, -5],
+    }
     assert effects["without_alike"]["change"] == 1
     assert effects["without_other"]["change"] == pytest.approx(-0.25 - 8.75 / 128)
     assert effects["without_other"]["accuracy"] == 127 / 128

@@ -50,9 +50,7 @@ def run(retrained, tmp_path):
 def counted(monkeypatch):
     """The retrainings that are made, as (mask, shuffle)."""
     calls, real = [], Retrainer.log_odds
-    monkeypatch.setattr(
-        Retrainer, "log_odds", lambda self, *asked: calls.append(asked) or real(self, *asked)
-    )
+    monkeypatch.setattr(Retrainer, "log_odds", lambda self, *asked: calls.append(asked) or real(self, *asked))
     return calls
 
 
@@ -108,7 +106,9 @@ def test_each_category_is_left_out_in_turn_beside_the_whole_run(run, cli):
     assert "The query's own category" in shown
     result, stored = retrain(run, by_category=True, shuffles=1), open_run(run)
     assert fits(json.loads(json.dumps(result)), RetrainResult)
-    assert result["effects"]["log_odds"] == pytest.approx(np.mean(saved_log_odds(run, stored.queries)), abs=1e-4)
+    assert result["effects"]["log_odds"] == pytest.approx(
+        np.mean(saved_log_odds(run, stored.queries)), abs=1e-4
+    )
 
 
 def test_the_ground_truth_is_pushed_with_the_run(run, hub):
@@ -139,9 +139,11 @@ def test_bad_arguments_leave_the_file_as_it_was(run, arguments, cause):
 
 def test_another_runs_truth_and_other_documents_are_refused(retrained, tmp_path):
     build("corpora", tmp_path / "data", configs=["c2_d2"], seed=5)
-    other = train(tmp_path / "other", data=tmp_path / "data", leave_out=open_run(retrained).documents[0]["id"])
+    other = train(
+        tmp_path / "other", data=tmp_path / "data", leave_out=open_run(retrained).documents[0]["id"]
+    )
     assert len(open_run(other, data=tmp_path / "data").documents) == 3
-    with pytest.raises(InputError, match="seed 5, not 3|other documents"):
+    with pytest.raises(InputError, match=r"seed 5, not 3|other documents"):
         open_run(retrained, data=tmp_path / "data")
     shutil.copytree(retrained / "retrained", other / "retrained")
     with pytest.raises(InputError, match="made for another run"):

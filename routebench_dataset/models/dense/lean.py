@@ -94,7 +94,7 @@ def _block(layer: Any, hidden: Tensor, mask: Tensor, places: Tensor | None, rota
 
     def heads(inputs: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
         outputs = linear(inputs, torch.cat(weights) * gain)
-        split = outputs.unflatten(-1, (len(weights), -1, attention.head_dim))
+        split = torch.unflatten(outputs, -1, (len(weights), -1, attention.head_dim))
         return split.permute(2, 0, 3, 1, 4).contiguous().unbind()
 
     asking = attention.q_proj.weight * attention.scaling
@@ -125,9 +125,8 @@ def _at(states: Tensor, places: Tensor | None) -> Tensor:
     if places is None:
         return states
     starts = states.shape[1] * torch.arange(len(states), device=places.device)
-    return (
-        states.flatten(0, 1).index_select(0, (starts[:, None] + places).flatten()).unflatten(0, places.shape)
-    )
+    rows = states.flatten(0, 1).index_select(0, (starts[:, None] + places).flatten())
+    return torch.unflatten(rows, 0, places.shape)
 
 
 def _rotated(heads: Tensor, rotary: Tensor) -> Tensor:
@@ -137,7 +136,7 @@ def _rotated(heads: Tensor, rotary: Tensor) -> Tensor:
 
 
 def _normalised(hidden: Tensor, norm: nn.Module) -> Tensor:
-    unit: Tensor = _UnitRootMeanSquare.apply(hidden, norm.variance_epsilon)
+    unit: Tensor = _UnitRootMeanSquare.apply(hidden, norm.variance_epsilon)  # type: ignore[no-untyped-call]
     return unit
 
 
@@ -153,7 +152,7 @@ class _UnitRootMeanSquare(torch.autograd.Function):
         return unit
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         unit, scale = context.saved_tensors
         along = (gradient * unit).mean(-1, keepdim=True)
         return gradient.addcmul(unit, along, value=-1).mul_(scale), None

@@ -18,7 +18,7 @@ def thin(batch: Batch, share: float, rng: np.random.Generator) -> Kept:
     always = (batch.inputs < len(VALUES)).scatter(1, batch.queries, True)
     others = ~always & (batch.segments != PADDING)
     counts = others.sum(1, keepdim=True)
-    drawn = int((share * counts.float().mean()).round().clamp(1, counts.min()))
+    drawn = int((share * counts.float().mean()).round().clamp(1, int(counts.min())))
     priority = torch.from_numpy(rng.random(always.shape)) + others + 2 * always
     places = priority.topk(int(always[0].sum()) + drawn).indices.sort().values
     return Kept(places, others.gather(1, places) * (counts / drawn).log())
