@@ -121,7 +121,7 @@ def as_subject(model: Model | Regressor, answer_tokens: int, layers: Sequence[st
         return LanguageSubject(model, answer_tokens)
     raise InputError(
         "Looking inside needs a decoder's weights: one of our models, one like Llama or GPT-2, or a torch "
-        "module that answers from arrays."
+        "module that answers from arrays, as forward(support_x, support_y, query_x)."
     )
 
 

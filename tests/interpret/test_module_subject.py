@@ -7,10 +7,14 @@ from torch import nn
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.backends import as_subject
-from routebench_dataset.interpret.subject import Trial
+from routebench_dataset.interpret.numeric import POSITIONS
+from routebench_dataset.interpret.replay import Edit, Replay
+from routebench_dataset.interpret.subject import Site, Trial
+from routebench_dataset.interpret.subspace import Subspace
+from routebench_dataset.models.dense.encoding import RowEncoder
 from routebench_dataset.models.load import load_model
 from routebench_dataset.workflows.interpret_model import interpret_model
-from tests.interpret.models import rows
+from tests.interpret.models import dense, rows
 
 SHOTS = 16
 
@@ -67,6 +71,18 @@ class Detached(SideBySide):
         return super().forward(support_x, support_y, query_x)
 
 
+class Ours(nn.Module):
+    """One of our own models, handed over as a user would hand over theirs."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.network, self.encoder = model.network, RowEncoder(model.architecture)
+
+    def forward(self, support_x, support_y, query_x):
+        batch = self.encoder.read((), support_x.numpy(), support_y.numpy(), query_x.numpy())
+        return self.network.decode(batch.at_queries(self.network(batch).last_hidden_state))
+
+
 def subject_of(module, layers=("layers",)):
     return as_subject(load_model(module), 1, layers)
 
@@ -93,6 +109,19 @@ def test_each_query_is_read_and_patched_where_it_is(module, places):
         trial.patch(last, states[last][::-1, ::-1].copy()), answers[::-1, ::-1], atol=1e-5
     )
     assert not np.allclose(Trial(subject.untrained(0), episodes, True).record(())[0], answers, atol=1e-2)
+
+
+@pytest.mark.parametrize("positions", POSITIONS)
+def test_an_edit_does_to_a_users_module_what_it_does_to_our_model(positions):
+    model, episodes = dense("rows"), rows("regime_swap_tiny", 24)
+    basis = torch.eye(16)[:, :4]
+    edit, sources = Edit(Site("residual", 1), positions, Subspace(basis, basis.T)), np.arange(24) ^ 1
+    ours, theirs = (
+        Replay(own, episodes, True) for own in (as_subject(model, 1), subject_of(Ours(model), None))
+    )
+    edited = theirs.answers(edit, sources)
+    np.testing.assert_allclose(edited, ours.answers(edit, sources), atol=1e-4)
+    assert not np.allclose(edited, theirs.record(())[0], atol=1e-2)
 
 
 def test_a_study_leaves_the_users_module_as_it_was():
