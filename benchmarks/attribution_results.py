@@ -48,7 +48,7 @@ def method_table(runs: Sequence[Run]) -> str:
         if name not in figures:
             return ""
         value, low, high = figures[name]
-        return str(Number(value, 2, interval=(low, high)))
+        return Number(value, 2, interval=(low, high)).in_full()
 
     headings = [f"{heading}, {run['rule_set']}" for run in runs for heading in FIGURES.values()]
     rows = [
@@ -63,7 +63,7 @@ def effect_table(runs: Sequence[Run]) -> str:
         if effect is None:
             return ["", ""]
         change = Number(effect["change"], 2, interval=tuple(effect["change_interval"]))
-        return [f"{effect['accuracy']:.2f}", str(change)]
+        return [f"{effect['accuracy']:.2f}", change.in_full()]
 
     headings = [f"{name}, {run['rule_set']}" for run in runs for name in ("Accuracy", "Change in log-odds")]
     rows = [["Nothing", *(cell for run in runs for cell in (f"{run['effects']['accuracy']:.2f}", ""))]]

@@ -56,7 +56,7 @@ def digest(result: Any) -> Run:
 def size_table(runs: Sequence[Run]) -> str:
     """Seed 0 of each size, with intervals over the test rows."""
     sizes = _sizes(runs)
-    rows = [[heading, *(str(_number(run, heading)) for run in sizes)] for heading in COLUMNS]
+    rows = [[heading, *(_number(run, heading).in_full() for run in sizes)] for heading in COLUMNS]
     return markdown(["", *(f"`{run['cell']['size']}`" for run in sizes)], rows)
 
 

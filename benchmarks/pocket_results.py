@@ -4,6 +4,7 @@ python -m benchmarks.pocket_results
 """
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
@@ -104,7 +105,7 @@ def _mean(runs: Sequence[Run], figure: str) -> Number:
 
 
 def markdown(headings: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
+    lines = [re.sub(r"(?<=[ (])-(?=\d)", "−", f"| {' | '.join(row)} |") for row in (headings, *rows)]
     return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
 
 

@@ -53,7 +53,8 @@ def score_attribution(
     matrix, own = joined_scores(scores, whole), whole.own()
     if own.all(axis=1).any():
         raise InputError("All the documents are of one category, so there is nothing to rank them against.")
-    if not (taught := own.any(axis=1)).any():
+    taught = np.asarray(own.any(axis=1))
+    if not taught.any():
         raise InputError("No query has a category that a document has, so there is nothing to find.")
     rows = list(compress(whole.queries, taught))
     benchmark = Benchmark(rows, whole.documents)

@@ -111,4 +111,5 @@ class _Ranks:
         return np.asarray((lower[first] + lower[last] - self._size) / 2)
 
     def correlation(self, one: Floats, other: Floats) -> Floats:
-        return ratio(np.einsum("ij,ij,ij->j", self._draws, one, other), self._spread)
+        products: Floats = np.einsum("ij,ij,ij->j", self._draws, one, other)
+        return ratio(products, self._spread)
