@@ -67,6 +67,10 @@ MEASUREMENTS = {
     "sparse-gap": Measurement(0.5, ["python -m benchmarks.sparse_gap"]),
     "own-network": Measurement(1.5, ["python ../../examples/look_inside.py"]),
     "learned-patch": Measurement(10, ["python -m benchmarks.learned_patch"]),
+    "dense-step": Measurement(0.5, [f"{ONE_THREAD}/dense_step.py"]),
+    "paper-memory": Measurement(1, ["python -m benchmarks.paper_memory"]),
+    "pocket-crossed": Measurement(3, ["python -m benchmarks.pocket_sweep pocket-crossed"]),
+    "dense-laptop": Measurement(25, ["routebench sweep --recipe dense-laptop"]),
     "pocket-seeds": Measurement(2, [f"{SCRIPTS}/pocket_seeds.py"]),
     "margins": Measurement(
         2, ["routebench build episodes --out episodes", "routebench verify episodes/routebench --json"]
