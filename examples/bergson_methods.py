@@ -8,6 +8,7 @@ bergson's loss and query differ from ours.
 
 import argparse
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,8 @@ from routebench_dataset.training.lora.objective import EncodedDocument
 
 NO_LOSS = -100
 TRACKSTAR_PROJECTION = 16  # bergson's default: 16 × 16 numbers a matrix
+
+logging.disable(logging.INFO)  # bergson lists every adapted layer on stdout, at each of its passes
 
 
 class Bergson:
