@@ -80,7 +80,8 @@ def agreement(truth: GroundTruth, draws: Floats) -> Floats:
     for shuffles in truth.log_odds.T:
         ranked = [ranks.of(log_odds) for log_odds in shuffles]
         totals.append(sum(ranks.correlation(a, b) for a, b in combinations(ranked, 2)))
-    return np.array(totals) / comb(truth.shuffles, 2)
+    mean: Floats = np.array(totals) / comb(truth.shuffles, 2)
+    return mean
 
 
 def lds(scores: NDArray[np.floating], truth: GroundTruth, draws: Floats) -> Floats:
