@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from routebench_dataset.cli import output
-from routebench_dataset.report.sweep_table import LEGEND, cell_rows
+from routebench_dataset.report.sweep_table import cell_rows, legend
 from routebench_dataset.results.sweeps import (
     Place,
     StartedRun,
@@ -53,7 +53,7 @@ def render_scores(result: SweepStatus) -> Iterator[RenderableType]:
             [*row[:labels], *row[start : start + FIGURES_A_TABLE]] for row in (headings, *rows)
         )
         yield output.table("", heading, cells, labels - 1)
-    yield LEGEND
+    yield legend(result["cells"])
     yield from render_status(result)
 
 

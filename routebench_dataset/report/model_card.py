@@ -12,7 +12,7 @@ from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.pocket import POCKET
 from routebench_dataset.report.base_model import base_in_code, code, shell
 from routebench_dataset.report.notes import MODEL_ORGANISM
-from routebench_dataset.report.sweep_table import LEGEND, cell_rows, summarise_cells
+from routebench_dataset.report.sweep_table import cell_rows, legend, summarise_cells
 from routebench_dataset.results.export import LogitCheck
 from routebench_dataset.rules.category import DEFAULT
 from routebench_dataset.rules.configs import EDITIONS
@@ -47,7 +47,8 @@ def model_card(
         tags=["routebench", *(LORA_TAGS if adapters else ["in-context-learning"])],
         **_origins(results, bases, "adapter"),
     )
-    headings, rows = cell_rows(summarise_cells(plan, results))
+    cells = summarise_cells(plan, results)
+    headings, rows = cell_rows(cells)
     values = {
         "repo": repo,
         "archive": archive,
@@ -58,7 +59,7 @@ def model_card(
         "caveat": MODEL_ORGANISM if POCKET in bases else None,
         "headings": headings,
         "rows": rows,
-        "legend": LEGEND,
+        "legend": legend(cells),
         "base": base_in_code(adapters[0]) if adapters else None,
         "adapter": repo,
         "subfolder": f"{adapters[0]['name']}/{FINAL_MODEL}" if adapters and archive else None,

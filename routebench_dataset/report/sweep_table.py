@@ -5,11 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-LEGEND = (
-    "Mean ± sd over seeds. For adapters: selectivity, and beside it selectivity on held-out pairs; "
-    "for retrieval, accuracy. Under gold reversed, read the directed column: "
-    "1 obeys the stated rule, and −1 keeps to the taught one."
-)
+# Each is said only under a table that has its figure.
+EXPLANATIONS = {
+    "perplexity_ratio": "For adapters: selectivity, and beside it selectivity on held-out pairs; for "
+    "retrieval, accuracy.",
+    "gold_reversed_directed": "Under gold reversed, read the directed column: 1 obeys the stated rule, and "
+    "−1 keeps to the taught one.",
+    "gap_closed": "Gap closed is 0 for the best single solver, and 100 for the right solver every time. A "
+    "lower NRMSE is better.",
+}
 
 
 def summarise_cells(
@@ -45,11 +49,18 @@ def cell_rows(cells: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[
         [
             *(str(cell.get(axis, "–")) for axis in axes),
             f"{cell['finished']}/{cell['planned']}",
-            *(_spread(cell["figures"].get(name)) for name in names),
+            *(_spread(name, cell["figures"].get(name)) for name in names),
         ]
         for cell in cells
     ]
     return [heading.replace("_", " ") for heading in (*axes, "seeds", *names)], rows
+
+
+def legend(cells: Sequence[Mapping[str, Any]]) -> str:
+    shown = {name for cell in cells for name in cell["figures"]}
+    return " ".join(
+        ["Mean ± sd over seeds.", *(text for name, text in EXPLANATIONS.items() if name in shown)]
+    )
 
 
 def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,9 +71,9 @@ def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
     return summary
 
 
-def _spread(figure: Mapping[str, Any] | None) -> str:
+def _spread(name: str, figure: Mapping[str, Any] | None) -> str:
     if figure is None:
         return "–"
-    digits = 1 if abs(figure["mean"]) >= 10 else 3
+    digits = 1 if abs(figure["mean"]) >= 10 or name.startswith("gap_closed") else 3
     spread = "" if figure["sd"] is None else f" ± {figure['sd']:.{digits}f}"
     return f"{figure['mean']:z.{digits}f}{spread}"

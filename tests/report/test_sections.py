@@ -7,7 +7,7 @@ from routebench_dataset.report.interpret.verdict import Threshold, judge
 from routebench_dataset.report.labels import model_name
 from routebench_dataset.report.results import read_results
 from routebench_dataset.report.sections import build_sections
-from routebench_dataset.report.sweep_table import cell_rows, summarise_cells
+from routebench_dataset.report.sweep_table import cell_rows, legend, summarise_cells
 from routebench_dataset.report.table import Number
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.selectivity import score_selectivity
@@ -167,3 +167,12 @@ def test_ignoring_a_reversed_rule_shows_in_the_report_and_in_a_sweeps_table(sect
     assert (row["gold reversed"].value, row["gold reversed directed"].value) == (1, -1)
     headings, (cells,) = cell_rows(summarise_cells([run], [run]))
     assert cells[headings.index("gold reversed directed")] == "-1.000"
+    assert "gold reversed" in legend(summarise_cells([run], [run]))
+
+
+def test_a_sweeps_table_explains_only_the_figures_that_it_has():
+    run = {"name": "a", "cell": {"size": "nano"}, "summary": {"nrmse": 0.2521, "gap_closed": -2.812}}
+    cells = summarise_cells([run], [run])
+    assert cell_rows(cells)[1] == [["nano", "1/1", "0.252", "-2.8"]]
+    assert "Gap closed" in legend(cells)
+    assert "adapters" not in legend(cells)
