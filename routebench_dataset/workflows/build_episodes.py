@@ -1,6 +1,5 @@
 """Building the `routebench` dataset."""
 
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_
 from routebench_dataset.results.build import (
     BuiltEpisodes,
 )
+from routebench_dataset.sweeps.hardware import usable_cores
 
 MAX_ROWS = 10_000_000
 # Each thread holds a block in memory, and rendering holds the GIL, so more would only cost memory.
@@ -68,7 +68,7 @@ def plan_episodes(
             f"This build needs about {needed / 1e6:,.0f} MB, and {out} has {free / 1e6:,.0f} MB free. "
             "Ask for fewer rows or configs, or choose another --out."
         )
-    return EpisodesPlan(folder, splits, min(workers or os.cpu_count() or 1, MAX_THREADS), needed)
+    return EpisodesPlan(folder, splits, min(workers or usable_cores(), MAX_THREADS), needed)
 
 
 def build_episodes(
