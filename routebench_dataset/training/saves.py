@@ -14,13 +14,13 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import file_sha256, flush_to_disk
-from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.files import file_sha256, flush_to_disk, read_json, write_json
+from routebench_dataset.formats import FINAL_MODEL, Format
 from routebench_dataset.progress import say
 from routebench_dataset.release import Manifest, check_files
 from routebench_dataset.release.manifest import MANIFEST, read_manifest_file
 
-RESUME, TRAINED = ".resume", ".trained.json"
+RESUME, TRAINED, PRECISION = ".resume", ".trained.json", "precision.json"
 KEPT_MODEL = re.compile(r"initial|checkpoint-(?P<step>\d+)")
 ANSWERS = "answers.jsonl"
 AFTER_TRAINING = ("steps.jsonl", ANSWERS, f"*/{ANSWERS}")  # by these a run knows to go on with its scoring
@@ -39,8 +39,9 @@ class Saves:
         names = (KEPT_MODEL.fullmatch(path.name) for path in (self.run / RESUME).glob("checkpoint-*"))
         return sorted(int(name["step"]) for name in names if name)
 
-    def seal(self, step: int) -> None:
+    def seal(self, step: int, dtype: str) -> None:
         """Make the files that the trainer has just written a save."""
+        write_json(self.folder(step) / PRECISION, {"format_version": Format.RUN.version, "dtype": dtype})
         files = self._kept_until(step) | self._hashes(self.folder(step).iterdir())
         Manifest(kind="model", name=RESUME, files=files).save(self.folder(step) / MANIFEST)
 
@@ -54,6 +55,15 @@ class Saves:
                 return
             say(f"Not resuming from {save}: {damage}.")
             shutil.rmtree(save)
+
+    def check_precision(self, step: int, dtype: str) -> None:
+        """A run records one precision, and `auto` may mean another on the device that resumes it."""
+        path = self.folder(step) / PRECISION
+        if path.is_file() and (earlier := read_json(path, Format.RUN)["dtype"]) != dtype:
+            raise InputError(
+                f"{self.run} was trained in {earlier} up to step {step}, and would go on in {dtype}. "
+                "Resume it on the kind of device that it began on, or choose another --out."
+            )
 
     def finish(self, step: int) -> None:
         """Training is over, and its final model is written."""

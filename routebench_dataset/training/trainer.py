@@ -85,12 +85,17 @@ class ResumableTrainer(SFTTrainer):
     def saves(self) -> Saves:
         return Saves(Path(self.args.output_dir).parent)
 
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.args.bf16 else "float32"
+
     def run(self, description: str) -> list[dict[str, Any]]:
         """Train, from the last sound save if there is one. Returns the log of the whole run."""
         if self.is_world_process_zero():
             self.saves.drop_damaged()
         self.accelerator.wait_for_everyone()
         done = max(self.saves.steps(), default=0)
+        self.saves.check_precision(done, self.precision)
         self.remove_callback(PrinterCallback)
         with progress(description, self.args.max_steps, "step", done) as bar:
             self.add_callback(_StepWatcher(bar))
@@ -108,7 +113,7 @@ class ResumableTrainer(SFTTrainer):
             super()._save_checkpoint(model, trial)
             self.accelerator.wait_for_everyone()
             if self.is_world_process_zero():
-                self.saves.seal(self.state.global_step)
+                self.saves.seal(self.state.global_step, self.precision)
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """Cards are written from the results."""

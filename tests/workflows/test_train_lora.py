@@ -69,10 +69,25 @@ def test_a_builtin_base_is_saved_and_resumed_without_the_hub(tmp_path, hub):
     assert (steps.call_count, asked) == (1, [])
 
 
-def test_an_adapter_returns_to_the_commit_that_it_was_trained_on(llama_folder, tmp_path, hub):
-    def files(folder):
-        return {f"inner/{path.name}": path.read_bytes() for path in folder.iterdir()}
+def files(folder):
+    return {f"inner/{path.name}": path.read_bytes() for path in folder.iterdir()}
 
+
+def test_a_stopped_run_goes_on_only_from_the_commit_that_it_began_on(llama_folder, tmp_path, hub):
+    repo = hub.create("org/stopped", files=files(llama_folder))
+    first, options = repo.refs["main"], {"categories": 1, "docs": 1, "resume_every": 2, **SMALL}
+    with counted_steps(interrupt_at=4), pytest.raises(KeyboardInterrupt):
+        train_lora("org/stopped/inner", tmp_path / "run", **options)
+    repo.commit(files(save_tiny("llama", tmp_path / "later", seed=1)), "other weights")
+    with pytest.raises(InputError, match=f"was at commit {first} .* now at {repo.refs['main']}"):
+        train_lora("org/stopped/inner", tmp_path / "run", **options)
+    repo.refs["main"] = first
+    with counted_steps() as steps:
+        train_lora("org/stopped/inner", tmp_path / "run", **options)
+    assert steps.call_count == 2
+
+
+def test_an_adapter_returns_to_the_commit_that_it_was_trained_on(llama_folder, tmp_path, hub):
     repo = hub.create("org/moving", files=files(llama_folder))
     result = train_lora("org/moving/inner", tmp_path / "run", categories=1, docs=1, **SMALL)
     assert result["model"]["revision"] == repo.refs["main"]

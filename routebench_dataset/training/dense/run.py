@@ -94,7 +94,7 @@ def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pa
             "trained_parameters": sum(parameter.numel() for parameter in model.network.parameters()),
             "trained_on": {
                 "device": model.device.type,
-                "dtype": "bfloat16" if trainer.args.bf16 else "float32",
+                "dtype": trainer.precision,
                 "processes": trainer.accelerator.num_processes,
                 # The times are those since this step, which is 0 unless the run was resumed.
                 "from_step": trainer.ends.first_step,

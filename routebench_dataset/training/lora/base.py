@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_sha256
+from routebench_dataset.files import json_sha256, read_config
 from routebench_dataset.models.builtin import local_folder
-from routebench_dataset.models.checkpoint import pretrained_checkpoint
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint
 from routebench_dataset.models.location import UnavailableError
+from routebench_dataset.training.lora.settings import INITIAL
 from routebench_dataset.training.runtime import Runtime
 
 PERPLEXITY_ROWS = 2000
@@ -50,6 +52,24 @@ def base_perplexity(base: BaseModelSpec, runtime: Runtime, text: str) -> tuple[f
 @cache
 def general_texts(source: str) -> list[str]:
     return [row["text"] for row in read_texts(source, PERPLEXITY_ROWS)]
+
+
+def check_base_commit(base: BaseModelSpec, runtime: Runtime, run: Path) -> None:
+    """A branch on the Hub can move while a run is stopped. The run's first adapter names the commit."""
+    from routebench_dataset.models.hf.pretrained import hub_source
+
+    source, config = hub_source(load_base(base, runtime)[0]), run / INITIAL / ADAPTER_CONFIG
+    if source is None or not config.is_file():
+        return
+    try:
+        earlier = read_config(config).get("revision")
+    except InputError:  # with its first adapter damaged, the run starts again
+        return
+    if earlier not in (None, source.revision):
+        raise InputError(
+            f"{base.name} was at commit {earlier} when {run} began, and is now at {source.revision}. "
+            "Remove the folder to train it on the new one. To keep to one commit, name it: MODEL@COMMIT."
+        )
 
 
 def release_base() -> None:

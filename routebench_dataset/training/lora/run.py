@@ -25,6 +25,7 @@ from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
 from routebench_dataset.training.lora.base import (
     BaseModelSpec,
     base_perplexity,
+    check_base_commit,
     general_texts,
     load_base,
     local_identity,
@@ -116,6 +117,7 @@ class LoraExperiment:
     def _work(self, folder: Path) -> LoraOutcome | None:
         require("train")
         base_perplexity(self.base, self.runtime, self.perplexity_text)  # a bad text fails before training
+        check_base_commit(self.base, self.runtime, folder)
         if not (folder / STEPS).exists():  # otherwise the run was stopped while it was being scored
             self._train(folder)
         return self._measure(folder) if is_main_process() else None

@@ -45,6 +45,13 @@ def test_a_killed_run_resumes_to_the_same_weights_and_log(tmp_path, changes):
     torch.testing.assert_close(resumed, whole, atol=0, rtol=0)
 
 
+def test_a_run_does_not_go_on_in_another_precision(tmp_path):
+    train(tmp_path, steps=3, resume_every=2, dtype="bfloat16")
+    with pytest.raises(InputError, match="in bfloat16 up to step 2, and would go on in float32"):
+        train(tmp_path, steps=3, resume_every=2, dtype="auto")
+    assert (tmp_path / ".resume" / "checkpoint-2").is_dir()
+
+
 @pytest.mark.parametrize("changes", [{"encoding": "tokens", "loss": "all"}, THINNED])
 def test_a_step_is_the_same_however_unevenly_it_is_split(tmp_path, changes):
     changes = changes | {"steps": 3, "log_every": 1}
