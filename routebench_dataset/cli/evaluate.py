@@ -17,7 +17,7 @@ from routebench_dataset.results.selectivity import RulesResult
 model_options = options_of(
     "models.load:ModelOptions",
     "--adapter --chat --base-url --calls-at-once --keep-going --device --dtype --batch-size "
-    "--trust-remote-code",
+    "--trust-remote-code --allow",
 )
 
 

@@ -2,7 +2,7 @@
 
 import pkgutil
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -16,6 +16,7 @@ from routebench_dataset.models.arrays import ArrayFunction, Estimator, is_estima
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
 from routebench_dataset.models.dense import load_dense
+from routebench_dataset.risks import allowed_risks
 
 
 class ModelOptions(TypedDict, total=False):
@@ -32,6 +33,8 @@ class ModelOptions(TypedDict, total=False):
         base_url: An OpenAI-compatible server that serves the model.
         calls_at_once: How many calls to a server or an API are in flight. By default, 8.
         keep_going: Ask a server or an API everything, even if most of its first replies hold no answer.
+        allow: Do something that is refused because it may give a wrong number. The refusal gives its name,
+            and the result records it.
     """
 
     adapter: StrPath | None
@@ -44,6 +47,7 @@ class ModelOptions(TypedDict, total=False):
     base_url: str | None
     calls_at_once: int | None
     keep_going: bool
+    allow: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,10 @@ def load_model(model: Any, **options: Unpack[ModelOptions]) -> Model | Regressor
     """
     for option in options:
         check_choice("option", option, ModelOptions.__annotations__)
+    options["allow"] = allowed_risks(options.get("allow"))
     backend, target = _resolve(model, options)
     given = {name for name, value in options.items() if value not in (None, False, "auto")}
-    if unused := sorted(given - set(backend.options)):
+    if unused := sorted(given - {"allow", *backend.options}):
         raise InputError(f"{unused[0]} does not apply to {backend.what}. Leave it out.")
     return backend.load(target, options)
 
