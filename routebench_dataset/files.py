@@ -11,11 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import charset_normalizer
+from ftfy import guess_bytes
 from pydantic import BaseModel, ValidationError
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import Format
+from routebench_dataset.progress import say
 
 StrPath = str | os.PathLike[str]
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -26,8 +27,8 @@ MAX_DEPTH = 64  # of tables and lists in a file of settings
 DRAFTS = ".*.tmp"  # what an interrupted `write_text` leaves behind
 LOCK = ".lock"  # in a folder that one process at a time may write
 MOVE_AWAY = "Move it away, or choose another --out."
-# What Excel, Notepad and PowerShell write when they do not write UTF-8.
-OTHER_ENCODINGS = ["cp1252", "utf_16", "utf_16_le"]
+BINARY = re.compile(r"[\x00-\x08\x0e-\x19]")  # control characters that no editor writes
+ACCENTED_WORD = re.compile(r"\w{0,20}[^\x00-\x7f]\w{0,20}")
 TOO_DEEP = "it is nested too deeply"
 # tomllib's time grows with the square of a dotted key's length, so such a key is looked for first.
 DEEP_KEY = re.compile(rf"""(?<![\w-])(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}""")
@@ -46,13 +47,19 @@ def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
 def decode_text(raw: bytes, path: StrPath, max_bytes: int) -> str:
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB.")
+    not_text = InputError(f"{path} is not text that we can read. Save the file as UTF-8.")
     try:
-        text = raw.decode("utf-8-sig")  # first, since detection takes some short UTF-8 for another encoding
+        text, encoding = guess_bytes(raw)
     except UnicodeDecodeError:
-        if (match := charset_normalizer.from_bytes(raw, cp_isolation=OTHER_ENCODINGS).best()) is None:
-            raise InputError(f"{path} is not text that we can read. Save the file as UTF-8.") from None
-        text = str(match)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise not_text from None
+    if not encoding.startswith("utf") and BINARY.search(text):
+        raise not_text
+    if not encoding.startswith("utf-8"):  # the bytes cannot tell one code page from another, and the user can
+        sample = f", with words such as {word[0]!r}" if (word := ACCENTED_WORD.search(text)) else ""
+        say(
+            f"Reading {path} as {encoding.removeprefix('sloppy-')}{sample}. If that is wrong, save it as UTF-8."
+        )
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given, seed
 from hypothesis import strategies as st
 
-from routebench_dataset.data.load_texts import read_texts
+from routebench_dataset.data.load_texts import read_corpus, read_texts
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import (
     decode_text,
@@ -51,9 +51,43 @@ def test_utf8_is_never_taken_for_another_encoding(text):
 
 
 @pytest.mark.parametrize(
+    ("raw", "text", "said"),
+    [
+        ("a café\r\n€9".encode("cp1252"), "a café\n€9", "as windows-1252, with words such as 'café'"),
+        ("a café\rb".encode("mac_roman"), "a café\nb", "as macroman, with words such as 'café'"),
+        ("a krzesło".encode("cp1250"), "a krzes³o", "as windows-1252, with words such as 'krzes³o'"),
+        ("a stool".encode("utf-16"), "a stool", "as utf-16. "),
+    ],
+)
+def test_any_encoding_but_utf8_is_named(raw, text, said, capsys):
+    assert decoded(text.encode("utf-8-sig")) == text
+    assert not capsys.readouterr().err
+    assert decoded(raw) == text
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "texts", "said"),
+    [
+        ("One.\r\nTwo. \r\nThree.\r\n\r\n", ["One.", "Two.", "Three."], "3 documents, one a line"),
+        ("One.\nMore.\n\nTwo.\n", ["One.\nMore.", "Two."], "2 documents, between blank lines"),
+    ],
+)
+def test_a_text_corpus_has_a_document_in_each_paragraph_or_line(tmp_path, content, texts, said, capsys):
+    (tmp_path / "corpus.txt").write_bytes(content.encode())
+    assert [document["text"] for document in read_corpus(tmp_path / "corpus.txt")] == texts
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
-    [(random.Random(0).randbytes(400), "Save the file as UTF-8"), (b"a" * 401, "larger than the limit")],
-    ids=["binary", "large"],
+    [
+        (random.Random(0).randbytes(400), "Save the file as UTF-8"),
+        ("café".encode("utf-16")[:-1], "Save the file as UTF-8"),
+        ("café".encode("utf-16-le"), "Save the file as UTF-8"),
+        (b"a" * 401, "larger than the limit"),
+    ],
+    ids=["binary", "cut UTF-16", "UTF-16 without a mark", "large"],
 )
 def test_an_unreadable_file_names_the_cause(tmp_path, content, message):
     (tmp_path / "file").write_bytes(content)

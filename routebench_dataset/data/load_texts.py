@@ -14,12 +14,26 @@ import pyarrow.parquet as pq
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, decode_text, parse_json, read_text
+from routebench_dataset.progress import say
 from routebench_dataset.rules.documents import PlainDocument
 
 MAX_BYTES = 512 << 20
 MAX_ROWS = 1_000_000
 FORMATS = ".jsonl, .jsonl.gz, .parquet or .txt"
+SEPARATOR = re.compile(r":(?![\\/])")  # not the colon of C:\data
 SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can spell one, and neither UTF-8 nor a tokenizer takes it
+
+
+def read_corpus(source: StrPath) -> list[PlainDocument]:
+    """The documents to train on. Blank lines part those of a .txt file; without any, each line is one."""
+    documents = read_texts(source)
+    if not str(source).lower().endswith(".txt"):
+        return documents
+    by_line = len(documents) == 1
+    if by_line:
+        documents = _documents(({"text": line.strip()} for line in documents[0]["text"].split("\n")), source)
+    say(f"{source} holds {len(documents):,} documents, {'one a line' if by_line else 'between blank lines'}.")
+    return documents
 
 
 def read_texts(source: StrPath, limit: int | None = None) -> list[PlainDocument]:
@@ -27,8 +41,12 @@ def read_texts(source: StrPath, limit: int | None = None) -> list[PlainDocument]
 
     The id is the row's `id` or `uid`, or else its place, counted from 0. Rows with blank text are left out.
     """
+    return _documents(islice(_rows(source), limit), source)
+
+
+def _documents(rows: Iterable[Any], source: StrPath) -> list[PlainDocument]:
     documents: dict[str, str] = {}
-    for place, row in enumerate(islice(_rows(source), limit or MAX_ROWS + 1)):
+    for place, row in enumerate(rows):
         if place == MAX_ROWS:
             raise InputError(f"{source} has more than the limit of {MAX_ROWS:,} rows.")
         if not isinstance(row, Mapping) or not isinstance(row.get("text"), str):
@@ -90,7 +108,7 @@ def _parquet_rows(path: Path) -> Iterator[Any]:
 def _dataset(source: str) -> Iterable[Any]:
     from datasets import load_dataset
 
-    name, config, split, *_ = [*source.split(":"), "", ""]
+    name, config, split, *_ = [*SEPARATOR.split(source), "", ""]
     try:
         rows: Iterable[Any] = load_dataset(name, config or None, split=split or "train", streaming=True)
     except (OSError, ValueError) as error:

@@ -18,6 +18,7 @@ from routebench_dataset.rules.guarantees import MAX_PHRASE
 from routebench_dataset.rules.words import words
 
 MAX_BYTES = 8 << 20
+CLOSING_MARKS = re.compile(r"(?<!\.\w) ?[.,;:!?。]+(?= / |$)")
 
 
 def tidy(text: str) -> str:
@@ -34,8 +35,15 @@ def _phrase(text: str) -> str:
     return text
 
 
-Phrase = Annotated[str, AfterValidator(_phrase)]
-Id = Annotated[Phrase, AfterValidator(str.lower)]  # an id seeds its category's draws, whatever its case
+def _mid_sentence(text: str) -> str:
+    """Less any closing punctuation, in either half of a property. "made in the U.S." keeps its full stop."""
+    return CLOSING_MARKS.sub("", text)
+
+
+Phrase = Annotated[str, AfterValidator(_phrase), AfterValidator(_mid_sentence)]
+Id = Annotated[
+    str, AfterValidator(_phrase), AfterValidator(str.lower)
+]  # it seeds the draws, whatever its case
 
 
 class CategoryFields(BaseModel):

@@ -29,7 +29,7 @@ SHEETS = {
     "clean": CSV,
     "byte-order mark and CRLF": "\ufeff" + CSV.replace("\n", "\r\n"),
     "UTF-16 with tabs": with_delimiter("\t").encode("utf-16"),
-    "UTF-16 without a mark": CSV.encode("utf-16-le"),
+    "Excel on a Mac": CSV.replace("\n", "\r").encode("mac_roman"),
     "Excel on Windows": with_delimiter(";").replace("\n", "\r\n").encode("cp1252"),
     "semicolons": with_delimiter(";"),
     "semicolons in a cell": CSV.replace(", ", "; "),
@@ -38,6 +38,7 @@ SHEETS = {
     "spaced headings": CSV.replace("_", " "),
     "blank rows": "\n" + CSV.replace("\n", "\n\n,,,\n"),
     "title row": 'Our "categories", id and all;,,\n' + CSV,
+    "full stops": CSV.replace("oil", "oil.").replace("pew", "pew.").replace("cushion", "cushion."),
     "notes": CSV.replace("\n", ",notes\n"),
     "decomposed accent": CSV.replace("é", "e\u0301"),
 }
