@@ -5,13 +5,15 @@ lock is a lease: a file that its holder touches every second, and that passes on
 Either file is removed on release.
 """
 
-import _thread
+import ctypes
 import errno
 import os
+import threading
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import LeaseCompromise, SoftFileLease, Timeout, lock_descriptor
@@ -83,8 +85,9 @@ def _take_flock(path: Path, held: ExitStack) -> bool:
 
 
 def _take_lease(path: Path, held: ExitStack, wait: bool) -> bool:
+    stop = partial(_stop, threading.get_ident())
     lease = SoftFileLease(
-        path, lease_duration=LEASE_SECONDS, heartbeat_interval=HEARTBEAT_SECONDS, on_compromise=_stop
+        path, lease_duration=LEASE_SECONDS, heartbeat_interval=HEARTBEAT_SECONDS, on_compromise=stop
     )
     first = _last_touch(path)
 
@@ -109,10 +112,11 @@ def _last_touch(path: Path) -> int | None:
         return None
 
 
-def _stop(loss: LeaseCompromise) -> None:
+def _stop(holder: int, loss: LeaseCompromise) -> None:
     """A holder that was suspended for a whole lease must not write on beside its successor."""
     warnings.warn(f"Stopping, since this process has lost the lock {loss.lock_file}.", stacklevel=1)
-    _thread.interrupt_main()
+    # No signal: a script's background job ignores SIGINT, and the holder need not be the main thread.
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(holder), ctypes.py_object(KeyboardInterrupt))
 
 
 def _remove(path: Path) -> None:

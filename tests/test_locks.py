@@ -3,6 +3,7 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -95,14 +96,24 @@ def test_the_lease_of_a_dead_machine_runs_out(tmp_path, without_flock, monkeypat
         assert time.monotonic() - start >= 0.3
 
 
-def test_a_holder_that_has_lost_its_lease_is_stopped(tmp_path, without_flock):
-    def work_on():
-        (tmp_path / ".lock.lease").unlink()
+def work_on_without_the_lease(folder):
+    with locked(folder / ".lock"):
+        (folder / ".lock.lease").unlink()
         for _ in range(1000):
             time.sleep(0.01)
 
-    with pytest.warns(match="lost the lock"), pytest.raises(KeyboardInterrupt), locked(tmp_path / ".lock"):
-        work_on()
+
+@pytest.mark.parametrize("on_sigint", [signal.default_int_handler, signal.SIG_IGN])
+def test_a_holder_that_has_lost_its_lease_is_stopped(tmp_path, without_flock, on_sigint, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, on_sigint)))
+    with pytest.warns(match="lost the lock"), pytest.raises(KeyboardInterrupt):
+        work_on_without_the_lease(tmp_path)
+
+
+def test_the_thread_that_held_the_lease_is_the_one_stopped(tmp_path, without_flock):
+    with pytest.warns(match="lost the lock"), ThreadPoolExecutor(1) as pool:
+        ended = pool.submit(work_on_without_the_lease, tmp_path).exception()
+    assert isinstance(ended, KeyboardInterrupt)
 
 
 def test_a_place_that_cannot_be_written_is_named(tmp_path):
