@@ -1,6 +1,7 @@
 """The baseline routers that are fitted by gradient descent. Call `require("train")` before importing this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -56,6 +57,18 @@ class Gate(nn.Module):
         return logits
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Threads change the order of a sum, and training grows that rounding into several points of score."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def fit_router(recipe: RouterRecipe, train: ObservedEpisodes, target: Floats, seed: int) -> Router:
     inputs = _tensors(recipe.inputs(train))
     (errors,) = _tensors([train.outputs - target[:, None]])
@@ -79,6 +92,7 @@ def fit_router(recipe: RouterRecipe, train: ObservedEpisodes, target: Floats, se
             schedule.step()
     gate.double()  # so that the order of the support leaves the weights as they are
 
+    @_one_thread()
     @torch.no_grad()
     def route(episodes: ObservedEpisodes) -> Floats:
         chunks = zip(

@@ -1,5 +1,8 @@
+from functools import partial
+
 import numpy as np
 import pytest
+import torch
 
 from routebench_dataset.episodes import Stream, solve
 from routebench_dataset.evaluation.routers import (
@@ -49,3 +52,13 @@ def test_a_learned_router_beats_every_fixed_solver_on_new_episodes(name, train):
     assert np.mean(np.vecdot(weights, errors) ** 2) < np.mean(errors**2, axis=0).min()
     assert np.isin(weights, [0, 1]).all() == (name != "conditioned_mixture")
     np.testing.assert_allclose(router(observed(test[:200], slice(None, None, -1))), weights[:200], atol=1e-6)
+
+
+def test_a_learned_router_is_the_same_on_any_number_of_threads(train, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    weights = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        weights.append(fit_router(ROUTER_RECIPES["conditioned_mixture"], *train, seed=0)(train[0]))
+        assert torch.get_num_threads() == threads
+    np.testing.assert_array_equal(*weights)
