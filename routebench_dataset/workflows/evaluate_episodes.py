@@ -67,8 +67,11 @@ def evaluate_episodes(
     splits = [load_episodes(*name, data, limit, seed) for name in names]
     further = split != "train" and (extra_queries or isinstance(asked, Regressor))
 
+    episodes = [row for rows in splits for row in rows.to_list()]
+    if isinstance(asked, Regressor):
+        asked.check_rows(episodes)
     try:
-        answers = ask_episodes(asked, [row for rows in splits for row in rows.to_list()], further, save)
+        answers = ask_episodes(asked, episodes, further, save)
     except ContextError as error:
         mend = (
             "Use a model with a longer context"

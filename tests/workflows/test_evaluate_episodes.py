@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from routebench_dataset import InputError, evaluate_episodes
+from routebench_dataset import InputError, build, evaluate_episodes
 from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import parse_prompt
 from tests.tiny import save_tiny
@@ -43,3 +43,16 @@ def test_a_language_model_generates_its_answers(llama_folder, cli):
 def test_a_prompt_past_the_context_points_to_the_tiny_configs(tmp_path):
     with pytest.raises(InputError, match=r"reads 1024\. Try --config pairwise_tiny"):
         evaluate_episodes(save_tiny("gpt2", tmp_path), limit=6)
+
+
+def test_episodes_that_would_be_clipped_are_refused_even_once_their_answers_are_saved(tmp_path):
+    (tmp_path / "loud.toml").write_text("normalise = false\nnoise = 3.0\n")
+    build("episodes", tmp_path, configs=["pairwise_tiny"], rows=120, settings=tmp_path / "loud.toml")
+    options = {"data": tmp_path, "save": tmp_path / "answers.jsonl"}
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"beyond the model's range.*--allow clipping"):
+            evaluate_episodes("builtin:tiny", **options)
+        assert evaluate_episodes("builtin:tiny", allow=["clipping"], **options)["model"]["allowed"] == [
+            "clipping"
+        ]
+    assert "allowed" not in evaluate_episodes("builtin:tiny", limit=60, allow=["clipping"])["model"]

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from routebench_dataset.episodes.arrays import Floats, Integers
@@ -16,10 +17,12 @@ from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.vocabulary import LIMIT
 from routebench_dataset.models.hf.identity import checksum, fingerprint
 from routebench_dataset.models.hf.local import BATCH_TOKENS
-from routebench_dataset.progress import say
 from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.risks import check_allowed
 
 ROWS_AT_ONCE = 256
+REFUSED_FROM = 1.1 * LIMIT
+"""Among the millions of Gaussian numbers in a suite, a stray one may pass the limit, but not by this much."""
 
 
 class DenseRegressor(Regressor):
@@ -37,6 +40,8 @@ class DenseRegressor(Regressor):
         self.network, self.tokenizer, self.dtype = network, tokenizer, dtype
         self.architecture, self.backbone = network.architecture, network.backbone
         self.name, self.default_config = name, default_config
+        self.allow: Sequence[str] = ()
+        self._risks: dict[str, Any] = {}
         self.encoder: Encoder = RowEncoder(self.architecture)
         if self.architecture.encoding == "tokens":
             self.encoder = TokenEncoder(self.architecture, tokenizer)
@@ -54,6 +59,7 @@ class DenseRegressor(Regressor):
             "checksum": checksum(self.network),
             "device": self.device.type,
             "dtype": str(self.dtype).removeprefix("torch."),
+            **self._risks,
         }
 
     @property
@@ -62,6 +68,10 @@ class DenseRegressor(Regressor):
 
     def predict(self, rows: Sequence[Row], further: bool = True) -> list[list[float]]:
         return self._each(rows, further, self.answer)
+
+    def check_rows(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            self._check_range(row["support_y"], row["support_x"], row["query_x"], row["extra_query_x"] or 0)
 
     def chosen_experts(self, rows: Sequence[Row]) -> Integers:
         """[rows, layers, top_k]: the experts that work at each row's query."""
@@ -78,9 +88,7 @@ class DenseRegressor(Regressor):
     def encode(self, rows: Sequence[Row], further: bool = True) -> Batch:
         """Dataset rows with one number of shots. The batch's `queries` says where each answer is read."""
         x, y, queries = self._numbers(rows, further)
-        read = [y] if self.architecture.encoding == "rows" else [y, x, queries]
-        if beyond := sum(int(np.sum(np.abs(numbers) >= LIMIT)) for numbers in read):
-            say(f"Warning: {beyond:,} numbers in these rows lie beyond the model's range, ±{LIMIT}.")
+        self._check_range(y, x, queries)
         return self.encoder.read(rows, x, y, queries).to(self.device)
 
     def answer(self, batch: Batch) -> Tensor:
@@ -95,6 +103,16 @@ class DenseRegressor(Regressor):
         return type(self)(
             network, self.tokenizer, name=name, default_config=self.default_config, dtype=self.dtype
         )
+
+    def _check_range(self, y: ArrayLike, *x: ArrayLike) -> None:
+        """Every model's answers are bounded, and so is what a `tokens` model reads."""
+        bounded = [y] if self.architecture.encoding == "rows" else [y, *x]
+        if (largest := max(np.abs(numbers).max() for numbers in bounded)) >= REFUSED_FROM:
+            problem = (
+                f"These episodes hold numbers as large as {largest:.3g}, beyond the model's range, ±{LIMIT}. "
+                "Build them with normalise on, and at the scale that it was trained on."
+            )
+            check_allowed("clipping", self.allow, problem, self._risks)
 
     def _run(self, batch: Batch) -> Any:
         with torch.no_grad(), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):

@@ -188,7 +188,7 @@ def test_a_row_window_shows_the_first_layer_one_row_and_no_more(further):
     assert abs(own - other_support) < 1e-5 < 1e-3 < abs(own - other_x1)
 
 
-def test_rows_that_a_model_cannot_read_are_refused(capsys):
+def test_rows_that_a_model_cannot_read_are_refused():
     (row,) = episodes(limit=1)
     with pytest.raises(InputError, match=r"reads 4 dimensions, and these rows have 24.*pairwise_tiny"):
         small().predict(episodes("pairwise", 1))
@@ -201,8 +201,8 @@ def test_rows_that_a_model_cannot_read_are_refused(capsys):
     for prompt in ("Bonjour " + row["prompt"], row["prompt"] + "0.50", row["prompt"][30:], ""):
         with pytest.raises(InputError, match="cannot read the prompt"):
             small(encoding="tokens").predict([row | {"prompt": prompt}])
-    small(encoding="tokens").predict([rewritten(row, query_x=[9.0, 0.0, 0.0, 0.0])])
-    assert "beyond the model's range" in capsys.readouterr().err
+    with pytest.raises(InputError, match="as large as 9, beyond the model's range"):
+        small(encoding="tokens").predict([rewritten(row, query_x=[9.0, 0.0, 0.0, 0.0])])
 
 
 def test_other_models_are_not_ours_and_damaged_ones_are_refused(tmp_path):
