@@ -56,9 +56,8 @@ def decode_text(raw: bytes, path: StrPath, max_bytes: int) -> str:
         raise not_text
     if not encoding.startswith("utf-8"):  # the bytes cannot tell one code page from another, and the user can
         sample = f", with words such as {word[0]!r}" if (word := ACCENTED_WORD.search(text)) else ""
-        say(
-            f"Reading {path} as {encoding.removeprefix('sloppy-')}{sample}. If that is wrong, save it as UTF-8."
-        )
+        name = encoding.removeprefix("sloppy-")
+        say(f"Reading {path} as {name}{sample}. If that is wrong, save it as UTF-8.")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
