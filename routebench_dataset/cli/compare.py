@@ -11,8 +11,11 @@ from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.output import figure, interval_text, run, table
 from routebench_dataset.cli.routing_tables import FURTHER, MAIN
 from routebench_dataset.results.compare import CompareResult, Difference
+from routebench_dataset.results.marks import explained, marked
 
 COLUMNS = ("A", "B", "B − A", "95% interval")
+UNLIKE = "≠"
+EPISODES = {str(name): column for name, column in (MAIN | FURTHER).items()}
 RULE_FIGURES = ("accuracy", "selectivity", "selectivity_held_out", "selectivity_directed")
 
 
@@ -30,28 +33,44 @@ def compare(as_json: Json = False, **options: Any) -> None:
 def _render(result: CompareResult) -> Iterator[RenderableType]:
     for label, side in (("A", result["a"]), ("B", result["b"])):
         unanswered = f", with {side['unanswered']:,} unanswered" if side["unanswered"] else ""
-        yield f"{label} is {side['file']}{unanswered}."
-    rules = result["benchmark"] == "rules"
-    rows = list(_rule_rows(result) if rules else _episode_rows(result))
+        reported = f" ({', '.join(side['snapshots'])})" if side["snapshots"] else ""
+        yield f"{label} is {marked(side['file'] + reported, side['marks'])}{unanswered}."
+    rules, differences = result["benchmark"] == "rules", result["differences"]
+    shown = (
+        _rule_metrics(result)
+        if rules
+        else {name: own for name, own in EPISODES.items() if name in differences}
+    )
+    rows = [
+        _row(heading + f" {UNLIKE}" * (name in result["unlike"]), differences[name], digits)
+        for name, (heading, digits) in shown.items()
+    ]
     yield table(f"Paired on {result['questions']:,} questions", ["Figure", *COLUMNS], rows)
     if parts := result["most_different"]:
         kind, digits = ("Categories", 2) if rules else ("Regimes", 3)
         leading = parts[0]["figure"]
         rows = [_row(part["name"], part, digits) for part in parts if part["figure"] == leading]
-        yield table(f"{kind} that differ most in {leading}", ["", *COLUMNS], rows)
-    yield f"--json gives all {len(result['differences']):,} figures."
+        title = f"{kind} that differ most in {leading}" + f" {UNLIKE}" * (leading in result["unlike"])
+        yield table(title, ["", *COLUMNS], rows)
+    if result["unlike"]:
+        yield f"{UNLIKE} Not like for like: A and B were measured in different ways, which may explain it."
+    yield from explained([*result["a"]["marks"], *result["b"]["marks"]])
+    if not any(differences[name]["interval"] for name in shown):
+        yield "There are too few questions for an interval, so no difference is established."
+    yield f"--json gives all {len(differences):,} figures."
 
 
-def _rule_rows(result: CompareResult) -> Iterator[list[str]]:
-    for name, difference in result["differences"].items():
+def _rule_metrics(result: CompareResult) -> dict[str, tuple[str, int]]:
+    """Each with its heading and digits. A condition starts with its leading metric."""
+    by_condition: dict[str, list[str]] = {}
+    for name in result["differences"]:
         if name.endswith(RULE_FIGURES) and ".twins." not in name:
-            yield _row(name, difference, 2)
-
-
-def _episode_rows(result: CompareResult) -> Iterator[list[str]]:
-    for name, (heading, digits) in (MAIN | FURTHER).items():
-        if difference := result["differences"].get(name):
-            yield _row(heading, difference, digits)
+            by_condition.setdefault(name.rpartition(".")[0], []).append(name)
+    return {
+        name: (name, 2)
+        for names in by_condition.values()
+        for name in sorted(names, key=lambda name: name.removeprefix("untrained.") not in result["leading"])
+    }
 
 
 def _row(name: str, difference: Difference, digits: int) -> list[str]:

@@ -18,6 +18,7 @@ from routebench_dataset.results.attribution import (
     AttributionResult,
     Summary,
 )
+from routebench_dataset.results.marks import marked, marks_of
 
 
 @options_of("workflows.evaluate_attribution:evaluate_attribution", "SCORES --run --data --config --rule-set")
@@ -27,19 +28,22 @@ def attribution(as_json: Json = False, **options: Any) -> None:
 
 
 def _render(result: AttributionResult) -> Iterator[RenderableType]:
-    method, right = result["method"] or "Scores", result["queries_right"]
+    method, right = marked(result["method"] or "Scores", marks_of(result)), result["queries_right"]
     source = f"{result['run']['name']}, " if result["run"] else ""
     yield _table(f"{source}{result['documents']:,} documents", method, result)
     if result["twins"] and result["twins"]["queries"] < result["queries"]:
         yield _table("Twins alone", method, result["twins"])
     if result["when_right"] and right != result["queries"]:
         yield _table("Where the model is right", method, result["when_right"])
+    if result["intervals"]["recall"] is None:
+        yield "There are too few categories for an interval, so no lead over a baseline is established."
     if right is None:
         yield "Which queries the model gets right is unknown: that takes the run's answers, or log-odds."
     else:
         yield f"The model is right on {right:,} of {result['queries']:,} queries. Guessing gets half."
     if truth := result["ground_truth"]:
-        yield f"LDS is over {truth['subsets']:,} subsets × {truth['shuffles']} shuffles. {CEILINGS_EXPLAINED}"
+        subsets = f"{truth['subsets']:,}" + (f" of {truth['planned']:,}" if "planned" in truth else "")
+        yield f"LDS is over {subsets} subsets × {truth['shuffles']} shuffles. {CEILINGS_EXPLAINED}"
     else:
         yield "LDS needs ground truth: run `routebench retrain RUN`, and give --run RUN."
     yield from (f"Warning: {warning}" for warning in result["warnings"])

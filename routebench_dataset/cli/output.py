@@ -3,13 +3,15 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from typing import TypeVar
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
+
+from routebench_dataset.results.marks import explained, marks_of, snapshot_of
 
 Printed = TypeVar("Printed")
 PIPE_WIDTH = 160
@@ -27,7 +29,15 @@ def run(
         print(json.dumps(result, allow_nan=False))
     else:
         show(render(result))
+        show(_how_measured(result))
     return result
+
+
+def _how_measured(result: object) -> Iterator[str]:
+    if isinstance(result, dict):
+        if snapshot := snapshot_of(result):
+            yield f"The API reported the model as {snapshot}."
+        yield from explained(marks_of(result))
 
 
 def show(parts: Iterable[RenderableType]) -> None:

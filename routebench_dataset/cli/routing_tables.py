@@ -7,6 +7,7 @@ from rich.table import Table
 
 from routebench_dataset.cli.output import figure, interval_text, table
 from routebench_dataset.results.figures import Estimate, Value
+from routebench_dataset.results.marks import marked, marks_of
 from routebench_dataset.results.routing import (
     FigureName,
     RoutingScores,
@@ -49,7 +50,8 @@ def solver_table(result: RoutingScores, model: str | None = None) -> Table:
         rows.append(row(name, solvers, route, solvers[route], regime["nrmse"]))
     rows.append(row("mean", result["solver_nrmse"], None, result["oracle_nrmse"], result["nrmse"]))
     columns = ["Regime", *result["solver_nrmse"], "oracle", *([model] if model else [])]
-    return table(f"NRMSE on {result['scored_on']} (* the regime's route)", columns, rows)
+    title = f"NRMSE on {result['scored_on']} (* the regime's route)"
+    return table(marked(title, marks_of(result)), columns, rows)
 
 
 def oracle_gap(result: Summary[Value]) -> str:
@@ -83,12 +85,13 @@ def routing_tables(result: RoutingScores, model: str = "model") -> Iterator[Rend
         for shift, estimate in estimates["delta_nrmse"].items()
         if estimate
     ]
-    yield table(f"{model} on {result['scored_on']}", ["Figure", "Value", "95% interval"], rows)
+    marks = marks_of(result)
+    yield table(marked(f"{model} on {result['scored_on']}", marks), ["Figure", "Value", "95% interval"], rows)
     yield solver_table(result, "model")
     if len(result["per_contrast"]) > 1:
-        yield comparison_table(result["per_contrast"], "By contrast", "Contrast")
+        yield comparison_table(result["per_contrast"], marked("By contrast", marks), "Contrast")
     if result["per_variant"]:
-        yield comparison_table(result["per_variant"], "By variant", "Variant")
+        yield comparison_table(result["per_variant"], marked("By variant", marks), "Variant")
     yield from _warnings(result)
 
 

@@ -93,6 +93,8 @@ def score_choices(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> S
         own = [(row, answers[row["id"]]) for row in rows if row["condition"] == condition]
         methods = {line["method"] for _, line in own}
         figures["method"] = " and ".join(sorted(methods))
+        if any(row["neutral_prompt"] for row, _ in own):
+            figures["calibrated"] = all("neutral_scores" in line for _, line in own)
         # A low mass means that the model wanted to write something else, and the choice was forced on it.
         likelihoods = methods <= LIKELIHOODS and all("scores" in line for _, line in own)
         mass = fmean(sum(map(math.exp, line["scores"])) for _, line in own) if likelihoods else None

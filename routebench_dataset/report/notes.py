@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from routebench_dataset.models.pocket import POCKET
 from routebench_dataset.report.results import Found, Result, Results
 from routebench_dataset.results.interpret import InterpretResult
+from routebench_dataset.results.marks import explained, marks_of
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.runs import DenseResult, LoraResult
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
@@ -39,7 +40,7 @@ def report_notes(results: Results) -> list[str]:
 def _of_each(
     found: Iterable[Found[Result]], caveats: Callable[[Result], Iterable[str]]
 ) -> Iterator[tuple[str, str]]:
-    return ((path, text) for path, result in found for text in caveats(result))
+    return ((path, text) for path, own in found for text in (*explained(marks_of(own)), *caveats(own)))
 
 
 def _dense_caveats(run: DenseResult) -> Iterator[str]:

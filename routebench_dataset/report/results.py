@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -37,7 +37,7 @@ KINDS = {
     ),
 }
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", bound=Mapping[str, Any])
 
 
 class Found(NamedTuple, Generic[Result]):

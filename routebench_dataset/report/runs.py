@@ -4,11 +4,15 @@ from typing import Any
 
 from routebench_dataset.files import json_sha256
 from routebench_dataset.report.labels import flattened
+from routebench_dataset.results.marks import marks_of
 from routebench_dataset.results.runs import DenseResult, LoraResult
 from routebench_dataset.rules.category import DEFAULT
 
 # These follow from a run's place in the grid, or do not change what is learned.
-NOT_SETUP = ("categories", "docs", "documents", "rules_sha256", "corpus_sha256", "checkpoints")
+NOT_SETUP = (
+    *("categories", "docs", "documents", "rules_sha256", "corpus_sha256"),
+    *("checkpoints", "score_checkpoints", "training.keep_optimizer"),
+)
 
 
 def dense_name(run: DenseResult) -> str:
@@ -23,29 +27,24 @@ def dense_name(run: DenseResult) -> str:
 
 def dense_identity(run: DenseResult) -> str:
     """Equal for runs that differ in their seed alone."""
-    return json_sha256([dense_name(run), flattened(run["settings"])])
+    return json_sha256([dense_name(run), flattened(run["settings"]), marks_of(run)])
 
 
 def lora_setup(run: LoraResult) -> dict[str, Any]:
     """The settings that the cells of one grid share, under dotted names."""
     # Two folders of one name can hold other base models, though their files are of the same size.
     base = {"base_files": json_sha256(files)} if (files := run.get("base_files")) else {}
-    setup = {"rule_set": DEFAULT} | flattened({**run["cell"], **run["settings"], **base})
-    if conditions := setup.pop(
-        "scoring.conditions", None
-    ):  # in a label, their number reads better than a hash
+    commit = run.get("model", {}).get("revision")
+    setup = {"rule_set": DEFAULT} | flattened({**run["cell"], **run["settings"], **base, "commit": commit})
+    # In a label, their number reads better than a hash.
+    if conditions := setup.pop("scoring.conditions", None):
         setup |= {"number.conditions": len(conditions), "scoring.conditions": conditions}
     derived = ["training.steps"] if setup.get("training.epochs") else []
     return {key: value for key, value in setup.items() if key not in (*NOT_SETUP, *derived)}
 
 
-def lora_data(run: LoraResult) -> dict[str, str | None]:
-    """The hashes of what it was taught."""
-    return {"rules": run["settings"]["rules_sha256"], "corpus": run["settings"]["corpus_sha256"]}
-
-
 def lora_identity(run: LoraResult) -> str:
     """Equal for runs that differ in their seed alone."""
-    return json_sha256(
-        [lora_setup(run), run["cell"].get("categories"), run["cell"].get("docs"), lora_data(run)]
-    )
+    place = run["cell"].get("categories"), run["cell"].get("docs")
+    taught = run["settings"]["rules_sha256"], run["settings"]["corpus_sha256"]
+    return json_sha256([lora_setup(run), *place, *taught, marks_of(run)])

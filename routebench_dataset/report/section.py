@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from routebench_dataset.report.chart import Chart
 from routebench_dataset.report.contents import captioned
 from routebench_dataset.report.table import Rows, Table
+from routebench_dataset.results.marks import explained, marks_in
 
 SAMPLES = "Each sample is another set of episodes, so compare rows within a sample."
 
@@ -41,7 +42,8 @@ class Section:
 
     def add_table(self, rows: Rows, scope: str = "", mixed: bool = False) -> None:
         if rows[1]:
-            note = f"{self.note} {SAMPLES * mixed}".strip()
+            labels = [scope, *(cell for row in rows[1] for cell in row if isinstance(cell, str))]
+            note = " ".join([self.note, *[SAMPLES] * mixed, *explained(marks_in(labels))]).strip()
             title = f"{self.title} ({scope})" if scope else self.title
             self.tables.append(
                 (f"{scope}. {SAMPLES}" if mixed else scope, Table(self._stem(scope), title, *rows, note))
@@ -50,7 +52,9 @@ class Section:
     def add_charts(self, charts: Iterable[Chart], scope: str = "") -> None:
         for chart in captioned(self.name, charts):
             title = f"{chart.title} ({scope})" if scope else chart.title
-            self.charts.append(replace(chart, name=self._stem(f"{chart.name} {scope}"), title=title))
+            marks = explained(marks_in([title, *(own.label for own in chart.series)]))
+            stem, caption = self._stem(f"{chart.name} {scope}"), " ".join([chart.caption, *marks])
+            self.charts.append(replace(chart, name=stem, title=title, caption=caption))
 
     def _stem(self, words: str) -> str:
         """A file name that no stored word can lead out of the folder, and that is not yet taken."""

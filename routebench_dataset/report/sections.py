@@ -21,6 +21,7 @@ from routebench_dataset.report.rules import views as rule_views
 from routebench_dataset.report.rules.entries import rule_rows
 from routebench_dataset.report.rules.pretraining import pretraining_table
 from routebench_dataset.report.section import Section
+from routebench_dataset.report.sweep_table import SHARED_START
 from routebench_dataset.report.table import Rows
 from routebench_dataset.results.attribution import CEILINGS_EXPLAINED
 
@@ -101,8 +102,11 @@ def _add_inside(sections: dict[str, Section], studies: dict[str, list[StudiedMod
 def _add_rules(sections: dict[str, Section], results: Results) -> None:
     rows = rule_rows(results)
     cells, models = rows.cells, rows.models
+    if any(len(cell.scores) > 1 for cell in cells):
+        for name in ("before-after", "selectivity", "conditions", "order-gap", "perplexity"):
+            sections[name].note = f"{sections[name].note} {SHARED_START}".strip()
     sections["before-after"].add_table(rule_views.before_and_after(cells))
-    sections["selectivity"].add_table(rule_views.direct_table([*rows.in_order, *rows.look_ups]))
+    sections["selectivity"].add_table(rule_views.direct_table([*rows.in_order, *rows.shortcuts]))
     sections["selectivity"].add_charts(rule_views.selectivity_charts(cells))
     sections["conditions"].add_table(rule_views.conditions_table(rows.in_order))
     sections["conditions"].add_charts(rule_views.condition_charts(cells, models))

@@ -30,6 +30,10 @@ class Differences(TypedDict):
 class ComparedFile(TypedDict):
     file: str
     unanswered: int
+    marks: list[str]
+    """The ways in which its answers were not measured as usual: see `results.marks`."""
+    snapshots: list[str]
+    """The versions of the model that an API reported."""
 
 
 class CompareResult(Tag, Differences):
@@ -38,3 +42,7 @@ class CompareResult(Tag, Differences):
     questions: int
     a: ComparedFile
     b: ComparedFile
+    unlike: dict[str, list[str]]
+    """The `differences` whose two sides were measured in different ways, each with the marks of one alone."""
+    leading: list[str]
+    """The `differences` to read first: one for each condition, or NRMSE."""

@@ -45,6 +45,8 @@ class ConditionScores(ConditionSummary):
     per_category: dict[str, CategoryFigures[Value]]
     # Where a model was asked:
     method: NotRequired[str]
+    calibrated: NotRequired[bool]
+    """In retrieval, whether each choice's score after a neutral prompt was subtracted from its score."""
     choice_mass: NotRequired[float | None]
     recollections: NotRequired[dict[str, str]]
 
@@ -92,6 +94,25 @@ class RulesResult(SelectivityResult):
     shortcuts: dict[str, ConditionSummary]
     model: ModelDescription
     settings: QuestionSettings
+
+
+def is_crossed(condition: ConditionSummary) -> bool:
+    """Whether most of its categories are twins. Of the default set, about a quarter are.
+
+    This goes by the scores, since neither saved answers nor the metric's rows name their rule set.
+    """
+    return bool((twins := condition.get("twins")) and 2 * twins["categories"] > condition["categories"])
+
+
+def leading_metric(name: str, condition: ConditionSummary) -> FigureName:
+    """The metric to read first in the condition of this name.
+
+    Plain selectivity counts a flip in either direction. On the crossed set that credits an answerer that
+    ignores the noun, and under `gold_reversed` one that ignores the prompt.
+    """
+    if name.startswith("retrieval"):
+        return "accuracy"
+    return "selectivity_directed" if name == "gold_reversed" or is_crossed(condition) else "selectivity"
 
 
 def conditions_of(scores: SelectivityScores) -> dict[str, ConditionScores]:

@@ -1,6 +1,6 @@
 """`routebench compare`: how do two models differ on the same questions?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from routebench_dataset.data.load_rules import choose_rules
@@ -11,8 +11,11 @@ from routebench_dataset.evaluation.saved_answers import SavedAnswers, check_same
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
 from routebench_dataset.results.compare import ComparedFile, CompareResult, Differences
+from routebench_dataset.results.marks import in_order, marks_of_answers
+from routebench_dataset.results.selectivity import conditions_of, leading_metric
 from routebench_dataset.rules.questions import TEMPLATE
 from routebench_dataset.scoring.routing_differences import routing_differences
+from routebench_dataset.scoring.selectivity import score_selectivity
 from routebench_dataset.scoring.selectivity_differences import selectivity_differences
 
 
@@ -41,6 +44,7 @@ def compare(
 
     Returns:
         The `differences`, each B less A with its interval, and the `most_different` categories or regimes.
+        `unlike` lists the differences that may come from how each file was measured.
 
     Raises:
         InputError: A file holds no saved answers, the two answer different questions, a file of the first
@@ -65,15 +69,18 @@ def compare(
         )
         rows = shared_references(first, second)
         differences = selectivity_differences(rows, first.column("prediction"), second.column("prediction"))
+        leading = _leading(rows, first)
     else:
         first, second = (file if file.has_references else with_episodes(file, data) for file in files)
-        differences = _episode_differences(first, second)
+        differences, leading = _episode_differences(first, second), ["nrmse"]
     return {
         **Format.COMPARE.tag,
         "benchmark": first.benchmark,
         "questions": len(first.lines),
         "a": _described(first),
         "b": _described(second),
+        "unlike": _unlike(differences["differences"], first, second),
+        "leading": [name for name in leading if name in differences["differences"]],
         **differences,
     }
 
@@ -97,5 +104,34 @@ def _episode_differences(a: SavedAnswers, b: SavedAnswers) -> Differences:
     return routing_differences(first, second)
 
 
+def _leading(rows: Sequence[dict[str, Any]], saved: SavedAnswers) -> list[str]:
+    trained = [row for row in rows if not row.get("untrained")]
+    predictions = [saved.lines[row["id"]]["prediction"] for row in trained]
+    conditions = conditions_of(score_selectivity(predictions, trained, allow_unanswered=True))
+    return [f"{name}.{leading_metric(name, condition)}" for name, condition in conditions.items()]
+
+
+def _unlike(names: Iterable[str], a: SavedAnswers, b: SavedAnswers) -> dict[str, list[str]]:
+    """A mark may hold in some conditions only, so each is compared apart. Episodes have no conditions."""
+    differing: dict[str, set[str]] = {}
+    for saved in (a, b):
+        by_condition: dict[str, list[dict[str, Any]]] = {}
+        for line in saved.lines.values():
+            by_condition.setdefault(line["reference"].get("condition", ""), []).append(line)
+        for condition, lines in by_condition.items():
+            differing[condition] = differing.get(condition, set()) ^ set(marks_of_answers(lines))
+    return {
+        name: in_order(marks)
+        for name in names
+        if (marks := differing.get(name.removeprefix("untrained.").partition(".")[0], differing.get("")))
+    }
+
+
 def _described(saved: SavedAnswers) -> ComparedFile:
-    return {"file": str(saved.path), "unanswered": list(saved.column("prediction").values()).count(None)}
+    lines = saved.lines.values()
+    return {
+        "file": str(saved.path),
+        "unanswered": list(saved.column("prediction").values()).count(None),
+        "marks": marks_of_answers(lines),
+        "snapshots": sorted({own for line in lines if (own := line.get("measured", {}).get("snapshot"))}),
+    }

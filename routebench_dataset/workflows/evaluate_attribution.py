@@ -9,7 +9,7 @@ from typing import Any
 
 from routebench_dataset.attribution.scores_file import Scores, as_scores
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
-from routebench_dataset.attribution.truth import read_truth
+from routebench_dataset.attribution.truth import TruthFile, read_truth, truth_name
 from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.answer_file import read_answer_lines
@@ -56,10 +56,14 @@ def evaluate_attribution(
     if given.method is None and isinstance(scores, str | PathLike):
         given = replace(given, method=Path(scores).stem)
     if run is not None:
-        return _against_run(given, open_run(run, data=data))
-    if config is not None:
-        return _against_corpus(given, config, data, rule_set)
-    return score_attribution(given)
+        result = _against_run(given, open_run(run, data=data))
+    elif config is not None:
+        result = _against_corpus(given, config, data, rule_set)
+    else:
+        result = score_attribution(given)
+    if given.dtype:
+        result["dtype"] = given.dtype
+    return result
 
 
 def _against_run(scores: Scores, run: StoredRun) -> AttributionResult:
@@ -70,6 +74,10 @@ def _against_run(scores: Scores, run: StoredRun) -> AttributionResult:
             f"key {header['key']}. Give that run, or attribute this one."
         )
     result = score_attribution(scores, run.queries, run.documents, truth=read_truth(run), right=_right(run))
+    if (truth := result["ground_truth"]) and (path := run.location.find(truth_name("subsets"))):
+        planned = len(TruthFile(run, path).missing())
+        if truth["subsets"] < planned:
+            truth["planned"] = planned
     result["run"] = {
         "name": header["name"],
         "key": header["key"],

@@ -156,7 +156,8 @@ def test_documents_in_context_show_in_the_label(sections):
     contexts = [{}, *({"context": "own", "context_docs": docs} for docs in (1, 2))]
     asked = [evaluate_rules(len, categories=1, conditions=["direct"], **own) for own in contexts]
     labels = [row["Model"] for row in table_rows(sections(*asked)["conditions"])]
-    assert set(labels) == {"len", "len + own documents, docs 1", "len + own documents, docs 2"}
+    names = {label.removesuffix(" [written-replies]") for label in labels}
+    assert names == {"len", "len + own documents, docs 1", "len + own documents, docs 2"}
 
 
 def test_ignoring_a_reversed_rule_shows_in_the_report_and_in_a_sweeps_table(sections):
@@ -167,7 +168,8 @@ def test_ignoring_a_reversed_rule_shows_in_the_report_and_in_a_sweeps_table(sect
     assert (row["gold reversed"].value, row["gold reversed directed"].value) == (1, -1)
     headings, (cells,) = cell_rows(summarise_cells([run], [run]))
     assert cells[headings.index("gold reversed directed")] == "-1.000"
-    assert "gold reversed" in legend(summarise_cells([run], [run]))
+    assert "gold reversed" not in headings
+    assert "Gold reversed is directed" in legend(summarise_cells([run], [run]))
 
 
 def test_a_sweeps_table_explains_only_the_figures_that_it_has():

@@ -20,6 +20,7 @@ def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
     if not setups:
         return Answer(NOT_MEASURED, "No attribution method has been scored.")
     clauses, evidence, wins, trails = [], [], set(), []
+    untested = 0
     for name, task in TESTS.items():
         compared = [
             setup
@@ -39,6 +40,9 @@ def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
             clauses.append(f"At {task}, every method does worse than word overlap.")
         elif names:
             clauses.append(f"At {task}, word overlap is beaten{where} by {some_names(names)}.")
+        elif not any(_has_interval(setup, name) for setup in compared):
+            untested += 1
+            clauses.append(f"At {task}, there is too little data for an interval, so nothing is settled.")
         else:
             clauses.append(f"At {task}, no method clearly beats word overlap.")
         evidence.append((f"{task.capitalize()}.", _figures(compared, name)))
@@ -47,9 +51,15 @@ def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
         return Answer(NOT_MEASURED, "No method has been scored beside word overlap (BM25).", chart=chart)
     if True in wins:
         headline = "In some comparisons." if False in wins else "Yes."
+    elif untested == len(clauses):
+        headline = "Too early to say."
     else:
         headline = "No." if all(trails) else "Not clearly."
     return Answer(headline, " ".join(clauses), evidence, chart)
+
+
+def _has_interval(setup: AttributedSetup, name: FigureName) -> bool:
+    return any(result["intervals"]["lead_over"]["bm25"][name] for result in setup.methods.values())
 
 
 def _figures(setups: Sequence[AttributedSetup], name: FigureName) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from routebench_dataset.report.answers.answer import Answer
 from routebench_dataset.report.answers.attribution import attribution_answer
@@ -11,8 +12,9 @@ from routebench_dataset.report.answers.rules import rules_answer
 from routebench_dataset.report.attribution.entries import attributed_setups
 from routebench_dataset.report.contents import contents
 from routebench_dataset.report.notes import model_organism
-from routebench_dataset.report.results import Results
+from routebench_dataset.report.results import Found, Results
 from routebench_dataset.report.rules.entries import rule_rows
+from routebench_dataset.results.marks import explained, in_order, marked, marks_in, marks_of
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,26 @@ def openings(results: Results, models: Sequence[JudgedModel]) -> list[Opening]:
     }
     if results.attribution:
         answers["attribution"] = attribution_answer(attributed_setups(results))
+    sources: dict[str, list[Found[Any]]] = {
+        "rules": [*results.lora, *results.rules],
+        "routing": [*results.dense, *results.episodes, *results.interpret],
+        "attribution": [*results.attribution],
+    }
+    answers = {name: _with_marks(answer, sources[name]) for name, answer in answers.items()}
     found = [
         Opening(name, _with_file_name(answer, f"answer-{name}"), **contents()["questions"][name])
         for name, answer in answers.items()
     ]
     return sorted(found, key=lambda own: own.answer.chart is None)
+
+
+def _with_marks(answer: Answer, sources: Sequence[Found[Any]]) -> Answer:
+    """The sentence is quoted alone, so it names the marks that its labels do not."""
+    marks = in_order(mark for _, result in sources for mark in marks_of(result))
+    unnamed = {*marks} - {*marks_in([answer.sentence])}
+    more = f" {marked('Some results were measured another way', unnamed)}." if unnamed else ""
+    evidence = [*answer.evidence, *(("Take care.", text) for text in explained(marks))]
+    return replace(answer, sentence=answer.sentence + more, evidence=evidence)
 
 
 def _with_file_name(answer: Answer, stem: str) -> Answer:

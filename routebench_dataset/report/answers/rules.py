@@ -8,8 +8,8 @@ from routebench_dataset.report.answers.answer import NOT_MEASURED, Answer, count
 from routebench_dataset.report.chart import Chart
 from routebench_dataset.report.contents import captioned
 from routebench_dataset.report.rules.entries import RuleRows, ScoredSetup
-from routebench_dataset.report.rules.views import condition_charts, selectivity_charts
-from routebench_dataset.report.table import Number
+from routebench_dataset.report.rules.views import HEADINGS, condition_charts, lead_of, selectivity_charts
+from routebench_dataset.report.sweep_table import SHARED_START
 
 
 class Finding(NamedTuple):
@@ -36,6 +36,12 @@ FINDINGS = (
     Finding("No.", "can apply a rule that it is shown, but has stored none", ("is not stored",)),
 )
 UNSETTLED = Finding("The results cannot tell.", "is not shown either to use the rules or to lack them", ())
+DECIDES = "Does the right property decide?"
+SCALES = {
+    "selectivity": "It is 1 if answers depend on the deciding property alone, and 0 by chance.",
+    "selectivity_directed": "It is 1 if answers follow each noun’s rule. On the crossed set, it is 0 at most "
+    "if they ignore the noun.",
+}
 
 
 def rules_answer(rows: RuleRows, caveats: Sequence[str] = ()) -> Answer:
@@ -52,9 +58,11 @@ def rules_answer(rows: RuleRows, caveats: Sequence[str] = ()) -> Answer:
             return Answer("Not tested.", f"For {some_names(others)}, {why}.", chart=_chart([], asked))
         return Answer(NOT_MEASURED, "No model has been asked the Cedar/Birch questions.")
     counts = Counter(finding_of(reading) for row in subjects for reading in row.readings)
-    evidence = list(_one_subject(subjects[0], rows) if len(subjects) == 1 else _many_subjects(subjects))
+    evidence = list(_one_subject(subjects[0]) if len(subjects) == 1 else _many_subjects(subjects))
     if any(row.before and finding_of(row.before.readings[0]) == USED for row in subjects):
         evidence.insert(0, ("Not from training.", "A base model followed these rules before it was trained."))
+    if any(len(row.scores) > 1 for row in subjects):
+        evidence.append(("What do the seeds vary?", SHARED_START))
     if others:
         evidence.append(("Also asked.", f"The tables have {some_names(others)} too."))
     evidence += [("Take care.", caveat) for caveat in caveats]
@@ -94,24 +102,18 @@ def _sentence(subjects: Sequence[ScoredSetup], counts: Counter[Finding]) -> str:
     return sentence if len(subjects) == 1 else sentence[0].upper() + sentence[1:]
 
 
-def _one_subject(row: ScoredSetup, rows: RuleRows) -> Iterator[tuple[str, str]]:
-    if selectivity := row.figure("direct", "selectivity"):
-        before = row.before and row.before.figure("direct", "selectivity")
+def _one_subject(row: ScoredSetup) -> Iterator[tuple[str, str]]:
+    key = lead_of([row])
+    if selectivity := row.figure("direct", key):
+        before = row.before and row.before.figure("direct", key)
         against = f", against {spoken(before, 2)} before training" if before else ""
-        scale = "It is 1 if answers depend on the deciding property alone, and 0 by chance."
-        yield "Does the right property decide?", f"Selectivity is {spoken(selectivity, 2)}{against}. {scale}"
+        yield DECIDES, f"{HEADINGS[key]} is {spoken(selectivity, 2)}{against}. {SCALES[key]}"
     if accuracy := row.figure("direct", "accuracy"):
-        # A run may be scored on only the first of its categories.
-        whole = row.scores[0]["direct"]["categories"] == row.categories
-        tables = [
-            own.figure("direct", "accuracy") for own in rows.look_ups if whole and own.rules == row.rules
-        ]
-        table = "".join(
-            f", and copying the nearest trained case gets {_percent(own)}" for own in tables if own
-        )
+        looked_up = row.look_up and row.look_up.get("accuracy")
+        table = f", and copying the nearest trained case gets {_percent(looked_up)}" if looked_up else ""
         yield (
             "Is it more than memory?",
-            f"It gets {_percent(accuracy)} of held-out cases. Guessing gets 50%{table}.",
+            f"It gets {_percent(accuracy.value)} of held-out cases. Guessing gets 50%{table}.",
         )
     if ratio := row.perplexity():
         yield (
@@ -124,14 +126,14 @@ def _one_subject(row: ScoredSetup, rows: RuleRows) -> Iterator[tuple[str, str]]:
 
 
 def _many_subjects(subjects: Sequence[ScoredSetup]) -> Iterator[tuple[str, str]]:
-    scored = [(own.value, row.label) for row in subjects if (own := row.figure("direct", "selectivity"))]
+    key = lead_of(subjects)
+    scored = [(own.value, row.label) for row in subjects if (own := row.figure("direct", key))]
     if scored:
         (low, worst), (high, best) = min(scored), max(scored)
         span = f"runs from {spoken(low, 2)} for “{worst}” to {spoken(high, 2)} for “{best}”"
         if spoken(low, 2) == spoken(high, 2):
             span = f"is {spoken(low, 2)} wherever it was measured"
-        scale = "It is 1 if answers depend on the deciding property alone, and 0 by chance."
-        yield "Does the right property decide?", f"Selectivity {span}. {scale}"
+        yield DECIDES, f"{HEADINGS[key]} {span}. {SCALES[key]}"
     if short := [row.label for row in subjects if set(map(finding_of, row.readings)) != {USED}]:
         yield "Where is a rule not shown?", f"In at least one result of {some_names(short)}."
     if ratios := [ratio.value for row in subjects if (ratio := row.perplexity())]:
@@ -139,8 +141,8 @@ def _many_subjects(subjects: Sequence[ScoredSetup]) -> Iterator[tuple[str, str]]
         yield "What did training cost?", f"Perplexity on other text is {span} times the base model’s."
 
 
-def _percent(share: Number) -> str:
-    return f"{spoken(100 * share.value)}%"
+def _percent(share: float) -> str:
+    return f"{spoken(100 * share)}%"
 
 
 def _chart(subjects: Sequence[ScoredSetup], asked: Sequence[ScoredSetup]) -> Chart | None:

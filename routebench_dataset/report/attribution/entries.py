@@ -7,6 +7,7 @@ from routebench_dataset.files import json_sha256
 from routebench_dataset.report.labels import model_name, told_apart
 from routebench_dataset.report.results import Found, Results
 from routebench_dataset.results.attribution import FIGURE_HEADINGS, AttributionResult
+from routebench_dataset.results.marks import marked, marks_of
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,14 @@ class AttributedSetup:
 
 
 def attributed_setups(results: Results) -> list[AttributedSetup]:
-    groups: dict[tuple[str, str], list[Found[AttributionResult]]] = {}
+    groups: dict[tuple[str | None, ...], list[Found[AttributionResult]]] = {}
     for found in results.attribution:
         run = found.result["run"]
-        groups.setdefault((run["key"] if run else "", found.result["benchmark"]), []).append(found)
-    labels = told_apart([_named(group[0].result) for group in groups.values()])
+        trained = (run["key"], run["model"].get("revision")) if run else ()
+        place = *trained, found.result["benchmark"], *_shared_marks(found.result)
+        groups.setdefault(place, []).append(found)
+    firsts = [group[0].result for group in groups.values()]
+    labels = told_apart(list(map(_named, firsts)), [marked("", _shared_marks(result)) for result in firsts])
     setups = [
         AttributedSetup(label, group[0].result, _methods(group))
         for label, group in zip(labels, groups.values(), strict=True)
@@ -31,11 +35,17 @@ def attributed_setups(results: Results) -> list[AttributedSetup]:
 
 
 def _named(result: AttributionResult) -> tuple[str, dict[str, Any]]:
-    settings = {**(result["ground_truth"] or {}), "benchmark": result["benchmark"]}
+    """A run's key covers its rules and its settings, which the result does not hold."""
+    settings = {**(result["ground_truth"] or {}), "planned": None, "benchmark": result["benchmark"]}
     if (run := result["run"]) is None:
         return f"{result['categories']} categories, {result['documents']:,} documents", settings
     name = f"{model_name(run['model']['name'])}, {run['name']}"
-    return name, {**run["cell"], **settings, "key": run["key"]}
+    return name, {**run["cell"], **settings, "key": run["key"], "commit": run["model"].get("revision")}
+
+
+def _shared_marks(result: AttributionResult) -> list[str]:
+    """Those of the run and of its ground truth, which hold for the baselines too."""
+    return marks_of({"run": result["run"], "ground_truth": result["ground_truth"]})
 
 
 def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResult]:
@@ -45,7 +55,8 @@ def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResu
         (one.result["method"] or one.name, {"file": one.name, "result": json_sha256(one.result)})
         for one in others
     ]
-    return dict(sorted(zip(told_apart(named), (found.result for found in others), strict=True)))
+    endings = [marked("", {*marks_of(result)} - {*_shared_marks(result)}) for _, result in others]
+    return dict(sorted(zip(told_apart(named, endings), (found.result for found in others), strict=True)))
 
 
 def _is_bm25(result: AttributionResult) -> bool:

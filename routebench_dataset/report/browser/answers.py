@@ -13,6 +13,7 @@ from routebench_dataset.evaluation.saved_answers import SavedAnswers
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.scored import calibrated
 from routebench_dataset.progress import say
+from routebench_dataset.results.marks import explained, marks_of_answers
 from routebench_dataset.rules import CONDITIONS, Question, RuleSet, make_questions
 from routebench_dataset.scoring.selectivity_answers import reference_of
 
@@ -60,8 +61,8 @@ class ModelAnswers:
         return replace(self, lines=lines)
 
     @property
-    def had_context(self) -> bool:
-        return any("context" in line for line in self.lines.values())
+    def cautions(self) -> list[str]:
+        return explained(marks_of_answers(self.lines.values()))
 
     def said(self, question: Question) -> SaidData | None:
         if (line := self.lines.get(question["id"])) is None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.report.browser.answers import ModelAnswers, SaidData
+from routebench_dataset.results.marks import marked, marks_of
 from routebench_dataset.rules import Document, Question
 from routebench_dataset.scoring.attribution_join import Benchmark, joined_scores
 from routebench_dataset.scoring.attribution_scores import Scores
@@ -76,7 +77,11 @@ def attribution_data(
                 "rankings": [rankings[query["id"]] for rankings in methods],
             }
         )
-    return {"methods": [str(scores.method) for scores in files.values()], "queries": by_category}
+    names = [
+        marked(str(own.method), marks_of({"method": own.method, "dtype": own.dtype}))
+        for own in files.values()
+    ]
+    return {"methods": names, "queries": by_category}
 
 
 def _ranking(scores: NDArray[np.floating], own: NDArray[np.bool_], documents: Sequence[Row]) -> RankingData:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from routebench_dataset.episodes.scale import at_scale_of
+from routebench_dataset.files import json_sha256
 from routebench_dataset.report.episodes.joined import join_results, sample_of
-from routebench_dataset.report.labels import flattened, model_name, told_apart
+from routebench_dataset.report.labels import described, flattened, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.runs import dense_name
 from routebench_dataset.results.figures import Estimate, estimate
+from routebench_dataset.results.marks import marked, marks_of
 from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.results.routing import (
     BaselinesResult,
@@ -126,7 +128,10 @@ def _entry(label: str, role: str, scores: RoutingScores) -> ScoredPredictor:
 
 def _trained(runs: Sequence[DenseResult]) -> Iterator[ScoredPredictor]:
     runs = sorted(runs, key=lambda run: (run["model"]["parameters"], run["seed"]))
-    setups = told_apart([(dense_name(run), flattened(run["settings"])) for run in runs])
+    setups = told_apart(
+        [(dense_name(run), flattened(run["settings"])) for run in runs],
+        [marked("", marks_of(r)) for r in runs],
+    )
     for place, (run, setup) in enumerate(zip(runs, setups, strict=True)):
         for scores in run["routing"].values():
             entry = _entry(f"{setup}, seed {run['seed']}", MODEL, scores)
@@ -138,10 +143,9 @@ def _trained(runs: Sequence[DenseResult]) -> Iterator[ScoredPredictor]:
 def _evaluated(results: Sequence[EpisodesResult]) -> Iterator[ScoredPredictor]:
     for split in dict.fromkeys(result["scored_on"] for result in results):
         own = [result for result in results if result["scored_on"] == split]
-        named = [
-            (model_name(r["model"]["name"]), r["model"] | {"name": None, "rows": r["rows"]}) for r in own
-        ]
-        for result, label in zip(own, told_apart(named), strict=True):
+        named = [described(r["model"] | {"rows": r["rows"], "result": json_sha256(r)}) for r in own]
+        labels = told_apart(named, [marked("", marks_of(result)) for result in own])
+        for result, label in zip(own, labels, strict=True):
             yield replace(_entry(label, MODEL, result), model=result["model"])
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from routebench_dataset.report.labels import same_model
 from routebench_dataset.report.results import Results
+from routebench_dataset.results.marks import marks_of
 from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.results.routing import EpisodesResult, RoutingScores
 from routebench_dataset.results.runs import DenseResult
@@ -26,7 +27,8 @@ def join_results(results: Results) -> tuple[list[DenseResult], list[EpisodesResu
     ]
     for place, (_, result) in enumerate(results.episodes):
         for model, holder, key in kept:
-            if same_model(model, result["model"]) and _same_answers(holder[key], result):
+            alike = same_model(model, result["model"]) and marks_of({"model": model}) == marks_of(result)
+            if alike and _same_answers(holder[key], result):
                 holder[key] = _filled(holder[key], result)
                 break
         else:

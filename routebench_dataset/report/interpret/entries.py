@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from routebench_dataset.files import json_sha256
 from routebench_dataset.report.episodes.entries import ScoredPredictor
-from routebench_dataset.report.labels import model_name, same_model, told_apart
+from routebench_dataset.report.labels import described, same_model, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.results.interpret import InterpretResult, StudyEstimates, study_estimates
+from routebench_dataset.results.marks import marked, marks_of
 from routebench_dataset.results.model import ModelDescription
 
 
@@ -25,18 +26,16 @@ def studies_by_config(results: Results, entries: Sequence[ScoredPredictor]) -> d
     for config in sorted({result["config"] for _, result in results.interpret}):
         own = [result for _, result in results.interpret if result["config"] == config]
         own = [result for result in own if not any(_extends(other, result) for other in own)]
-        named = [
-            (
-                runs.get(result["model"].get("weights"), model_name(result["model"]["name"])),
-                result["model"]
-                | {"name": None, "data seed": result["seed"], "episodes": result["episodes"]["scored"]}
-                | {"result": json_sha256(result)},
-            )
-            for result in own
-        ]
+        named = []
+        for result in own:
+            name, settings = described(result["model"])
+            settings |= {"data seed": result["seed"], "episodes": result["episodes"]["scored"]}
+            name = runs.get(result["model"].get("weights"), name)
+            named.append((name, settings | {"result": json_sha256(result)}))
+        labels = told_apart(named, [marked("", marks_of(result)) for result in own])
         studies[config] = [
             StudiedModel(label, result["model"], study_estimates(result))
-            for label, result in zip(told_apart(named), own, strict=True)
+            for label, result in zip(labels, own, strict=True)
         ]
     return studies
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from routebench_dataset.files import json_sha256
-from routebench_dataset.report.labels import flattened, model_name, told_apart
+from routebench_dataset.report.labels import described, flattened, model_name, told_apart
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.rules.joined import before_training, join_results
-from routebench_dataset.report.runs import lora_data, lora_setup
+from routebench_dataset.report.rules.shortcuts import shortcuts_of
+from routebench_dataset.report.runs import lora_setup
 from routebench_dataset.report.table import Number, number
 from routebench_dataset.results.figures import Value
+from routebench_dataset.results.marks import in_order, marked, marks_of
 from routebench_dataset.results.runs import LoraResult
 from routebench_dataset.results.selectivity import (
     CategoryMeans,
@@ -18,7 +20,39 @@ from routebench_dataset.results.selectivity import (
     FigureName,
     RulesResult,
     conditions_of,
+    is_crossed,
 )
+from routebench_dataset.rules.category import DEFAULT
+
+SHORTCUTS = {"nearest_case": "Nearest-case look-up", "ignores_noun": "Ignoring the noun"}
+
+
+class Rules(NamedTuple):
+    """Those that a row was asked about."""
+
+    name: str
+    categories: int | None
+    digest: str
+    """The start of their fingerprint, if it is known."""
+
+    @classmethod
+    def of_run(cls, run: LoraResult) -> "Rules":
+        cell, digest = run["cell"], run["settings"]["rules_sha256"] or ""
+        return cls(cell.get("rule_set", DEFAULT), cell.get("categories"), digest[:16])
+
+    @classmethod
+    def of_result(cls, result: RulesResult) -> "Rules":
+        settings = result["settings"]
+        return cls(settings.get("rule_set", DEFAULT), settings["categories"], settings["rules"])
+
+    def ending(self, others: Sequence["Rules"]) -> str:
+        """Rules are told apart across models too: a difference between two would pass for the models'."""
+        clash = any(other[:2] == self[:2] and other != self for other in others)
+        words = [self.name * (self.name != DEFAULT), "rules", self.digest[:8] * clash]
+        return f" [{' '.join(filter(None, words))}]" if clash or self.name != DEFAULT else ""
+
+
+Shortcuts = Mapping[tuple[Rules, int | None], Mapping[str, ConditionSummary]]
 
 
 @dataclass(frozen=True)
@@ -33,8 +67,10 @@ class ScoredSetup:
     perplexity_ratios: Sequence[Value] = ()
     readings: Sequence[str] = ()
     """What the metric made of each seed that was asked."""
-    rules: str = ""
-    """The start of their fingerprint, if it is known."""
+    marks: Sequence[str] = ()
+    """They are in `setup` too."""
+    look_up: ConditionSummary | None = None
+    """What copying the nearest trained case scores on the same questions."""
     role: Literal["adapter", "model", "context"] = "model"
     """`context` is for any model that was shown the documents with each question."""
     before: "ScoredSetup | None" = None
@@ -49,6 +85,10 @@ class ScoredSetup:
     def label(self) -> str:
         return self.line + (f" × {self.docs} document{'s' * (self.docs > 1)}" if self.docs else "")
 
+    @property
+    def crossed(self) -> bool:
+        return any(is_crossed(own) for conditions in self.scores for own in conditions.values())
+
     def figure(self, condition: str, name: FigureName, twins: bool = False) -> Number | None:
         asked = [conditions.get(condition) for conditions in self.scores]
         return Number.mean([_number(own["twins"] if own and twins else own, name) for own in asked])
@@ -61,7 +101,8 @@ class RuleRows(NamedTuple):
     cells: list[ScoredSetup]
     models: list[ScoredSetup]
     """Those that `eval rules` or the metric scored, and that are no cell."""
-    look_ups: list[ScoredSetup]
+    shortcuts: list[ScoredSetup]
+    """The answerers that know no rule, on each set of rules."""
 
     @property
     def in_order(self) -> list[ScoredSetup]:
@@ -72,54 +113,72 @@ class RuleRows(NamedTuple):
 
 def rule_rows(results: Results) -> RuleRows:
     cells, asked = join_results(results)
-    bases = [before_training(runs[0], [own[0] for own in cells], asked) for runs in cells]
+    firsts, evaluated = [runs[0] for runs in cells], [result for _, result in results.rules]
+    rules = [*map(Rules.of_run, firsts), *map(Rules.of_result, evaluated)]
+    # By the rules, and the number of their categories that were asked: a run may ask only its first ones.
+    shortcuts = {
+        (own, found["nearest_case"].get("categories")): found
+        for own, found in zip(
+            rules, [*map(shortcuts_of, firsts), *(r["shortcuts"] for r in evaluated)], strict=True
+        )
+        if found
+    }
+    bases = [before_training(run, firsts, asked) for run in firsts]
     models = [
         replace(row, setup=f"{row.setup}, before training") if result in bases else row
-        for row, result in zip(_evaluated_models(asked), asked, strict=True)
+        for row, result in zip(_evaluated_models(asked, rules), asked, strict=True)
     ]
-    trained = _trained_cells(cells, [models[asked.index(base)] if base else None for base in bases])
-    return RuleRows(trained, [*models, *_scored_predictions(results)], _look_ups(results))
+    trained = _trained_cells(
+        cells, [models[asked.index(base)] if base else None for base in bases], rules, shortcuts
+    )
+    return RuleRows(trained, [*models, *_scored_predictions(results)], _shortcut_rows(shortcuts, rules))
 
 
 def _trained_cells(
-    cells: Sequence[Sequence[LoraResult]], bases: Sequence[ScoredSetup | None]
+    cells: Sequence[Sequence[LoraResult]],
+    bases: Sequence[ScoredSetup | None],
+    rules: Sequence[Rules],
+    shortcuts: Shortcuts,
 ) -> list[ScoredSetup]:
     firsts = [runs[0] for runs in cells]
+    marks = [in_order(mark for run in runs for mark in marks_of(run)) for runs in cells]
     setups = told_apart(
-        [(model_name(run["settings"]["model"]), lora_setup(run) | _clashes(run, firsts)) for run in firsts]
+        [(model_name(run["settings"]["model"]), lora_setup(run) | {"rule_set": None}) for run in firsts],
+        [
+            marked(Rules.of_run(run).ending(rules) + _corpus_ending(run, firsts), own)
+            for run, own in zip(firsts, marks, strict=True)
+        ],
     )
-    scored = [
-        ScoredSetup(
+    scored = []
+    for setup, runs, base, own in zip(setups, cells, bases, marks, strict=True):
+        scores = [conditions_of(run["scores"]) if run["scores"] else {} for run in runs]
+        asked = scores[0]["direct"]["categories"] if "direct" in scores[0] else None
+        row = ScoredSetup(
             setup,
             runs[0]["cell"].get("categories"),
             runs[0]["cell"].get("docs"),
-            [conditions_of(run["scores"]) if run["scores"] else {} for run in runs],
+            scores,
             [run["summary"]["perplexity_ratio"] for run in runs],
             readings=[
                 run["scores"]["reading"] for run in runs if run["scores"] and "reading" in run["scores"]
             ],
-            rules=(runs[0]["settings"]["rules_sha256"] or "")[:16],
+            marks=own,
+            look_up=shortcuts.get((Rules.of_run(runs[0]), asked), {}).get("nearest_case"),
             role="adapter",
             before=base,
         )
-        for setup, runs, base in zip(setups, cells, bases, strict=True)
-    ]
+        scored.append(row)
     return sorted(scored, key=lambda cell: (cell.setup, cell.categories or 0, cell.docs or 0))
 
 
-def _evaluated_models(asked: Sequence[RulesResult]) -> list[ScoredSetup]:
-    # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
-    named = [
-        (
-            model_name(r["model"]["name"]) + _context_mark(r),
-            {**r["model"], "name": None, **flattened(r["settings"]), "result": json_sha256(r)},
-        )
-        for r in asked
-    ]
-    # Rule sets are told apart across models too: a difference between two would pass for the models'.
-    labels = [
-        label + _rule_mark(result, asked) for label, result in zip(told_apart(named), asked, strict=True)
-    ]
+def _evaluated_models(asked: Sequence[RulesResult], rules: Sequence[Rules]) -> list[ScoredSetup]:
+    named = []
+    for result in asked:
+        name, settings = described(result["model"])
+        settings |= flattened(result["settings"]) | {"rules": None, "rule_set": None}
+        # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
+        named.append((name + _context_mark(result), settings | {"result": json_sha256(result)}))
+    labels = told_apart(named, [marked(Rules.of_result(r).ending(rules), marks_of(r)) for r in asked])
     return [
         ScoredSetup(
             label,
@@ -127,7 +186,8 @@ def _evaluated_models(asked: Sequence[RulesResult]) -> list[ScoredSetup]:
             None,
             [conditions_of(r)],
             readings=[r["reading"]],
-            rules=r["settings"]["rules"],
+            marks=marks_of(r),
+            look_up=r["shortcuts"]["nearest_case"],
             role="context" if _context_mark(r) else "adapter" if r["model"].get("adapter") else "model",
         )
         for label, r in zip(labels, asked, strict=True)
@@ -149,19 +209,17 @@ def _scored_predictions(results: Results) -> list[ScoredSetup]:
     ]
 
 
-def _look_ups(results: Results) -> list[ScoredSetup]:
-    """What copying the nearest trained case scores, on each rule set that a model was asked about."""
-    asked = [result for _, result in results.rules]
-    return [
-        ScoredSetup(
-            f"Nearest-case look-up{_rule_mark(result, asked)}",
-            result["settings"]["categories"],
-            None,
-            [{"direct": result["shortcuts"]["nearest_case"]}],
-            rules=result["settings"]["rules"],
-        )
-        for result in {result["settings"]["rules"]: result for result in asked}.values()
-    ]
+def _shortcut_rows(shortcuts: Shortcuts, rules: Sequence[Rules]) -> list[ScoredSetup]:
+    """Ignoring the noun is a shortcut worth a row only on the crossed set."""
+    rows = []
+    for (own, asked), found in shortcuts.items():
+        ending = own.ending(rules) + (f", first {asked}" if asked not in (None, own.categories) else "")
+        rows += [
+            ScoredSetup(title + ending, own.categories, None, [{"direct": found[name]}])
+            for name, title in SHORTCUTS.items()
+            if name == "nearest_case" or is_crossed(found["nearest_case"])
+        ]
+    return rows
 
 
 def _number(means: CategoryMeans | None, name: FigureName) -> Number | None:
@@ -176,26 +234,12 @@ def _context_mark(result: RulesResult) -> str:
     return f" + {context['scope']} documents" if context else ""
 
 
-def _rule_mark(result: RulesResult, asked: Sequence[RulesResult]) -> str:
-    own = result["settings"]
-    clash = any(
-        r["settings"]["categories"] == own["categories"] and r["settings"]["rules"] != own["rules"]
-        for r in asked
-    )
-    return f" [rules {own['rules'][:8]}]" * clash
+def _corpus_ending(run: LoraResult, others: Sequence[LoraResult]) -> str:
+    """The hash of its documents, where another run has others and nothing in their cells says why."""
 
+    def drawn(own: LoraResult) -> list[object]:
+        return [Rules.of_run(own), *map(own["cell"].get, ("docs", "layout", "wording", "corpus"))]
 
-def _clashes(run: LoraResult, others: Sequence[LoraResult]) -> dict[str, str | None]:
-    """The hashes of its rules and corpus, where another cell in the same place has others."""
-    setup, clashes = lora_setup(run), {}
-    peers = [other for other in others if other["cell"].get("categories") == run["cell"].get("categories")]
-    peers = [other for other in peers if lora_setup(other) == setup]
-    for name, digest in lora_data(run).items():
-        if any(lora_data(other)[name] != digest for other in peers):
-            clashes[name] = digest
-        peers = [
-            o
-            for o in peers
-            if lora_data(o)[name] == digest and o["cell"].get("docs") == run["cell"].get("docs")
-        ]
-    return clashes
+    digest = run["settings"]["corpus_sha256"]
+    clash = any(drawn(o) == drawn(run) and o["settings"]["corpus_sha256"] != digest for o in others)
+    return f" [corpus {digest[:8]}]" if clash else ""

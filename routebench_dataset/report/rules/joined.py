@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 from routebench_dataset.report.labels import model_name, same_model
 from routebench_dataset.report.results import Results
 from routebench_dataset.report.runs import lora_identity
+from routebench_dataset.results.marks import marks_of
 from routebench_dataset.results.runs import LoraResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityScores, conditions_of
 from routebench_dataset.rules.questions import TEMPLATE
@@ -103,7 +104,9 @@ def _with_scores(
 
 def _same_weights(one: LoraResult | RulesResult, other: LoraResult | RulesResult) -> bool:
     """A result of the first release has no checksum, and keeps the row that that release gave it."""
-    return "checksum" in other.get("model", {}) and same_model(one.get("model", {}), other["model"])
+    ours, theirs = one.get("model", {}), other.get("model", {})
+    alike = marks_of({"model": ours}) == marks_of({"model": theirs})
+    return "checksum" in theirs and same_model(ours, theirs) and alike
 
 
 def _asked_as_trained(result: RulesResult, run: LoraResult) -> bool:

@@ -1,49 +1,62 @@
 """The Cedar/Birch tables and charts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from routebench_dataset.report.chart import FRACTION, Chart, Series
 from routebench_dataset.report.rules.entries import ScoredSetup
 from routebench_dataset.report.table import Cell, Number, Rows
+from routebench_dataset.results.marks import marked
 from routebench_dataset.results.selectivity import FigureName
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
 
-GAP = (-0.25, 0.25)
+GAP, SIGNED = (-0.25, 0.25), (-1, 1)
 PLACE = ("Model", "Categories", "Documents", "Seeds")
-SELECTIVITY: dict[FigureName, str] = {
+REVERSED = "gold_reversed"
+PLAIN: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out")
+HEADINGS: dict[FigureName, str] = {
     "selectivity": "Selectivity",
     "selectivity_held_out": "Held-out selectivity",
-}
-DIRECT: dict[FigureName, str] = {
-    **SELECTIVITY,
     "selectivity_directed": "Directed selectivity",
     "accuracy": "Accuracy",
     "order_gap": "Order gap",
 }
-# What each condition's columns hold, and how their headings end.
-CHOICE_COLUMNS: dict[FigureName, str] = {"selectivity": "", "selectivity_held_out": " held-out"}
-RETRIEVAL_COLUMNS: dict[FigureName, str] = {"accuracy": " accuracy"}
-# Only the direction tells a model that obeys the stated rule from one that keeps to the taught one.
-COLUMNS: dict[str, dict[FigureName, str]] = {
-    **dict.fromkeys(RETRIEVAL, RETRIEVAL_COLUMNS),
-    "gold_reversed": {**CHOICE_COLUMNS, "selectivity_directed": " directed"},
+# How the heading of a condition's column ends.
+SUFFIXES: dict[FigureName, str] = {
+    "selectivity": "",
+    "selectivity_held_out": " held-out",
+    "selectivity_directed": " directed",
+    "accuracy": " accuracy",
 }
 
 
+def lead_of(scored: Iterable[ScoredSetup]) -> FigureName:
+    """One metric for all that are shown together: if any is on the crossed set, directed selectivity."""
+    return "selectivity_directed" if any(own.crossed for own in scored) else "selectivity"
+
+
 def direct_table(scored: Sequence[ScoredSetup]) -> Rows:
+    keys = dict.fromkeys((lead_of(scored), *HEADINGS))
+
     def figures(own: ScoredSetup) -> list[Cell]:
-        twins = (own.figure("direct", key, twins=True) for key in SELECTIVITY)
-        return [*(own.figure("direct", key) for key in DIRECT), own.perplexity(), *twins]
+        # On the crossed set, the twins are all the categories.
+        twins = (None if own.crossed else own.figure("direct", key, twins=True) for key in PLAIN)
+        return [*(own.figure("direct", key) for key in keys), own.perplexity(), *twins]
 
     rows = [[*_place(own), *figures(own)] for own in scored if any(figures(own))]
-    return [*PLACE, *DIRECT.values(), "Perplexity ratio", "Twins’ selectivity", "Twins’ held-out"], rows
+    headings = [HEADINGS[key] for key in keys]
+    return [*PLACE, *headings, "Perplexity ratio", "Twins’ selectivity", "Twins’ held-out"], rows
 
 
 def conditions_table(scored: Sequence[ScoredSetup]) -> Rows:
+    def metrics(condition: str) -> Sequence[FigureName]:
+        if condition in RETRIEVAL:
+            return ("accuracy",)
+        return ("selectivity_directed" if condition == REVERSED else lead_of(scored), *PLAIN)
+
     columns = {
-        f"{condition.replace('_', ' ')}{suffix}": (condition, key)
+        condition.replace("_", " ") + SUFFIXES[key]: (condition, key)
         for condition in CONDITIONS
-        for key, suffix in COLUMNS.get(condition, CHOICE_COLUMNS).items()
+        for key in metrics(condition)
         if any(own.figure(condition, key) for own in scored)
     }
     rows = [[*_place(own), *(own.figure(*at) for at in columns.values())] for own in scored]
@@ -52,33 +65,49 @@ def conditions_table(scored: Sequence[ScoredSetup]) -> Rows:
 
 def before_and_after(cells: Sequence[ScoredSetup]) -> Rows:
     """Of each line of a grid, the cell with the most documents."""
-    keys: tuple[FigureName, ...] = ("selectivity", "accuracy")
+    pairs = [(cell.before, cell) for cell in _side_by_side(cells, []).values() if cell.before]
+    shown = [
+        (before, cell, condition)
+        for before, cell in pairs
+        for condition in CONDITIONS
+        if all(own.figure(condition, "accuracy") for own in (before, cell))
+    ]
+    directed: list[FigureName] = ["selectivity_directed"] if any(c == REVERSED for *_, c in shown) else []
+    keys = dict.fromkeys((lead_of(cell for _, cell in pairs), "selectivity", *directed, "accuracy"))
     rows: list[list[Cell]] = [
         [
-            cell.label,
+            marked(cell.label, {*before.marks} - {*cell.marks}),
             condition.replace("_", " "),
-            *(own.figure(condition, key) for key in keys for own in (cell.before, cell)),
+            *(own.figure(condition, key) for key in keys for own in (before, cell)),
         ]
-        for cell in _side_by_side(cells, []).values()
-        for condition in CONDITIONS
-        if cell.before and all(own.figure(condition, "accuracy") for own in (cell.before, cell))
+        for before, cell, condition in shown
     ]
-    headings = [f"{DIRECT[key]} {when}" for key in keys for when in ("before", "after")]
+    headings = [f"{HEADINGS[key]} {when}" for key in keys for when in ("before", "after")]
     return ["Adapter", "Condition", *headings], rows
 
 
 def selectivity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
-    for key, heading in SELECTIVITY.items():
-        yield from _by_documents(cells, key, heading, FRACTION)
+    yield from _by_documents([cell for cell in cells if cell.crossed], "selectivity_directed", FRACTION)
+    for key in PLAIN:
+        yield from _by_documents([cell for cell in cells if not cell.crossed], key, FRACTION)
 
 
 def condition_charts(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> Iterator[Chart]:
+    """Plain selectivity is not drawn on the crossed set or under gold_reversed, where it misleads."""
     shown = _side_by_side(cells, models)
     choices = [condition for condition in CONDITIONS if condition not in RETRIEVAL]
-    for key, heading in SELECTIVITY.items():
-        series = [Series(label, [(c, own.figure(c, key)) for c in choices]) for label, own in shown.items()]
+    plain = {label: own for label, own in shown.items() if not own.crossed}
+    keys: list[FigureName] = [lead_of(shown.values()), *PLAIN]
+    if any(own.figure(REVERSED, "accuracy") for own in shown.values()):
+        keys.append("selectivity_directed")
+    for key in dict.fromkeys(keys):
+        series = [
+            Series(label, [(c, own.figure(c, key)) for c in choices if key not in PLAIN or c != REVERSED])
+            for label, own in (plain if key in PLAIN else shown).items()
+        ]
+        heading, span = HEADINGS[key], FRACTION if key in PLAIN else SIGNED
         yield Chart(
-            key, f"{heading} in each condition", "Condition", heading, series, "dots", level=0, span=FRACTION
+            key, f"{heading} in each condition", "Condition", heading, series, "dots", level=0, span=span
         )
     series = [
         Series(label, [(c, own.figure(c, "accuracy")) for c in CONDITIONS if c in RETRIEVAL])
@@ -96,7 +125,7 @@ def condition_charts(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]
 
 
 def order_charts(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> Iterator[Chart]:
-    yield from _by_documents(cells, "order_gap", "Order gap", GAP)
+    yield from _by_documents(cells, "order_gap", GAP)
     series = [
         Series(label, [(condition, own.figure(condition, "order_gap")) for condition in CONDITIONS])
         for label, own in _side_by_side(cells, models).items()
@@ -114,22 +143,21 @@ def order_charts(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) ->
 
 
 def perplexity_charts(cells: Sequence[ScoredSetup]) -> Iterator[Chart]:
+    key = lead_of(cells)
     series = [
-        Series(
-            line, [(p.value, own.figure("direct", "selectivity")) for own in group if (p := own.perplexity())]
-        )
+        Series(line, [(p.value, own.figure("direct", key)) for own in group if (p := own.perplexity())])
         for line, group in _grouped(cells, lambda own: own.line).items()
     ]
     bases = {own.before.line: own.before for own in cells if own.before}
-    series += [Series(line, [(1, base.figure("direct", "selectivity"))]) for line, base in bases.items()]
+    series += [Series(line, [(1, base.figure("direct", key))]) for line, base in bases.items()]
     axis = "Perplexity on held-out text ÷ the base model’s"
     yield Chart(
-        "selectivity", "What selectivity costs", axis, "Selectivity", series, "dots", level=0, span=FRACTION
+        "selectivity", "What selectivity costs", axis, HEADINGS[key], series, "dots", level=0, span=FRACTION
     )
 
 
 def _by_documents(
-    cells: Sequence[ScoredSetup], key: FigureName, heading: str, span: tuple[float, float]
+    cells: Sequence[ScoredSetup], key: FigureName, span: tuple[float, float]
 ) -> Iterator[Chart]:
     for setup, own in _grouped([cell for cell in cells if cell.docs], lambda cell: cell.setup).items():
         if len(own) == 1:  # one point shows nothing that its row does not
@@ -138,7 +166,9 @@ def _by_documents(
             Series(label, [(cell.docs, cell.figure("direct", key)) for cell in line])
             for label, line in _grouped(own, lambda cell: f"{cell.categories} categories").items()
         ]
-        yield Chart(key, setup, "Documents a category", f"{heading} (direct)", series, level=0, span=span)
+        yield Chart(
+            key, setup, "Documents a category", f"{HEADINGS[key]} (direct)", series, level=0, span=span
+        )
 
 
 def _side_by_side(cells: Sequence[ScoredSetup], models: Sequence[ScoredSetup]) -> dict[str, ScoredSetup]:
