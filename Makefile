@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # `make gpu` installs nothing, since a machine with a GPU often has no network.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-.PHONY: install demo test docs format cards gpu gpu-rehearsal
+.PHONY: install demo test plain-install docs format cards gpu gpu-rehearsal
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ test: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+plain-install:
+	PYTHON=$(PYTHON) .ci/plain-install
 
 # Every warning is an error, and a link to a page, a heading or a file that is not there gives one.
 docs: $(INSTALLED)
