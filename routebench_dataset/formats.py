@@ -31,6 +31,7 @@ class Format(Enum):
     JOURNAL = "journal", 1  # replies.jsonl: the paraphrase writer's paid replies
     ANSWERS = "answers", 1  # the file of --save
     TAUGHT_RULES = "taught_rules", 1  # routebench.json, beside an adapter
+    MODEL_RECORD = "model_record", 1  # in the config of an adapter or an export
     DENSE_MODEL = "dense_model", 1  # dense.json, beside a model trained from scratch
     DENSE_TRAINING = "dense_training", 1  # training.json: a dense run's curve, until it is scored
     RUN = "run", 1  # run.json and result.json

@@ -6,11 +6,10 @@ from typing import Any
 from routebench_dataset.errors import InputError, check_choice
 
 RISKS = {
-    "other-base": "the adapter is on another base model than the one it was trained on",
+    "other-base": "the base model is not, or cannot be shown to be, the one that the adapter was trained on",
     "unfamiliar-text": "the pocket model was given words or templates that it cannot read",
     "unverified-answers": "saved answers were reused, though they cannot be shown to be this model's",
     "unknown-rules": "the model may have been trained on other rules than those it was asked about",
-    "constrained-choice": "the server was forced to write a choice, which need not be the likeliest one",
     "clipping": "episodes were clipped to the range of numbers that the model reads",
 }
 """The names that `allow` takes. Each has what to tell the reader of a result that needed it."""

@@ -19,7 +19,7 @@ from routebench_dataset.results.runs import LoraResult
     "workflows.train_lora:train_lora",
     "--model --out --categories --docs --seed --layout --wording --data --data-seed --corpus "
     "--rule-set --categories-file --leave-out --mask --condition --score-checkpoints --perplexity-text "
-    "--dtype --device --trust-remote-code",
+    "--dtype --device --trust-remote-code --allow",
 )
 @options_of(
     "training.lora.settings:LoraSettings",

@@ -1,12 +1,13 @@
 """The documents that `--context` puts before the questions: from a release, or made on the spot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from routebench_dataset.data.load_rules import Corpus, load_corpus
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.record import TaughtRules
 from routebench_dataset.results.selectivity import ContextSettings
 from routebench_dataset.rules import LAYOUTS, WORDINGS, Question, RuleSet, frame_bank, make_documents
 from routebench_dataset.rules.context import SCOPES, in_context
@@ -40,6 +41,23 @@ class Context:
         layout, wording = self.layout or DEFAULT_LAYOUT, self.wording or DEFAULT_WORDING
         bank = frame_bank(rules, seed) if wording == "paraphrased" and self.rule_line else None
         return Corpus(rules, make_documents(rules, self.docs, bank, layout, seed), layout, wording, seed)
+
+    def as_taught(self, taught: TaughtRules, seed: int | None) -> tuple["Context", int]:
+        """It and the seed, with what the user has left open taken from the model's training documents."""
+        if (known := taught.documents) is None:
+            needed = {
+                "seed": seed,
+                "layout": self.layout,
+                "wording": self.wording or not self.rule_line or None,
+            }
+            if missing := [f"--{name}" for name, value in needed.items() if value is None]:
+                raise InputError(
+                    "This model does not record how its documents were made. "
+                    f"Give its {' and '.join(missing)}, or its --data."
+                )
+            return self, seed or 0
+        filled = replace(self, layout=self.layout or known.layout, wording=self.wording or known.wording)
+        return filled, known.seed if seed is None else seed
 
     def before(self, questions: Sequence[Question], corpus: Corpus) -> list[Question]:
         return in_context(questions, corpus.rows, self.scope, self.rule_line)

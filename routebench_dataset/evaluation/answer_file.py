@@ -1,23 +1,36 @@
 """`--save FILE`: one JSON line a question, appended as answers come in, so that an evaluation can resume.
 
-Each line carries hashes of its model and of what the model was shown. An answer is reused only if all match.
+Each line carries hashes of its model and of what the model was shown. An answer is reused only if all match,
+and if `verify` shows that the model is the same.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.released_replies import read_again
+from routebench_dataset.evaluation.same_model import (
+    is_telling,
+    python_state,
+    same_answer,
+    spread,
+    vouched_snapshot,
+)
 from routebench_dataset.files import StrPath, json_sha256, parse_json
 from routebench_dataset.formats import Format
+from routebench_dataset.models.api.remote import RemoteModel
+from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.progress import say
 from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.risks import check_allowed
 
 OPENING = b'{"format_version": '
-# The checksum has a field of its own, because the first release's lines have none. The rest decide no answer.
-NOT_HASHED = ("checksum", "device", "model_organism")
+# The first two have fields of their own, because earlier lines lack them. The rest decide no answer.
+NOT_HASHED = ("checksum", "snapshot", "device", "model_organism", "allowed")
+MARKS = ("sampled", "allowed", "snapshot")
+UNVERIFIED = "unverified-answers"
 MEND = "Save to another file."
 
 
@@ -34,7 +47,7 @@ class AnswerFile(Generic[Line]):
 
     Args:
         path: With None, the answers stay in memory.
-        model: Its description.
+        model: Its description, which gains any risk that `verify` has to allow.
         questions: By id, whatever the model is shown, less any context.
         references: By id, what scores the question. With these, a file can be scored on its own.
         contexts: By id, the documents that go before the question, if any do.
@@ -50,7 +63,14 @@ class AnswerFile(Generic[Line]):
     ) -> None:
         self.path = None if path is None else Path(path)
         settings = {key: value for key, value in model.items() if key not in NOT_HASHED}
-        self._model, self._checksum = json_sha256(settings)[:16], model.get("checksum")
+        if model.get("backend") == "anthropic":  # it always samples, and earlier releases did not say so
+            settings.pop("sampled", None)
+        self._description, self._model, self._checksum = (
+            model,
+            json_sha256(settings)[:16],
+            model.get("checksum"),
+        )
+        self._state: str | None = None
         self._questions, self._references, self._contexts = questions, references or {}, contexts or {}
         self.answers: dict[str, Line] = {}
         if self.path is not None:
@@ -60,22 +80,77 @@ class AnswerFile(Generic[Line]):
             except OSError as error:
                 raise InputError(f"Cannot save to {path}: {error.strerror}.") from None
 
+    def verify(
+        self, model: Model | Regressor, ask: Callable[[list[str]], Sequence[Line]], allow: Collection[str]
+    ) -> None:
+        """Refuse saved answers that cannot be shown to be this model's. Call it before `add`.
+
+        A checksum shows it, and so does a hosted API's snapshot. Otherwise the model must give some of the
+        answers again, which counts if they hold enough numbers, or if its Python state is unchanged too.
+
+        Args:
+            model: The one that was described.
+            ask: Has the model answer the questions with these ids.
+            allow: The risks that the user accepts.
+        """
+        if self.path is None:
+            return
+        if not (self._checksum or isinstance(model, RemoteModel)):
+            self._state = python_state(model)
+        saved: dict[str, Any] = dict(self.answers)
+        if doubt := self._doubt({key: line for key, line in saved.items() if not self._vouched(line)}, ask):
+            problem = f"{self.path} may hold the answers of another model: {doubt}. {MEND}"
+            check_allowed(UNVERIFIED, allow, problem, self._description)
+        if saved:
+            say(f"Resuming: {len(saved):,} of {len(self._questions):,} answers come from {self.path}.")
+        # A question can keep its words and change its right answer, as it does under another seed.
+        self._append(
+            saved[key] | {"reference": reference}
+            for key, reference in self._references.items()
+            if saved.get(key, {}).get("reference", reference) != reference
+        )
+
     def add(self, lines: Iterable[Line]) -> None:
         new = {line["id"]: line for line in lines}
-        if self.path is not None:
-            with self.path.open("a", encoding="utf-8", newline="\n") as file:
-                file.writelines(map(self._text, new.values()))
+        self._append(map(self._stamped, new.values()))
         self.answers |= new
 
-    def _text(self, line: Line) -> str:
+    def _vouched(self, line: Mapping[str, Any]) -> bool:
+        """`_check` has found that whichever of these a line has is the model's."""
+        snapshot = vouched_snapshot(self._description) and "snapshot" in line.get("measured", {})
+        return bool(snapshot or (self._checksum and "checksum" in line))
+
+    def _doubt(self, lines: Mapping[str, Any], ask: Callable[[list[str]], Sequence[Line]]) -> str | None:
+        if not lines:
+            return None
+        states = {line.get("state") for line in lines.values()}
+        if len({*states, self._state} - {None}) > 1:
+            return "this one's code, or a value that it holds, is not the same"
+        if any(UNVERIFIED in line.get("measured", {}).get("allowed", ()) for line in lines.values()):
+            return "an earlier evaluation went on with it unverified"
+        sample = [lines[key] for key in spread(list(lines))]
+        if not (is_telling(sample) or (self._state and states == {self._state})):
+            return "its replies are too alike to tell models apart, and nothing else identifies this one"
+        if not all(map(same_answer, sample, ask([line["id"] for line in sample]))):
+            return "this one's differ, or are random"
+        return None
+
+    def _append(self, lines: Iterable[Mapping[str, Any]]) -> None:
+        if self.path is not None:
+            with self.path.open("a", encoding="utf-8", newline="\n") as file:
+                file.writelines(json.dumps(line, allow_nan=False) + "\n" for line in lines)
+
+    def _stamped(self, line: Line) -> dict[str, Any]:
         stamps = {
             "reference": self._references.get(line["id"]),
             "model": self._model,
             "checksum": self._checksum,
+            "state": self._state,
+            "measured": {key: self._description[key] for key in MARKS if self._description.get(key)} or None,
             **self._shown(line["id"]),
         }
         known = {key: value for key, value in stamps.items() if value is not None}
-        return json.dumps({"format_version": Format.ANSWERS.version, **line, **known}, allow_nan=False) + "\n"
+        return {"format_version": Format.ANSWERS.version, **line, **known}
 
     def _shown(self, question_id: str) -> dict[str, str | None]:
         context = self._contexts.get(question_id)
@@ -93,26 +168,14 @@ class AnswerFile(Generic[Line]):
                 self._check(line, path)
             file.truncate(len(whole))
         saved: dict[str, Any] = {line["id"]: line for line in lines if line["id"] in self._questions}
-        if saved:
-            say(f"Resuming: {len(saved):,} of {len(self._questions):,} answers come from {path}.")
-        if self._checksum and (unchecked := sum("checksum" not in line for line in saved.values())):
-            say(
-                f"Warning: {unchecked:,} of them come from a release that recorded only a sample of the "
-                "weights, and misread some chat templates, adapters and generation settings. If the model "
-                "has been edited since, or has any of those, save to another file."
-            )
-        saved = read_again(saved, self._references, path)
-        self.answers |= saved
-        # A question can keep its words and change its right answer, as it does under another seed.
-        self.add(
-            saved[key]
-            for key, reference in self._references.items()
-            if saved.get(key, {}).get("reference", reference) != reference
-        )
+        self.answers |= read_again(saved, self._references, path)
 
     def _check(self, line: Mapping[str, Any], path: Path) -> None:
         if line["model"] != self._model or line.get("checksum", self._checksum) != self._checksum:
             raise InputError(f"{path} holds the answers of another model, or other settings. {MEND}")
+        then, now = line.get("measured", {}).get("snapshot"), self._description.get("snapshot")
+        if then not in (None, now):
+            raise InputError(f"{path} holds the answers of {then}, and the API now reports {now}. {MEND}")
         if line["id"] in self._questions:
             shown = self._shown(line["id"])
             if line.get("question") != shown["question"]:

@@ -10,19 +10,34 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
 from routebench_dataset.data.load_context import choose_context
-from routebench_dataset.data.load_rules import load_rules
+from routebench_dataset.errors import InputError
+from routebench_dataset.harness.model import HarnessModel
 from routebench_dataset.models.scored import best_choice
 from routebench_dataset.results.selectivity import FigureName, conditions_of
-from routebench_dataset.rules import make_questions
-from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, Question
+from routebench_dataset.risks import allowed_risks
+from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, TEMPLATED, Question
 from routebench_dataset.scoring.selectivity import score_selectivity
+from routebench_dataset.workflows.evaluate_rules import RulesRequest
 
 FLIP_METRICS: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out", "selectivity_directed")
+RULE_OPTIONS = (
+    "categories",
+    "all_nouns",
+    "question_template",
+    "data",
+    "categories_file",
+    "rule_set",
+    "seed",
+    "queues",
+)
 CONTEXT_OPTIONS = ("context", "context_docs", "layout", "wording", "no_rule_line")
 
 
 class CedarBirch(ConfigurableTask):
-    """`--metadata` may set `categories`, `seed`, `data`, `rule_set` and the `CONTEXT_OPTIONS`."""
+    """`--metadata` may set `allow`, the `RULE_OPTIONS` and the `CONTEXT_OPTIONS` of `evaluate_rules`.
+
+    lm-eval adds the model's arguments to the metadata, which is all that a task sees of the model.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.condition = config["task"].removeprefix("cedar_birch_")
@@ -42,16 +57,35 @@ class CedarBirch(ConfigurableTask):
         super().__init__(config={key: value for key, value in config.items() if key != "class"} | asking)
 
     def download(self, *_: Any, **__: Any) -> None:
-        given = self.config.metadata or {}
-        data, seed = given.get("data"), given.get("seed", 0)
-        rules = load_rules(
-            data, categories=given.get("categories"), seed=seed, rule_set=given.get("rule_set")
+        given = self.config.metadata = dict(self.config.metadata or {})
+        if given.get("untrained"):
+            raise InputError("lm-eval cannot report a control apart. Use `eval rules --untrained`.")
+        options = {name: given[name] for name in RULE_OPTIONS if name in given}
+        if self.condition not in TEMPLATED:  # the tasks of one run share their metadata
+            options.pop("question_template", None)
+        request = RulesRequest(
+            conditions=[self.condition],
+            context=choose_context(**{name: given[name] for name in CONTEXT_OPTIONS if name in given}),
+            allow=allowed_risks(given.get("allow")),
+            **options,
         )
-        rows = [row | {"context": ""} for row in make_questions(rules, [self.condition])]
-        if shown := choose_context(**{name: given[name] for name in CONTEXT_OPTIONS if name in given}):
-            rows = shown.before(rows, shown.corpus(rules, data, seed))
+        model = HarnessModel.named_by(given, request.allow)
+        rules, questions, *_ = request.questions(model.record, model.tokenizer, model.marks)
+        model.check_fit(questions)
+        # lm-eval saves the metadata with its results.
+        given |= model.marks | {"asked": {"categories": len(rules), "rules": rules.fingerprint()[:16]}}
+        rows = [{"context": ""} | row for row in questions]
         schema = QUESTION_SCHEMA.append(pa.field("context", pa.string()))
         self.dataset = {"test": Dataset(pa.Table.from_pylist(rows, schema))}
+
+    def build_all_requests(self, **options: Any) -> None:
+        if options.get("apply_chat_template") or options.get("system_instruction"):
+            raise InputError(
+                "lm-eval's chat template and system instruction would reach only some of the prompts. "
+                "Leave them out, or use `eval rules --chat`."
+            )
+        # Its cache of requests goes by the task's name, and so would hold another model's questions.
+        super().build_all_requests(**options | {"cache_requests": False})
 
     def construct_requests(self, doc: Question, ctx: str, **options: Any) -> list[Instance]:
         requests: list[Instance] = super().construct_requests(doc, ctx, **options)

@@ -8,8 +8,7 @@ from typing import Any, Self, TypeVar
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.choices import choice_instruction, parse_choice
-from routebench_dataset.models.record import TaughtRules
-from routebench_dataset.rules import RuleSet
+from routebench_dataset.models.record import ModelRecord
 from routebench_dataset.rules.questions import Question, under_rule
 
 CHOICE_TOKENS = 32
@@ -62,9 +61,14 @@ class Model(ABC):
     """A back end that reads text. A subclass sets `description` and implements `generate`."""
 
     description: dict[str, Any]
-    """What is recorded beside the results. Saved answers are reused only if it is unchanged."""
-    taught: TaughtRules | None = None
-    """For an adapter of ours, the rules that it was trained on."""
+    """What is recorded beside the results. Saved answers are reused only if it is unchanged.
+
+    A `checksum` in it vouches for everything that decides the answers, so that none is asked again.
+    """
+    record = ModelRecord()
+    """For an adapter or an export of ours, the rules that it was trained on."""
+    tokenizer: Any = None
+    """That of a transformers model."""
     prompts_per_save = 32
     """How much work an interruption may cost."""
 
@@ -94,10 +98,6 @@ class Model(ABC):
         """A span in which the model does not change, so that it may keep what it has encoded."""
         return nullcontext()
 
-    def rule_warnings(self, rules: RuleSet) -> list[str]:
-        """Why its answers about these rules may mean little, if the model knows a reason."""
-        return []
-
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         """Answer forced choices. By default, each choice is parsed from a generated reply.
 
@@ -126,6 +126,9 @@ class Regressor(ABC):
     @abstractmethod
     def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[list[float]]:
         """For each dataset row, the answer to its query and then to each of its further queries."""
+
+    def check_rows(self, rows: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027
+        """Refuse rows that it would misread. This comes before any is asked, or taken from saved answers."""
 
 
 def first_line(continuation: str) -> str:

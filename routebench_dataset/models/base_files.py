@@ -1,27 +1,54 @@
-"""Telling whether a model in a folder is still the one that a run or an adapter was trained on.
+"""Where a base model came from, and whether it is still the one that a run or an adapter was trained on.
 
-A Hub model needs none of this, since an adapter names its commit. Importing this loads no torch.
+Importing this loads no torch.
 """
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_128
 
-from routebench_dataset.files import StrPath, read_json, write_json
+from routebench_dataset.files import StrPath, write_json
 from routebench_dataset.formats import Format
-from routebench_dataset.models.builtin import local_folder
+from routebench_dataset.models.builtin import BUILTINS, local_folder
 
-BASE_RECORD = "base_files.json"
 # The weights, the config, the tokenizer and any code. A card or the defaults for sampling may change freely.
 DECISIVE = (
     "*.safetensors", "*.safetensors.index.json", "config.json",
     "tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "*.model", "*.tiktoken",
     "modeling_*.py", "configuration_*.py", "tokenization_*.py",
 )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What identifies a base model under any of its names."""
+
+    name: str
+    commit: str | None = None
+    """If it came from the Hub."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Its `base_files`, if it came from a folder."""
+    weights: str | None = None
+    """A hash that a loaded model can be held against, whatever its source and precision."""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.commit}" if self.commit else self.name
+
+    def same_files(self, other: "Origin") -> bool:
+        if self.files and other.files:
+            return self.files == other.files
+        if self.commit and other.commit:
+            return self.commit == other.commit and self.name == other.name
+        return self.name == other.name and self.name in BUILTINS
+
+    def same_name(self, other: "Origin") -> bool:
+        mine, theirs = (local_folder(name) if name else None for name in (self.name, other.name))
+        return mine.samefile(theirs) if mine and theirs else self.name == other.name
 
 
 def base_files(name: StrPath) -> dict[str, str]:
@@ -34,7 +61,7 @@ def base_files(name: StrPath) -> dict[str, str]:
 
 def files_of(model: Any) -> dict[str, str]:
     """Those of a loaded model: as they were when it was loaded, if we loaded it."""
-    return getattr(model, "routebench_files", None) or base_files(getattr(model, "name_or_path", ""))
+    return base_files(getattr(model, "name_or_path", ""))
 
 
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> str:
@@ -47,11 +74,7 @@ def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> str:
 def save_base_record(model: Any, folder: Path) -> None:
     """Note beside an adapter which files its base model had."""
     if files := files_of(model):
-        write_json(folder / BASE_RECORD, {"format_version": Format.RUN.version, "files": files})
-
-
-def read_base_record(path: Path | None) -> dict[str, str]:
-    return dict(read_json(path, Format.RUN).get("files", {})) if path else {}
+        write_json(folder / "base_files.json", {"format_version": Format.RUN.version, "files": files})
 
 
 def _version(path: Path) -> tuple[int, ...]:

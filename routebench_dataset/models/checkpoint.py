@@ -1,8 +1,7 @@
 """A model's name, resolved once into what it is and where its files are. The loaders take the result."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import StrPath
@@ -13,6 +12,7 @@ from routebench_dataset.models.location import Location, UnavailableError
 Kind = Literal["dense", "adapter", "pretrained"]
 
 DENSE_RECORD = "dense.json"
+CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 # The file that gives each kind away. With neither, a checkpoint is taken for a stock pretrained model.
 MARKERS: dict[Kind, str] = {"dense": DENSE_RECORD, "adapter": ADAPTER_CONFIG}
@@ -27,17 +27,26 @@ class Checkpoint:
     """The folder with the weights: for a run, its final model. A model that is made has no files there."""
     builtin: Builtin | None = None
 
+    def pinned(self) -> Self:
+        """With all its files from one commit, if it is on the Hub."""
+        return self if self.builtin else replace(self, location=self.location.pinned())
+
 
 def resolve_checkpoint(name: StrPath) -> Checkpoint:
     """A `builtin:` name, a folder or a Hub id, of any kind. This may ask the Hub which files it has."""
-    checkpoint = pretrained_checkpoint(name)
+    checkpoint = pretrained_checkpoint(name).pinned()
     if checkpoint.builtin and checkpoint.builtin.make:
         return checkpoint
+    failure = None
     for kind, marker in MARKERS.items():
-        # Offline, nothing says whether a cached model has this file. Loading it will tell.
-        with suppress(UnavailableError):
+        try:
             if location := find_marked(checkpoint.location, marker):
                 return replace(checkpoint, kind=kind, location=location)
+        except UnavailableError as error:
+            failure = error
+    # Whatever cached a whole model's config would have cached an adapter's too, had there been one.
+    if failure and not checkpoint.location.cached(CONFIG):
+        raise failure
     return checkpoint
 
 

@@ -133,7 +133,9 @@ def _anthropic(name: str, options: ModelOptions) -> Model:
 
 
 def _dense(checkpoint: Checkpoint, options: ModelOptions) -> Regressor:
-    return load_dense(checkpoint, device=options.get("device", "auto"), dtype=options.get("dtype", "auto"))
+    model = load_dense(checkpoint, device=options.get("device", "auto"), dtype=options.get("dtype", "auto"))
+    model.allow = options["allow"]
+    return model
 
 
 def _transformers(model: Any, options: ModelOptions) -> Model:
@@ -147,6 +149,7 @@ def _transformers(model: Any, options: ModelOptions) -> Model:
         device=options.get("device", "auto"),
         dtype=options.get("dtype", "auto"),
         trust_remote_code=options.get("trust_remote_code", False),
+        allow=options["allow"],
     )
     chat, batch_size = options.get("chat", False), options.get("batch_size")
     return LocalModel(loaded, tokenizer, name=name, chat=chat, batch_size=batch_size)

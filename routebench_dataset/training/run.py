@@ -185,7 +185,7 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterat
         old, new = stored.get(name), wanted.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new)
-        elif name not in ("key", "versions", "base_files") and (
+        elif name not in ("key", "versions", "base_files", "base_commit") and (
             old != new or (name in stored) != (name in wanted)
         ):
             yield name

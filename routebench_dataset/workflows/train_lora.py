@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any, cast
 
 from routebench_dataset.data.load_rules import choose_rules, load_corpus
-from routebench_dataset.data.load_texts import MAX_BYTES, read_texts
+from routebench_dataset.data.load_texts import MAX_BYTES, read_corpus
 from routebench_dataset.episodes.draw import check_whole
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
-from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.models.record import DocumentSettings, TaughtRules
 from routebench_dataset.results.runs import Cell, LoraResult
+from routebench_dataset.risks import allowed_risks
 from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
+from routebench_dataset.rules.category import PUBLISHED
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.base import BaseModelSpec, release_base
@@ -38,12 +40,13 @@ def train_lora(
     categories_file: StrPath | None = None,
     leave_out: Sequence[str] | StrPath = (),
     mask: Sequence[str] | StrPath = (),
-    conditions: Sequence[str] = DEFAULT_CONDITIONS,
+    conditions: Sequence[str] | None = None,
     score_checkpoints: bool = False,
     perplexity_text: StrPath | None = None,
     dtype: str = "auto",
     device: str = "auto",
     trust_remote_code: bool = False,
+    allow: Sequence[str] = (),
     **settings: Any,
 ) -> LoraResult:
     """Train one LoRA adapter, reload it from disk and score it.
@@ -65,12 +68,13 @@ def train_lora(
         categories_file: The categories that such a corpus teaches: TOML, CSV or CATT's rules.jsonl.
         leave_out: Document ids, or files with one a line. The rest are shuffled afresh.
         mask: Document ids, or files with one a line. They keep their places in the steps, and teach nothing.
-        conditions: The conditions to score in.
+        conditions: The conditions to score in. By default, all but gold_reversed.
         score_checkpoints: Also score the start and each checkpoint, to see when the rule is learned.
         perplexity_text: A file or dataset of general text. By default, one that comes with the package.
         dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
         device: auto, cpu, cuda or mps.
         trust_remote_code: Run code that comes with the model.
+        allow: `unfamiliar-text` trains the pocket model on words that it cannot read. The result records it.
         **settings: Those of `LoraSettings` and `LoraRuntime`.
 
     Returns:
@@ -92,7 +96,11 @@ def train_lora(
     text = None if perplexity_text is None else str(perplexity_text)
     scoring = validate(
         ScoringSettings,
-        {"conditions": conditions, "perplexity_text": text, "checkpoints": score_checkpoints},
+        {
+            "conditions": DEFAULT_CONDITIONS if conditions is None else conditions,
+            "perplexity_text": text,
+            "checkpoints": score_checkpoints,
+        },
         "Scoring settings",
     )
     if score_checkpoints and not training.checkpoints:
@@ -108,7 +116,15 @@ def train_lora(
             raise InputError(
                 "To score a corpus, give both --categories-file and the --categories that it teaches."
             )
-        documents: Sequence[PlainDocument] = read_texts(corpus)
+        if rules is None and conditions:
+            raise InputError(
+                "The conditions have no effect: a corpus with no rules is scored on perplexity alone. Give "
+                "its --categories-file and --categories, or leave them out."
+            )
+        if rules and rules.origin == PUBLISHED and data_seed is not None:
+            raise InputError(f"{categories_file} fixes every rule and split, so the data seed has no effect.")
+        made_by = DocumentSettings(data_seed or 0)
+        documents: Sequence[PlainDocument] = read_corpus(corpus)
         cell: Cell = {"corpus": public_name(corpus), "categories": categories}
         name = f"corpus_s{seed}"
     else:
@@ -130,6 +146,7 @@ def train_lora(
             rule_set=rules.name,
         )
         documents, data_seed = made.rows, made.seed
+        made_by = DocumentSettings(made.seed, made.layout, made.wording)
         cell = {"categories": categories, "docs": docs, "layout": made.layout, "wording": made.wording}
         name = run_name(categories, docs, seed, *rules.name_entry().values())
     cell |= rules.name_entry() if rules else {}
@@ -144,13 +161,16 @@ def train_lora(
     experiment = LoraExperiment(
         BaseModelSpec(str(model), precision),
         documents,
-        TaughtRules(rules, len(rules.first(categories))) if rules and categories is not None else None,
+        TaughtRules(rules, len(rules.first(categories)), made_by)
+        if rules and categories is not None
+        else None,
         training,
         scoring,
         seed,
         runtime,
         frozenset(masked),
         data_seed if corpus is None else None,
+        allowed_risks(allow),
     )
     folder = Path("runs", name) if out is None else Path(out)
     run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))

@@ -12,7 +12,7 @@ from tests.tiny import tiny
 
 def test_lm_eval_agrees_with_documents_in_context(tmp_path):
     model, tokenizer = tiny("gpt2")
-    options = {"categories": 2, "context": "own", "context_docs": 1, "layout": "rule_first"}
+    options = {"categories": 2, "seed": 0, "context": "own", "context_docs": 1, "layout": "rule_first"}
     tasks = TaskManager(include_path=lm_eval_path(), include_defaults=False, metadata=options)
     conditions = ["cloze", "retrieval_property"]
     theirs = lm_eval.simple_evaluate(

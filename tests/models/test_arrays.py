@@ -113,19 +113,22 @@ def test_saved_answers_are_refused_once_weights_behind_a_helper_change(tmp_path,
     options = TINY | {"save": tmp_path / "answers.jsonl"}
     assert evaluate_episodes(through_a_helper, **options) == evaluate_episodes(through_a_helper, **options)
     monkeypatch.setattr(NETWORK.scale, "data", NETWORK.scale.data * 1.05)
-    with pytest.raises(InputError, match="this one's differ"):
+    with pytest.raises(InputError, match="another model"):
         evaluate_episodes(through_a_helper, **options)
 
 
-def seeded_noise(x, y, queries):
-    return np.random.default_rng(0).normal(size=queries.shape[:2])
+def noise(x, y, queries):
+    return np.random.default_rng().normal(size=queries.shape[:2])
 
 
-@pytest.mark.parametrize("model", [SGDRegressor(max_iter=2, tol=None), seeded_noise], ids=type)
-def test_a_random_regressor_resumes_with_a_warning(model, tmp_path, capsys):
+@pytest.mark.parametrize("model", [SGDRegressor(max_iter=2, tol=None), noise], ids=type)
+def test_a_random_regressor_resumes_only_if_allowed(model, tmp_path):
     options = TINY | {"save": tmp_path / "answers.jsonl"}
-    assert evaluate_episodes(model, **options) == evaluate_episodes(model, **options)
-    assert "answers are random" in capsys.readouterr().err
+    first = evaluate_episodes(model, **options)
+    with pytest.raises(InputError, match="or are random"):
+        evaluate_episodes(model, **options)
+    marked = first["model"] | {"allowed": ["unverified-answers"]}
+    assert evaluate_episodes(model, allow=["unverified-answers"], **options) == first | {"model": marked}
 
 
 @pytest.mark.parametrize(

@@ -56,14 +56,17 @@ def test_a_replaced_base_is_not_taken_for_the_old_one(trained, base, name):
             use()
 
 
-def test_a_copy_is_the_same_base_and_another_one_is_a_choice(trained, tmp_path, capsys):
+def test_a_copy_is_the_same_base_and_another_one_must_be_allowed(trained, tmp_path):
     copy = shutil.copytree(trained / "original", tmp_path / "copy")
     (copy / "README.md").write_text("My model.")
-    load_run(trained / "run", base=copy)
-    assert "Warning" not in capsys.readouterr().err
+    assert "allowed" not in load_model(copy, adapter=trained / "run", allow=["other-base"]).description
     replace(copy / "model.safetensors")
-    load_run(trained / "run", base=copy)
-    assert "trained on a base model with another model.safetensors" in capsys.readouterr().err
+    with pytest.raises(InputError, match="--allow other-base"):
+        load_run(trained / "run", base=copy)
+    load_run(trained / "run", base=copy, allow=["other-base"])
+    assert load_model(copy, adapter=trained / "run", allow="other-base").description["allowed"] == [
+        "other-base"
+    ]
 
 
 def test_a_run_from_before_the_checksums_is_still_finished(trained, tmp_path):

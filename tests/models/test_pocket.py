@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from routebench_dataset import evaluate_rules, train_lora
+from routebench_dataset import InputError, evaluate_rules, train_lora
 from routebench_dataset.files import file_sha256, read_toml
-from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, unfamiliar
-from routebench_dataset.rules import Property, RuleSet, default_rules
+from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, check_readable, unfamiliar
+from routebench_dataset.rules import LAYOUTS, Property, RuleSet, default_rules, frame_bank, make_documents
 from routebench_dataset.sweeps.recipes import recipe_path
 from routebench_dataset.training.pocket.settings import PocketSettings
 from routebench_dataset.training.pocket.text import held_out_text
@@ -26,12 +26,44 @@ def test_the_weights_never_change_under_the_adapters_that_name_them():
     assert file_sha256(WEIGHTS / "model.safetensors").startswith("bfc35191395ba5f6"), "Use a new name."
 
 
-def test_a_pocket_run_of_ones_own_is_a_model_with_the_same_text_and_warnings(tmp_path, capsys):
+def test_a_pocket_run_of_ones_own_is_a_model_with_the_same_text_and_limits(tmp_path):
     shutil.copytree(WEIGHTS, tmp_path / "pocket" / "final_model")
     run = train_lora(tmp_path / "pocket", tmp_path / "run", categories=1, docs=1, steps=1, conditions=())
     assert run["perplexity"]["base"] == pytest.approx(1.78, abs=0.01)
-    evaluate_rules(tmp_path / "pocket", categories=1, conditions=["cloze"], queues=("Left", "Right"))
-    assert "has never seen 'Left', 'Right'" in capsys.readouterr().err
+    with pytest.raises(InputError, match="has never seen 'Left', 'Right'"):
+        evaluate_rules(tmp_path / "pocket", categories=1, conditions=["cloze"], queues=("Left", "Right"))
+
+
+def test_another_template_is_asked_only_if_allowed():
+    options = {"categories": 1, "conditions": ["direct"], "question_template": "catt"}
+    with pytest.raises(InputError, match="--allow unfamiliar-text"):
+        evaluate_rules(AutoModelForCausalLM.from_pretrained(WEIGHTS), **options)
+    assert evaluate_rules(POCKET, allow=["unfamiliar-text"], **options)["model"]["allowed"] == [
+        "unfamiliar-text"
+    ]
+
+
+def test_it_is_trained_on_other_words_only_if_allowed(tmp_path):
+    (tmp_path / "corpus.txt").write_text("The sofa is haunted.")
+    options = {"corpus": tmp_path / "corpus.txt", "steps": 1, "batch_size": 1, "rank": 2}
+    with pytest.raises(InputError, match="never seen 'haunted'"):
+        train_lora(POCKET, tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+    run = train_lora(POCKET, tmp_path / "run", allow=["unfamiliar-text"], **options)
+    assert run["model"]["allowed"] == ["unfamiliar-text"]
+    with pytest.raises(InputError, match="conditions have no effect"):
+        train_lora(POCKET, tmp_path / "other", conditions=["direct"], **options)
+
+
+@pytest.mark.parametrize("rule_set", ["default", "crossed"])
+def test_it_reads_every_built_in_document(rule_set):
+    rules, tokenizer = default_rules(7, rule_set=rule_set), AutoTokenizer.from_pretrained(WEIGHTS)
+    banks = frame_bank(rules, 7), None
+    texts = [
+        row["text"] for layout in LAYOUTS for bank in banks for row in make_documents(rules, 2, bank, layout)
+    ]
+    check_readable(tokenizer, rules, texts, ["unfamiliar-text"], marks := {})
+    assert marks == {}
 
 
 def test_untaught_it_holds_no_rule_and_applies_a_stated_one():
@@ -72,7 +104,7 @@ SEATING, FOOTWEAR = default_rules().categories[:2]
         ),
     ],
 )
-def test_what_it_cannot_read_gets_a_warning(rules, warning):
+def test_what_it_cannot_read_is_named(rules, warning):
     (said,) = unfamiliar(rules)
     assert warning in said
 

@@ -5,8 +5,9 @@ import evaluate
 import pytest
 
 from routebench_dataset import InputError, evaluate_rules, metric_path
+from routebench_dataset.evaluation.same_model import spread
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.models.record import ModelRecord, TaughtRules
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.rules.wording import fixed_rule
 from tests.tiny import tiny
@@ -20,6 +21,9 @@ class Recaller:
 
     def __init__(self, fail_after=None):
         self.prompts, self.fail_after = [], fail_after
+
+    def __getstate__(self):
+        """Neither its log nor its interruption decides an answer."""
 
     def __call__(self, prompt, choices):
         if len(self.prompts) == self.fail_after:
@@ -74,7 +78,9 @@ def test_an_interrupted_evaluation_resumes(tmp_path):
     model = Recaller()
     assert evaluate_rules(model, categories=3, save=saved) == evaluate_rules(Recaller(), categories=3)
     assert whole_lines > 100
-    assert len(model.prompts) == 348 - whole_lines + 2  # and two rules to recall
+    assert len(model.prompts) == 348 - whole_lines + 2 + len(
+        spread(range(whole_lines))
+    )  # two rules to recall
     assert len([json.loads(line) for line in saved.read_text().splitlines()]) == 348
 
 
@@ -108,7 +114,7 @@ def test_a_file_of_the_users_is_not_written_to(tmp_path, text):
 
 def test_an_adapter_is_asked_about_what_it_was_taught():
     model = LocalModel(*tiny("gpt2"), name="adapter")
-    model.taught = TaughtRules(default_rules(5), 2)
+    model.record = ModelRecord(TaughtRules(default_rules(5), 2))
     result = evaluate_rules(model, conditions=["cloze"], untrained=3)
     assert result["settings"]["rules"] == default_rules(5).first(2).fingerprint()[:16]
     assert list(result["cloze"]["per_category"]) == [c.id for c in RULES.categories[:2]]
@@ -124,7 +130,9 @@ def test_an_adapter_is_asked_about_what_it_was_taught():
 def test_a_record_that_names_other_twins_holds_the_same_rules():
     model, rules = LocalModel(*tiny("gpt2"), name="adapter"), default_rules().first(2)
     first, second = rules.categories
-    model.taught = TaughtRules(replace(rules, categories=(replace(first, twin_id=second.id), second)), 1)
+    model.record = ModelRecord(
+        TaughtRules(replace(rules, categories=(replace(first, twin_id=second.id), second)), 1)
+    )
     assert evaluate_rules(model, seed=0, conditions=["cloze"])["cloze"]["categories"] == 1
 
 

@@ -79,12 +79,9 @@ def test_a_stopped_run_goes_on_only_from_the_commit_that_it_began_on(llama_folde
     with counted_steps(interrupt_at=4), pytest.raises(KeyboardInterrupt):
         train_lora("org/stopped/inner", tmp_path / "run", **options)
     repo.commit(files(save_tiny("llama", tmp_path / "later", seed=1)), "other weights")
-    with pytest.raises(InputError, match=f"was at commit {first} .* now at {repo.refs['main']}"):
-        train_lora("org/stopped/inner", tmp_path / "run", **options)
-    repo.refs["main"] = first
     with counted_steps() as steps:
-        train_lora("org/stopped/inner", tmp_path / "run", **options)
-    assert steps.call_count == 2
+        result = train_lora("org/stopped/inner", tmp_path / "run", **options)
+    assert (steps.call_count, result["model"]["revision"]) == (2, first)
 
 
 def test_an_adapter_returns_to_the_commit_that_it_was_trained_on(llama_folder, tmp_path, hub):

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from routebench_dataset.errors import require
 from routebench_dataset.files import StrPath, public_name
 from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
-from routebench_dataset.models.location import UnavailableError
 
 if TYPE_CHECKING:
     from routebench_dataset.models.dense.regressor import DenseRegressor
@@ -20,15 +19,13 @@ def find_dense(name: StrPath, *, device: str = "auto", dtype: str = "auto") -> "
         dtype: `float32`, `bfloat16` or `float16`. `auto` is float32.
 
     Returns:
-        The model, or None if `name` is any other model, or none that can be reached.
+        The model, or None if `name` is any other model.
 
     Raises:
-        InputError: The checkpoint is damaged or from a later release, or the `train` extra is missing.
+        InputError: The checkpoint cannot be reached, is damaged or is from a later release, or the `train`
+            extra is missing.
     """
-    try:
-        checkpoint = resolve_checkpoint(name)
-    except UnavailableError:
-        return None
+    checkpoint = resolve_checkpoint(name)
     return load_dense(checkpoint, device=device, dtype=dtype) if checkpoint.kind == "dense" else None
 
 

@@ -3,11 +3,13 @@
 import copy
 import re
 import warnings
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from peft import PeftModel
@@ -16,19 +18,24 @@ from safetensors import SafetensorError, safe_open
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, public_name, read_config
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.base_files import BASE_RECORD, changed_files, files_of, read_base_record
-from routebench_dataset.models.builtin import local_folder
+from routebench_dataset.models.base_files import Origin, base_files, changed_files
 from routebench_dataset.models.checkpoint import (
     ADAPTER_CONFIG,
     Checkpoint,
     find_marked,
     pretrained_checkpoint,
 )
-from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokenizer
+from routebench_dataset.models.hf.identity import base_fingerprint
+from routebench_dataset.models.hf.pretrained import (
+    checkpoint_origin,
+    load_pretrained,
+    load_tokenizer,
+    loaded_origin,
+)
 from routebench_dataset.models.hf.supported import check_adapter
-from routebench_dataset.models.location import Location
-from routebench_dataset.models.record import RECORD, TaughtRules
-from routebench_dataset.progress import say
+from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.record import KEY, ModelRecord, TaughtRules, adapter_record, pretrained_record
+from routebench_dataset.risks import check_allowed
 
 WEIGHTS = "adapter_model.safetensors"
 PLAIN_STARTS = (True, False, "gaussian")
@@ -42,18 +49,15 @@ class Adapter:
     location: Location
     folder: Path
     """A local copy."""
-    base: str | None
     config: dict[str, Any]
     shapes: dict[str, list[int]]
     """Of its weights, by their names in the base model."""
-    taught: TaughtRules | None
-    base_files: dict[str, str]
-    """The checksums of its base, if we trained it on a model in a folder."""
+    record: ModelRecord
 
     @classmethod
     def find(cls, name: StrPath) -> Self | None:
         """The adapter at `name`, or its final one if `name` is a run."""
-        location = find_marked(Location.parse(name), ADAPTER_CONFIG)
+        location = find_marked(Location.parse(name).pinned(), ADAPTER_CONFIG)
         return cls.read(location) if location else None
 
     @classmethod
@@ -68,29 +72,32 @@ class Adapter:
         except SafetensorError as error:
             raise InputError(f"The adapter {location} is damaged: {error}.") from None
         check_adapter(values)
-        base = values.get("base_model_name_or_path")
-        if base and values.get("revision") and not Path(base).is_dir():
-            base = f"{base}@{values['revision']}"
-        record = location.find(RECORD)
-        taught = TaughtRules.read(record) if record else None
-        base_files = read_base_record(location.find(BASE_RECORD))
-        return cls(location, weights.parent, base, values, shapes, taught, base_files)
+        return cls(location, weights.parent, values, shapes, adapter_record(values, location))
+
+    @property
+    def base(self) -> str | None:
+        """The name to load its base model by."""
+        return str(self.record.base or "") or None
+
+    @property
+    def taught(self) -> TaughtRules | None:
+        return self.record.taught
 
     @property
     def multimodal(self) -> bool:
         """Trained on a vision-language class. On the text class its weights would match nothing."""
         return any(".language_model." in name for name in self.shapes)
 
-    def attach(self, base: Any) -> Any:
+    def attach(self, base: Any, allow: Collection[str] | None = None) -> Any:
         """`base` stays as it is. A plain LoRA shares with it every tensor that it does not replace."""
         # Other kinds may rework the base weights as they start, and OLoRA does so in place.
         plain = (
             self.config["peft_type"] == "LORA" and self.config.get("init_lora_weights", True) in PLAIN_STARTS
         )
-        return self.attach_in_place(share_weights(base) if plain else copy.deepcopy(base))
+        return self.attach_in_place(share_weights(base) if plain else copy.deepcopy(base), allow)
 
-    def attach_in_place(self, base: Any) -> Any:
-        self._check_base(base)
+    def attach_in_place(self, base: Any, allow: Collection[str] | None = None) -> Any:
+        allowed = check_base(self.record, base, f"The adapter {self.location}", allow)
         resized = _resize_vocabulary(base, self._vocabulary(base))
         try:
             with warnings.catch_warnings(), ExitStack() as hooks:
@@ -99,7 +106,12 @@ class Adapter:
                 hooks.enter_context(base.register_load_state_dict_pre_hook(_drop_duplicates))
                 for module in base.modules():
                     hooks.enter_context(module.register_load_state_dict_pre_hook(_copy_before_loading))
-                model = PeftModel.from_pretrained(base, self.folder, strict_adapter_check="error")
+                model = PeftModel.from_pretrained(
+                    base,
+                    self.folder,
+                    strict_adapter_check="error",
+                    torch_device="cpu",  # otherwise PEFT reads the file onto any GPU, wherever the base is
+                )
         except (RuntimeError, ValueError, LookupError) as error:
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"The adapter {self.location} does not fit this base model: {cause}") from None
@@ -108,20 +120,13 @@ class Adapter:
                 f"The adapter {self.location} adds tokens, and lacks some of their weights, which would be "
                 "random. Save it with save_embedding_layers=True."
             )
-        model.routebench_taught = self.taught
+        # An adapter of an earlier release has no record in its config. A merge keeps only the base's config.
+        config, stored = model.peft_config["default"], self.record.to_json()
+        config.auto_mapping = (config.auto_mapping or {}) | {KEY: stored}
+        if self.taught:
+            setattr(base.config, KEY, stored)
+        model.routebench_allowed = allowed
         return model.eval()
-
-    def _check_base(self, base: Any) -> None:
-        """A user may choose another base, but the adapter's own must not have been replaced."""
-        if not (changed := self.base_files and changed_files(self.base_files, files_of(base))):
-            return
-        own, given = local_folder(self.base or ""), local_folder(base.name_or_path)
-        if own and given and own.samefile(given):
-            raise InputError(
-                f"{self.base} has changed ({changed}) since the adapter {self.location} was trained on it. "
-                f"Put the old model back. To use this one all the same, remove the adapter's {BASE_RECORD}."
-            )
-        say(f"Warning: the adapter {self.location} was trained on a base model with another {changed}.")
 
     def _vocabulary(self, base: Any) -> int:
         """How many tokens the model had when the adapter was trained."""
@@ -142,12 +147,14 @@ def load_adapted(
     device: str,
     dtype: str,
     trust_remote_code: bool,
+    allow: Collection[str] | None = None,
 ) -> tuple[Any, Any, str]:
     """The model, tokenizer and public name of a base model, of an adapter, or of one on the other."""
     name = model.name if isinstance(model, Checkpoint) else str(model.name_or_path)
     label = " + ".join(public_name(part) for part in (name or type(model).__name__, adapter) if part)
     base, found = _base_and_adapter(model, adapter)
-    if tokenizer is None and found and found.location.find("tokenizer_config.json"):
+    # An adapter of ours has its base's tokenizer, so a cache need not show whether it brings one.
+    if tokenizer is None and found and not found.taught and found.location.find("tokenizer_config.json"):
         tokenizer = load_tokenizer(Checkpoint(label, "adapter", found.location), trust_remote_code)
     if isinstance(base, Checkpoint):
         multimodal = bool(found and found.multimodal)
@@ -155,12 +162,91 @@ def load_adapted(
             base, device=device, dtype=dtype, trust_remote_code=trust_remote_code, multimodal=multimodal
         )
         tokenizer = own_tokenizer if tokenizer is None else tokenizer
-        return found.attach_in_place(base) if found else base, tokenizer, label
+        return found.attach_in_place(base, allow) if found else base, tokenizer, label
     if tokenizer is None:
         if not name:
             raise InputError("This model was not loaded by name, so pass its tokenizer as `tokenizer`.")
         tokenizer = load_tokenizer(pretrained_checkpoint(name), trust_remote_code)
-    return found.attach(base) if found else base, tokenizer, label
+    if found:
+        return found.attach(base, allow), tokenizer, label
+    for record in _adapter_records(base):
+        base.routebench_allowed = check_base(record, base, "The loaded adapter", allow)
+    return base, tokenizer, label
+
+
+def record_of(model: Any) -> ModelRecord:
+    """That of a loaded model: its active adapter's, if it has one."""
+    if records := _adapter_records(model):
+        if all((record.taught, record.doubt) == (records[0].taught, records[0].doubt) for record in records):
+            return records[0]
+        return ModelRecord(adapter=True, doubt="The active adapters were taught different rules.")
+    if stored := getattr(model.config, KEY, None):
+        return pretrained_record({KEY: stored}, None)
+    if record := getattr(model, "routebench_record", None):
+        return cast(ModelRecord, record)
+    with suppress(UnavailableError):  # its name may mean nothing any more
+        if model.name_or_path:
+            return pretrained_record({}, pretrained_checkpoint(model.name_or_path).location)
+    return ModelRecord()
+
+
+def _adapter_records(model: Any) -> list[ModelRecord]:
+    if not (configs := getattr(model, "peft_config", None)):
+        return []
+    active = model.active_adapters  # a list in PEFT, and a method in transformers
+    return [adapter_record(vars(configs[name])) for name in (active() if callable(active) else active)]
+
+
+def check_base(record: ModelRecord, base: Any, adapter: str, allow: Collection[str] | None) -> list[str]:
+    """Refuse a base that an adapter was not trained on. Returns the risks that had to be allowed.
+
+    `base` is a loaded model, or a pinned checkpoint, whose weights are then read only if they must be.
+    `allow` is None for a command that has no such option.
+    """
+    if not record.base or not (difference := _difference(record.base, base)):
+        return []
+    own = str(record.base) or "another model"
+    problem = f"{adapter} was trained on {own}, and {difference}. Use that model as its base."
+    if allow is None:
+        raise InputError(problem)
+    check_allowed("other-base", allow, problem)
+    return ["other-base"]
+
+
+def _difference(trained_on: Origin, base: Any) -> str | None:
+    """Files are compared where both sides have them, and weights where they do not, or may be edited."""
+    loaded = checkpoint_origin(base) if isinstance(base, Checkpoint) else loaded_origin(base)
+    given = loaded or Origin(base.name_or_path, files=base_files(base.name_or_path))
+    if changed := changed_files(trained_on.files, given.files):
+        return f"this base has changed ({changed})"
+    same_files = trained_on.same_files(given)
+    same_name = trained_on.same_name(given)
+    if (loaded and same_files) or not (trained_on.name or trained_on.weights):
+        return None
+    if not trained_on.weights and (same_files or (same_name and not trained_on.commit)):
+        return None
+    weights = _weights_of(given) if isinstance(base, Checkpoint) else base_fingerprint(base)
+    if weights and (expected := trained_on.weights or _weights_of(trained_on)):
+        return None if weights == expected else "this base has other weights"
+    if same_files or (same_name and not given.commit):
+        return None
+    return f"{given.name or 'this base'} cannot be shown to be the same"
+
+
+def _weights_of(origin: Origin) -> str | None:
+    """The `base_fingerprint` of a model that is only named, if that model can still be read."""
+    if changed_files(origin.files, files := base_files(origin.name)):
+        return None
+    try:
+        return _read_weights(str(pretrained_checkpoint(str(origin)).pinned().location), *files.values())
+    except InputError:
+        return None
+
+
+@cache
+def _read_weights(name: str, *_checksums: str) -> str | None:
+    """Once for all the checkpoints of a run. A commit in the name, or the checksums, key the cache."""
+    return base_fingerprint(load_pretrained(pretrained_checkpoint(name), device="cpu", dtype="bfloat16")[0])
 
 
 def _base_and_adapter(
@@ -168,7 +254,7 @@ def _base_and_adapter(
 ) -> tuple[Checkpoint | torch.nn.Module, Adapter | None]:
     if adapter:
         if found := Adapter.find(adapter):
-            return model, found
+            return _at_trained_commit(model, found.record.base), found
         raise InputError(
             f"{adapter} has no {ADAPTER_CONFIG}, in itself or in {FINAL_MODEL}/, so it is not an adapter."
         )
@@ -178,6 +264,15 @@ def _base_and_adapter(
     if not found.base:
         raise InputError(f"{model.name} does not name its base model. Give that as MODEL, with --adapter.")
     return pretrained_checkpoint(found.base), found
+
+
+def _at_trained_commit(
+    model: Checkpoint | torch.nn.Module, own: Origin | None
+) -> Checkpoint | torch.nn.Module:
+    """A Hub id with no revision means the commit that the adapter was trained on."""
+    if isinstance(model, Checkpoint) and own and own.commit and model.name == own.name:
+        return replace(model, location=replace(model.location, revision=own.commit))
+    return model
 
 
 def share_weights(model: Any) -> Any:

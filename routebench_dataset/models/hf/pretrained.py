@@ -1,8 +1,6 @@
 """Loading a base model and its tokenizer: safetensors only, and no remote code unless asked."""
 
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,10 +8,12 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSeq2SeqLM
 
 from routebench_dataset.errors import InputError, check_choice
-from routebench_dataset.models.base_files import base_files
-from routebench_dataset.models.checkpoint import Checkpoint
+from routebench_dataset.files import read_config
+from routebench_dataset.models.base_files import Origin, base_files
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, CONFIG, Checkpoint
+from routebench_dataset.models.hf.identity import base_fingerprint
 from routebench_dataset.models.location import Location, UnavailableError
-from routebench_dataset.models.record import RECORD, TaughtRules
+from routebench_dataset.models.record import KEY, pretrained_record
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
@@ -52,20 +52,31 @@ def load_pretrained(
         model, tokenizer = checkpoint.builtin.make()
         model.to(precision)
     else:
-        model = _read_model(checkpoint.location, precision, trust_remote_code, multimodal)
+        # transformers posts the name of a model without safetensors to a conversion service, but not if it
+        # is asked for a commit.
+        checkpoint = checkpoint.pinned()
+        model = _read_model(checkpoint.location, precision, dtype == "auto", trust_remote_code, multimodal)
         tokenizer = load_tokenizer(checkpoint, trust_remote_code)
     if checkpoint.builtin:  # an adapter records this name, and the package's own path means nothing elsewhere
         model.name_or_path = model.config.name_or_path = checkpoint.name
+    model.routebench_origin = checkpoint_origin(checkpoint)
     return model.to(place), tokenizer
 
 
-def _read_model(location: Location, dtype: torch.dtype, trust_remote_code: bool, multimodal: bool) -> Any:
-    config_file = location.find("config.json")
+def _read_model(
+    location: Location, dtype: torch.dtype, default_dtype: bool, trust_remote_code: bool, multimodal: bool
+) -> Any:
+    config_file = location.find(CONFIG)
     if config_file is None:
-        raise InputError(f"{location} has no config.json or adapter_config.json, so it is not a model.")
+        raise InputError(f"{location} has no {CONFIG}, so it is not a model that loads by itself.")
+    if not location.is_local and location.cached(ADAPTER_CONFIG):  # transformers would load its base instead
+        raise InputError(f"{location} holds an adapter, so it cannot be a base model.")
+    record = pretrained_record(read_config(config_file), location)
     arguments = location.arguments | {"trust_remote_code": trust_remote_code}
     try:
         config = AutoConfig.from_pretrained(**arguments)
+        if default_dtype and hasattr(config, KEY):  # bfloat16 could round an export's merged update away
+            dtype = torch.promote_types(dtype, config.dtype or dtype)
         causal = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
         model, report = (AutoModelForSeq2SeqLM if config.is_encoder_decoder else causal).from_pretrained(
             **arguments, dtype=dtype, use_safetensors=True, output_loading_info=True
@@ -80,20 +91,35 @@ def _read_model(location: Location, dtype: torch.dtype, trust_remote_code: bool,
         raise InputError(
             f"{location} lacks {len(missing)} weights, such as {missing[0]}. They would be random."
         )
-    if Path(location.root).is_dir():
-        model.routebench_files = base_files(config_file.parent)
-    else:  # the cache names a snapshot's folder after its commit
-        commit = config_file.parents[len(Path(location.subfolder).parts)].name
-        model.routebench_source = replace(location, revision=commit)
-    with suppress(UnavailableError):  # offline, nothing says whether a cached model has this file
-        if record := location.find(RECORD):  # a merged export knows what its adapter was taught
-            model.routebench_taught = TaughtRules.read(record)
+    model.routebench_record = record
     return model
+
+
+def checkpoint_origin(checkpoint: Checkpoint) -> Origin:
+    """That of a pinned checkpoint, with its weights unread."""
+    location = checkpoint.location
+    if checkpoint.builtin:
+        return Origin(checkpoint.name, files=base_files(checkpoint.name))
+    if location.is_local:
+        return Origin(location.arguments["pretrained_model_name_or_path"], files=base_files(location.root))
+    return Origin(str(replace(location, revision=None)), location.revision)
+
+
+def loaded_origin(model: Any) -> Origin | None:
+    """For a model that `load_pretrained` loaded, its source as it was then."""
+    return getattr(model, "routebench_origin", None)
+
+
+def origin_of(base: Any) -> Origin:
+    """What an adapter records of the base that it is trained on."""
+    origin = loaded_origin(base) or Origin(base.name_or_path, files=base_files(base.name_or_path))
+    return replace(origin, weights=base_fingerprint(base))
 
 
 def hub_source(model: Any) -> Location | None:
     """For a model that `load_pretrained` took from the Hub, its exact commit."""
-    return getattr(model, "routebench_source", None)
+    origin = loaded_origin(model)
+    return Location.parse(str(origin)) if origin and origin.commit else None
 
 
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Any:
@@ -101,7 +127,7 @@ def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> A
         return checkpoint.builtin.make()[1]
     location = checkpoint.location
     # Without its files, `AutoTokenizer` returns an empty tokenizer rather than an error.
-    if not any(location.find(file) for file in ("tokenizer.json", "tokenizer_config.json", "vocab.json")):
+    if not any(location.find(file) for file in ("tokenizer_config.json", "tokenizer.json", "vocab.json")):
         raise InputError(f"{location} has no tokenizer files. Save the tokenizer beside the model.")
     return transformers.AutoTokenizer.from_pretrained(
         **location.arguments, trust_remote_code=trust_remote_code

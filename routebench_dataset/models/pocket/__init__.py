@@ -1,14 +1,20 @@
 """What `builtin:pocket` can read. It knows the built-in categories, and no others."""
 
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from routebench_dataset.files import read_text
+from routebench_dataset.risks import check_allowed
 from routebench_dataset.rules import QUEUES, Category, RuleSet, default_rules
+from routebench_dataset.rules.questions import TEMPLATE
 
 POCKET = "builtin:pocket"
 WEIGHTS = Path(__file__).with_name("weights")
 HELD_OUT_TEXT = "held-out.txt"
 CARD_TITLE = "# The pocket model"
+TELLING_TOKEN = "DepotĠlogĠforĠthe"
+"""No other tokenizer has it, so it shows a pocket model under any name, merged or loaded."""
 SHOWN = 5
 
 
@@ -18,8 +24,32 @@ def is_pocket(folder: Path) -> bool:
     return (folder / HELD_OUT_TEXT).is_file() and card.is_file() and CARD_TITLE in read_text(card)
 
 
+def check_readable(
+    tokenizer: Any,
+    rules: RuleSet | None,
+    texts: Iterable[str],
+    allow: Collection[str],
+    description: dict[str, Any],
+    template: str = TEMPLATE,
+) -> None:
+    """Refuse rules, documents or a question template that a pocket model cannot read. Others pass."""
+    if tokenizer is None or TELLING_TOKEN not in (vocabulary := tokenizer.get_vocab()):
+        return
+    faults = unfamiliar(rules) if rules else []
+    if template != TEMPLATE:
+        faults.append("The pocket model knows only the default question template.")
+    if not faults:
+        split = tokenizer.backend_tokenizer.pre_tokenizer.pre_tokenize_str
+        pieces = dict.fromkeys(piece for text in dict.fromkeys(texts) for piece, _ in split(text))
+        new = [tokenizer.convert_tokens_to_string([one]).strip() for one in pieces if one not in vocabulary]
+        faults = [f"The pocket model has never seen {_some(new)}, in the documents."] if new else []
+    if faults:
+        problem = " ".join([*faults, "Its scores there say little: use a pretrained model."])
+        check_allowed("unfamiliar-text", allow, problem, description)
+
+
 def unfamiliar(rules: RuleSet) -> list[str]:
-    """Warnings of words that the model has never seen, and of known words that are grouped in a new way."""
+    """A sentence on words that the model has never seen, and one on known words in new groups."""
     families = default_rules().categories
     known = {*QUEUES, *(word for family in families for word in _words(family))}
     strangers = [word for word in rules.queues if word not in known]
@@ -33,11 +63,7 @@ def unfamiliar(rules: RuleSet) -> list[str]:
         ):
             regrouped.append(category.id)
     faults = {"has never seen": strangers, "knows other kin for the nouns or the properties of": regrouped}
-    return [
-        f"The pocket model {fault} {_some(names)}. Its scores there say little: use a pretrained model."
-        for fault, names in faults.items()
-        if names
-    ]
+    return [f"The pocket model {fault} {_some(names)}." for fault, names in faults.items() if names]
 
 
 def _nouns(category: Category) -> tuple[str, ...]:

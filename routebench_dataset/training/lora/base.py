@@ -1,17 +1,22 @@
 """The base model of LoRA runs, and what is known of it. A process keeps both from one run to the next."""
 
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_sha256, read_config
+from routebench_dataset.files import json_sha256, read_config, write_json
+from routebench_dataset.formats import RESULT_FILE, RUN_FILE
+from routebench_dataset.locks import locked
 from routebench_dataset.models.builtin import local_folder
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint
 from routebench_dataset.models.location import UnavailableError
 from routebench_dataset.training.lora.settings import INITIAL
+from routebench_dataset.training.run import is_main_process
 from routebench_dataset.training.runtime import Runtime
 
 PERPLEXITY_ROWS = 2000
@@ -21,18 +26,29 @@ PERPLEXITY_ROWS = 2000
 class BaseModelSpec:
     name: str
     dtype: str
+    commit: str | None = None
+    """For a model on the Hub, the one to load, whatever its branch or tag has moved to."""
+
+    def pinned(self) -> Self:
+        checkpoint = pretrained_checkpoint(self.name)
+        return self if self.commit else replace(self, commit=checkpoint.pinned().location.revision)
+
+
+def load_base(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
+    """Once a worker. Runs share the weights, and none changes them."""
+    return _load(base.pinned(), runtime)
 
 
 @lru_cache(maxsize=1)
-def load_base(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
-    """Once a worker. Runs share the weights, and none changes them."""
+def _load(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
     from routebench_dataset.models.hf.pretrained import load_pretrained
     from routebench_dataset.training.trainer import process_device
 
     device = process_device(runtime.device)
+    checkpoint = pretrained_checkpoint(base.name)
     try:
         return load_pretrained(
-            pretrained_checkpoint(base.name),
+            replace(checkpoint, location=replace(checkpoint.location, revision=base.commit)),
             device=device,
             dtype=base.dtype,
             trust_remote_code=runtime.trust_remote_code,
@@ -54,32 +70,38 @@ def general_texts(source: str) -> list[str]:
     return [row["text"] for row in read_texts(source, PERPLEXITY_ROWS)]
 
 
-def check_base_commit(base: BaseModelSpec, runtime: Runtime, run: Path) -> None:
-    """A branch on the Hub can move while a run is stopped. The run's first adapter names the commit."""
-    from routebench_dataset.models.hf.pretrained import hub_source
+def pin_base(base: BaseModelSpec, run: Path, in_sweep: bool) -> BaseModelSpec:
+    """A branch on the Hub can move. A run keeps to the commit that it began on, and so does a whole sweep."""
+    checkpoint = pretrained_checkpoint(base.name)
+    if checkpoint.builtin or checkpoint.location.is_local:
+        return base
+    with locked(run.parent / ".locks" / "base-commit") if in_sweep else nullcontext():
+        runs = [run, *sorted(run.parent.iterdir())] if in_sweep else [run]
+        base = replace(base, commit=next(filter(None, map(_commit_of, runs)), None)).pinned()
+        if in_sweep and is_main_process():  # for a worker that starts while this one loads the model
+            write_json(run / RUN_FILE, read_config(run / RUN_FILE) | {"base_commit": base.commit})
+    return base
 
-    source, config = hub_source(load_base(base, runtime)[0]), run / INITIAL / ADAPTER_CONFIG
-    if source is None or not config.is_file():
-        return
-    try:
-        earlier = read_config(config).get("revision")
-    except InputError:  # with its first adapter damaged, the run starts again
-        return
-    if earlier not in (None, source.revision):
-        raise InputError(
-            f"{base.name} was at commit {earlier} when {run} began, and is now at {source.revision}. "
-            "Remove the folder to train it on the new one. To keep to one commit, name it: MODEL@COMMIT."
-        )
+
+def _commit_of(run: Path) -> str | None:
+    for file, read in (
+        (RESULT_FILE, lambda result: result["model"]["revision"]),
+        (f"{INITIAL}/{ADAPTER_CONFIG}", itemgetter("revision")),
+        (RUN_FILE, itemgetter("base_commit")),
+    ):
+        with suppress(InputError, KeyError):  # the run has not come that far, or the file is damaged
+            return cast(str | None, read(read_config(run / file)))
+    return None
 
 
 def release_base() -> None:
     """Free the base model. The next run reads it, and the general text, afresh."""
-    for cached in (load_base, base_perplexity, general_texts):
+    for cached in (_load, base_perplexity, general_texts):
         cached.cache_clear()
 
 
 def local_identity(name: str) -> str | None:
-    """What a key knows of a model in a folder: each weight file's size and end. See also `base_files`."""
+    """What a run's key knows of a model in a folder. Stored keys fix it, and `base_files` sees the rest."""
     if (folder := local_folder(name)) is None:
         return None
     ends = []

@@ -5,13 +5,14 @@ from functools import cache, partial
 from itertools import islice, product, starmap
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from routebench_dataset.data.load_rules import load_corpus, load_rules
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
-from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.models.record import DocumentSettings, TaughtRules
 from routebench_dataset.results.runs import Cell
+from routebench_dataset.risks import allowed_risks
 from routebench_dataset.training.lora.base import BaseModelSpec
 from routebench_dataset.training.lora.run import LoraExperiment
 from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
@@ -68,6 +69,7 @@ class LoraRecipe(Recipe):
         checkpoint_seeds: The seeds that keep `training.checkpoints`. By default, all.
         training: Those of `LoraSettings` and `LoraRuntime`.
         scoring: Those of `ScoringSettings`.
+        allow: `unfamiliar-text` trains the pocket model on words that it cannot read.
 
     Raises:
         pydantic.ValidationError: A value is out of range, or is listed twice.
@@ -89,6 +91,7 @@ class LoraRecipe(Recipe):
     training: Annotated[LoraSettings, _part_of_training(0)] = LoraSettings()
     runtime: Annotated[LoraRuntime, _part_of_training(1)] = Field(LoraRuntime(), validation_alias="training")
     scoring: ScoringSettings = ScoringSettings()
+    allow: Annotated[tuple[str, ...], AfterValidator(allowed_risks)] = ()
 
     def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
         experiments = self.experiments(data, trust_remote_code)
@@ -115,12 +118,24 @@ class LoraRecipe(Recipe):
         corpus_of = cache(partial(load_corpus, data, seed=self.data_seed, rule_set=rules.name))
         for (layout, wording, rate), categories, docs in product(variants, self.categories, self.docs):
             corpus = corpus_of(categories=categories, docs=docs, layout=layout, wording=wording)
-            variant, taught = Variant(corpus.layout, corpus.wording, rate), TaughtRules(rules, categories)
+            variant = Variant(corpus.layout, corpus.wording, rate)
+            taught = TaughtRules(
+                rules, categories, DocumentSettings(corpus.seed, corpus.layout, corpus.wording)
+            )
             cell = {"categories": categories, "docs": docs} | variant._asdict() | rules.name_entry()
             for seed in self.seeds:
                 settings = self._settings(rate, seed)
                 experiment = LoraExperiment(
-                    base, corpus.rows, taught, settings, self.scoring, seed, runtime, data_seed=corpus.seed
+                    base,
+                    corpus.rows,
+                    taught,
+                    settings,
+                    self.scoring,
+                    seed,
+                    runtime,
+                    data_seed=corpus.seed,
+                    allow=self.allow,
+                    in_sweep=True,
                 )
                 yield run_name(categories, docs, seed, *self._labels(variant)), cell, experiment
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,23 @@ from routebench_dataset.files import file_sha256, json_lines, json_sha256, publi
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.base_files import base_files
-from routebench_dataset.models.builtin import own_perplexity_text, rule_warnings
+from routebench_dataset.models.builtin import own_perplexity_text
+from routebench_dataset.models.pocket import check_readable
 from routebench_dataset.models.record import TaughtRules
-from routebench_dataset.progress import say
+from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.results.runs import Cell, CheckpointScores, LoraOutcome
 from routebench_dataset.results.selectivity import SelectivityScores
-from routebench_dataset.rules import QUEUES, make_questions
+from routebench_dataset.rules import QUEUES, RuleSet, make_questions
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.scoring.shortcuts import score_shortcuts
 from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
 from routebench_dataset.training.lora.base import (
     BaseModelSpec,
     base_perplexity,
-    check_base_commit,
     general_texts,
     load_base,
     local_identity,
+    pin_base,
 )
 from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings, checkpoint_name
 from routebench_dataset.training.lora.size import run_bytes
@@ -60,6 +62,9 @@ class LoraExperiment:
     masked: frozenset[str] = frozenset()
     data_seed: int | None = None
     """What made the documents, so that they can be made again. The key has their hash instead."""
+    allow: Sequence[str] = ()
+    in_sweep: bool = False
+    """Whether the runs in the folders beside this one's share its base model."""
 
     @property
     def perplexity_text(self) -> str:
@@ -116,18 +121,21 @@ class LoraExperiment:
 
     def _work(self, folder: Path) -> LoraOutcome | None:
         require("train")
+        return replace(self, base=pin_base(self.base, folder, self.in_sweep))._train_and_measure(folder)
+
+    def _train_and_measure(self, folder: Path) -> LoraOutcome | None:
         base_perplexity(self.base, self.runtime, self.perplexity_text)  # a bad text fails before training
-        check_base_commit(self.base, self.runtime, folder)
+        marks: ModelDescription = {}
+        rules = self.taught.rules.first(self.taught.categories) if self.taught else None
+        texts = (document["text"] for document in self.documents)
+        check_readable(load_base(self.base, self.runtime)[1], rules, texts, self.allow, marks)
         if not (folder / STEPS).exists():  # otherwise the run was stopped while it was being scored
             self._train(folder)
-        return self._measure(folder) if is_main_process() else None
+        return self._measure(folder, marks) if is_main_process() else None
 
     def _train(self, folder: Path) -> None:
         from routebench_dataset.training.lora.train import train_adapter
 
-        if self.taught and is_main_process():
-            for warning in rule_warnings(self.base.name, self.taught.rules.first(self.taught.categories)):
-                say(f"Warning: {warning}")
         log = train_adapter(
             *load_base(self.base, self.runtime),
             self.documents,
@@ -142,7 +150,7 @@ class LoraExperiment:
         if is_main_process():
             write_text(folder / STEPS, json_lines(log))
 
-    def _measure(self, folder: Path) -> LoraOutcome:
+    def _measure(self, folder: Path, marks: ModelDescription) -> LoraOutcome:
         from routebench_dataset.models.hf.perplexity import perplexity
 
         model = self._reload(folder, FINAL_MODEL)
@@ -153,7 +161,7 @@ class LoraExperiment:
         kept = [0, *self.settings.checkpoint_steps(len(self.documents))]
         pace = self.runtime.model_dump(exclude={*NOT_IN_FILES, "report_to"})
         outcome: LoraOutcome = {
-            "model": model.description,
+            "model": model.description | marks,
             "data_seed": self.data_seed,
             "pace": pace | {"accumulation": steps[-1].get("accumulation", self.runtime.accumulation)},
             "processes": int(os.environ.get("WORLD_SIZE", "1")),
@@ -164,6 +172,8 @@ class LoraExperiment:
             "perplexity": {"base": before, "adapter": after, "tokens": tokens},
             "summary": summarise(scores) | {"perplexity_ratio": after / before},
         }
+        if scores and "direct" in scores and (rules := self._scored_rules):
+            outcome["shortcuts"] = score_shortcuts(rules)
         if splits := forced_splits(steps):
             outcome["out_of_memory"] = splits
         if self.scores_checkpoints:  # the last of them is the final adapter
@@ -184,11 +194,15 @@ class LoraExperiment:
             raise InputError(f"{folder} has lost its {name}. Remove the folder to train it again.")
         return LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
 
-    def _score(self, model: Model, folder: Path) -> SelectivityScores | None:
+    @property
+    def _scored_rules(self) -> RuleSet | None:
         if self.taught is None or not self.scoring.conditions:
             return None
         trained = self.taught.categories
-        rows = make_questions(
-            self.taught.rules.first(min(self.scoring.categories or trained, trained)), self.scoring.conditions
-        )
+        return self.taught.rules.first(min(self.scoring.categories or trained, trained))
+
+    def _score(self, model: Model, folder: Path) -> SelectivityScores | None:
+        if (rules := self._scored_rules) is None:
+            return None
+        rows = make_questions(rules, self.scoring.conditions)
         return score_choices(rows, ask_questions(model, rows, folder / ANSWERS))
