@@ -15,7 +15,7 @@ from routebench_dataset.results.build import (
 
 
 @options_of("workflows.build:build", "WHAT --out --config")
-@options_of("workflows.build_episodes:build_episodes", "--seed --rows --workers --settings")
+@options_of("workflows.build_episodes:build_episodes", "--seed --rows --workers --settings --overwrite")
 @options_of(
     "workflows.build_corpora:build_corpora",
     "--rule-set --categories-file --queues --layout --wording --paraphrases",

@@ -7,8 +7,8 @@ is all that `load_dataset` reads, switches from one whole set to the other in a 
 """
 
 import shutil
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from routebench_dataset.errors import InputError
@@ -83,6 +83,30 @@ def check_destination(folder: StrPath, name: str) -> Manifest | None:
         with _locked(folder):
             _finish(folder)
     return _earlier_release(folder, name)
+
+
+def check_no_loss(folder: Path, lost: Sequence[str]) -> None:
+    """Refuse a build that would replace or remove the configs `lost`, which it would not make again."""
+    if lost:
+        more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+        raise InputError(
+            f"{folder} holds {lost[0]}{more} from a build with other settings, which this one would replace. "
+            "Choose another --out, or pass --overwrite."
+        )
+
+
+@contextmanager
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that is removed on leaving. What a kill leaves there, the next call removes."""
+    with locked(
+        path.with_name(f".{path.name}.lock"), busy=f"Another command is writing {path}. Wait for it."
+    ):
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir()
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def finish_build(folder: Path) -> None:

@@ -45,19 +45,17 @@ def write_site(folder: Path, name: str, contents: Mapping[str, str]) -> None:
     hashes = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in sorted(contents.items())}
     found = {path: file_sha256(folder / path) for path in {*earlier, *hashes} if (folder / path).exists()}
     for path in sorted(found.keys() & hashes.keys()):
-        # A file that already has its new text is left from a call that was interrupted.
         if found[path] not in (earlier.get(path), hashes[path]):
             raise InputError(
                 f"{folder / path} is yours or has been edited, and would be overwritten. {MOVE_AWAY}"
             )
-    if not earlier:  # the mark comes first, so that an interrupted call can be repeated
-        folder.mkdir(parents=True, exist_ok=True)
-        Manifest(kind="space", name=name).save(folder / MANIFEST)
+    # In this order, every file of ours is as the manifest says whenever the call is stopped.
+    for path in found:
+        if found[path] == earlier.get(path) != hashes.get(path):
+            (folder / path).unlink()
+    folder.mkdir(parents=True, exist_ok=True)
+    Manifest(kind="space", name=name, files=hashes).save(folder / MANIFEST)
     for path in sorted(contents, key=lambda path: path in (PAGE, CARD)):
         if found.get(path) != hashes[path]:
             (folder / path).parent.mkdir(exist_ok=True)
             write_text(folder / path, contents[path])
-    for path in found.keys() - hashes.keys():
-        if found[path] == earlier[path]:
-            (folder / path).unlink()
-    Manifest(kind="space", name=name, files=hashes).save(folder / MANIFEST)

@@ -42,7 +42,7 @@ def build(
         out: The folder that gets a subfolder for each dataset.
         configs: Build only these configs, and leave a folder's others as they are. By default, all.
         **options: The arguments of `build_episodes`, `build_paraphrases` and `build_corpora`, such as `seed`,
-            `rows` and `categories_file`. Each goes to the parts that take it.
+            `rows`, `categories_file` and `overwrite`. Each goes to the parts that take it.
 
     Returns:
         What was written, by the name of each dataset.

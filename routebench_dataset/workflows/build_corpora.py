@@ -1,6 +1,6 @@
 """Building a rule set's corpora: the nested cells, their categories, their questions and their queries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -15,7 +15,15 @@ from routebench_dataset.data.load_rules import document_mix, read_provenance, ru
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, json_sha256
 from routebench_dataset.progress import say
-from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
+from routebench_dataset.release import (
+    ConfigRecord,
+    ConfigSpec,
+    DatasetSpec,
+    Manifest,
+    check_destination,
+    write_release,
+)
+from routebench_dataset.release.write import check_no_loss
 from routebench_dataset.results.build import (
     BuiltCorpora,
 )
@@ -70,6 +78,7 @@ def plan_corpora(
     wording: str,
     paraphrases: StrPath | None,
     rule_set: str,
+    overwrite: bool = False,
 ) -> CorporaPlan:
     """Refuse whatever `build_corpora` would refuse. Writes nothing."""
     check_choice("layout", layout, LAYOUTS)
@@ -92,7 +101,25 @@ def plan_corpora(
     elif docs and wording == "paraphrased":
         bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
     folder = Path(out, EDITIONS[rule_set].corpora)
-    return CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources)
+    plan = CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources)
+    if plan.earlier and not overwrite:
+        then, planned = plan.earlier.configs, {config.name for config in chosen}
+        documents = {"layout": layout, "wording": wording, "bank_sha256": _bank_sha256(bank)}
+        now = {"rules_sha256": rules.fingerprint(), **documents}
+        changed = [name for name in then if name in planned and not _is_same(then[name], seed, now)]
+        check_no_loss(folder, changed + [name for name in then if not configs and name not in planned])
+    return plan
+
+
+def _is_same(record: ConfigRecord, seed: int, parameters: Mapping[str, str | None]) -> bool:
+    """A config records only the parameters that its rows depend on."""
+    return (record.seed, record.data_version) == (seed, CORPORA_VERSION) and all(
+        record.parameters.get(name, value) == value for name, value in parameters.items()
+    )
+
+
+def _bank_sha256(bank: Bank | None) -> str | None:
+    return json_sha256({name: list(map(vars, own)) for name, own in bank.items()}) if bank else None
 
 
 def build_corpora(
@@ -106,13 +133,14 @@ def build_corpora(
     wording: str = DEFAULT_WORDING,
     paraphrases: StrPath | None = None,
     rule_set: str = DEFAULT,
+    overwrite: bool = False,
 ) -> BuiltCorpora:
     """Write the `cedar-birch` dataset, or `cedar-birch-crossed`.
 
     Args:
         out: The folder that gets the dataset's subfolder.
         configs: Build only these, and leave the folder's others as they are. By default, the whole grid
-            replaces what is there.
+            and nothing else.
         seed: The seed of the rules and the documents.
         categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
         queues: The two queue names.
@@ -120,13 +148,14 @@ def build_corpora(
         wording: How the corpora state a rule: paraphrased or fixed.
         paraphrases: The folder or Hub id of a bank for the corpora. By default, the frames state the rules.
         rule_set: default, or crossed: groups of four categories that only their nouns tell apart.
+        overwrite: Replace what was built here with other settings.
 
     Returns:
         The folder, with the rows of each config that was written and any warnings.
 
     Raises:
         InputError: An argument is unknown or out of range, a category breaks a guarantee, the bank was
-            written for other rules, or the folder is not ours.
+            written for other rules, or the folder is not ours or holds other rows.
     """
     plan = plan_corpora(
         out,
@@ -138,6 +167,7 @@ def build_corpora(
         wording=wording,
         paraphrases=paraphrases,
         rule_set=rule_set,
+        overwrite=overwrite,
     )
     specs = list(_specs(plan, seed, layout, wording))
     edition = EDITIONS[rule_set]
@@ -184,7 +214,7 @@ def _specs(plan: CorporaPlan, seed: int, layout: str, wording: str) -> Iterator[
             "layout": layout,
             "wording": wording,
             "bank_sources": plan.bank_sources,
-            "bank_sha256": plan.bank and json_sha256({k: list(map(vars, v)) for k, v in plan.bank.items()}),
+            "bank_sha256": _bank_sha256(plan.bank),
             "example": tables["documents"]["text"][0].as_py(),
         }
     by_count = {count: Provenance.of(plan.rules, count) for count in {c.categories for c in plan.configs}}

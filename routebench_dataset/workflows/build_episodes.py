@@ -17,6 +17,7 @@ from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.progress import progress
 from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
+from routebench_dataset.release.write import check_no_loss
 from routebench_dataset.results.build import (
     BuiltEpisodes,
 )
@@ -45,6 +46,7 @@ def plan_episodes(
     seed: int,
     workers: int | None,
     settings: SettingsLike,
+    overwrite: bool = False,
 ) -> EpisodesPlan:
     """Refuse whatever `build_episodes` would refuse, without writing anything."""
     names = [configs] if isinstance(configs, str) else list(dict.fromkeys(configs or CONFIGS))
@@ -60,7 +62,9 @@ def plan_episodes(
         for split in CONFIGS[name].splits
     ]
     folder = Path(out, NAME)
-    check_destination(folder, NAME)
+    if (earlier := check_destination(folder, NAME)) and not overwrite:
+        lost = (split.config for split, count in splits if not _keeps(earlier, split, count))
+        check_no_loss(folder, list(dict.fromkeys(lost)))
     needed = round(sum(split.row_bytes() * count for split, count in splits))
     free = shutil.disk_usage(next(path for path in (folder, *folder.resolve().parents) if path.exists())).free
     if needed > free:
@@ -71,6 +75,18 @@ def plan_episodes(
     return EpisodesPlan(folder, splits, min(workers or usable_cores(), MAX_THREADS), needed)
 
 
+def _keeps(earlier: Manifest, split: Split, rows: int) -> bool:
+    """Whether a split has every row that the folder has of it. More rows begin with the same ones."""
+    if (record := earlier.configs.get(split.config)) is None or split.split not in record.splits:
+        return True
+    then, now = record.parameters["settings"], split.settings.model_dump(mode="json")
+    return (
+        (record.seed, record.data_version) == (split.seed, DATA_VERSION)
+        and record.splits[split.split].rows <= rows
+        and all(now.get(name) == value for name, value in then.items())  # a later release may add settings
+    )
+
+
 def build_episodes(
     out: StrPath,
     *,
@@ -79,6 +95,7 @@ def build_episodes(
     seed: int = 0,
     workers: int | None = None,
     settings: SettingsLike = None,
+    overwrite: bool = False,
 ) -> BuiltEpisodes:
     """Write the `routebench` dataset.
 
@@ -90,14 +107,18 @@ def build_episodes(
         workers: The threads that make episodes. The bytes do not depend on it. By default one a core, up to
             4.
         settings: A TOML file of generator and solver settings for the episodes or, in Python, a `Settings`.
+        overwrite: Replace what was built here with other settings.
 
     Returns:
         The folder, with the rows of each split that was written.
 
     Raises:
-        InputError: An argument is unknown or out of range, the folder is not ours, or the disk is too small.
+        InputError: An argument is unknown or out of range, the folder is not ours or holds other rows, or
+            the disk is too small.
     """
-    plan = plan_episodes(out, configs=configs, rows=rows, seed=seed, workers=workers, settings=settings)
+    plan = plan_episodes(
+        out, configs=configs, rows=rows, seed=seed, workers=workers, settings=settings, overwrite=overwrite
+    )
     by_config: dict[str, list[tuple[Split, int]]] = {}
     for split, count in plan.splits:
         by_config.setdefault(split.config, []).append((split, count))

@@ -11,6 +11,7 @@ from routebench_dataset.data.load_bank import holds_paid_bank
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.release import ConfigSpec, DatasetSpec, check_destination, load_split, write_release
+from routebench_dataset.release.write import check_no_loss
 from routebench_dataset.results.build import (
     BuiltParaphrases,
 )
@@ -56,6 +57,7 @@ def plan_paraphrases(
     rounds: int,
     concurrency: int,
     rule_set: str,
+    overwrite: bool = False,
 ) -> ParaphrasesPlan:
     """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
     check_choice("writer", writer, WRITERS)
@@ -69,7 +71,14 @@ def plan_paraphrases(
     if writer == "anthropic":
         journal = Journal(Path(out, f"{folder.name}-journal"))
         api = Writer(wanted, StatementChecker(rules), journal, model, rounds)
-    _protect_paid_bank(folder, api)
+    earlier = check_destination(folder, folder.name)
+    if earlier and holds_paid_bank(folder):
+        _protect_paid_bank(folder, api)
+    elif earlier and not overwrite:  # the API may take the place of frames that these arguments give again
+        record = earlier.configs[BANK_CONFIG]
+        same = (record.seed, record.parameters["rules_sha256"]) == (seed, rules.fingerprint())
+        kept = same and (api is not None or record.parameters["categories"] <= len(wanted))
+        check_no_loss(folder, [] if kept else ["a bank"])
     return ParaphrasesPlan(folder, rules, len(wanted), api)
 
 
@@ -86,6 +95,7 @@ def build_paraphrases(
     concurrency: int = CONCURRENCY,
     dry_run: bool = False,
     rule_set: str = DEFAULT,
+    overwrite: bool = False,
 ) -> BuiltParaphrases:
     """Write the `cedar-birch-paraphrases` dataset. With the API, the same call resumes and pays for the rest.
 
@@ -101,13 +111,14 @@ def build_paraphrases(
         concurrency: The most calls to that model at once.
         dry_run: Say which paraphrases would be written and what they would cost, and do nothing.
         rule_set: default, or crossed, whose bank is `cedar-birch-crossed-paraphrases`.
+        overwrite: Replace what was built here with other settings. Statements that were paid for always stay.
 
     Returns:
         The folder and its rows, with the calls and tokens that this run spent or, in a dry run, would spend.
 
     Raises:
         InputError: An argument is unknown or out of range, the API fails, a category is short of statements
-            after the last round, or the build would replace statements that were paid for.
+            after the last round, or the build would replace other statements.
     """
     plan = plan_paraphrases(
         out,
@@ -120,6 +131,7 @@ def build_paraphrases(
         rounds=rounds,
         concurrency=concurrency,
         rule_set=rule_set,
+        overwrite=overwrite,
     )
     rows = plan.categories * STATEMENTS
     result: BuiltParaphrases = {
@@ -197,8 +209,6 @@ def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> int:
 
 def _protect_paid_bank(folder: Path, api: Writer | None) -> None:
     """A bank from the API may only be replaced by one that keeps every statement of it."""
-    if check_destination(folder, folder.name) is None or not holds_paid_bank(folder):
-        return
     if api is not None:
         kept = {text for draft in api.replay() for text in draft.accepted}
         if kept.issuperset(load_split(folder, folder.name, BANK_CONFIG, "train")["text"]):

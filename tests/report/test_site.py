@@ -1,6 +1,9 @@
+from unittest import mock
+
 import pytest
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.report import site
 from routebench_dataset.report.site import write_site
 
 
@@ -34,8 +37,17 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
             write_site(folder, "site", {"index.html": "two"})
 
 
-def test_an_interrupted_write_can_be_repeated(tmp_path):
-    write_site(tmp_path, "site", {"index.html": "one", "a.csv": "one"})
-    (tmp_path / "a.csv").write_text("two")
-    write_site(tmp_path, "site", {"index.html": "two", "a.csv": "two"})
-    assert texts(tmp_path) == {"index.html": "two", "a.csv": "two"}
+@pytest.mark.parametrize("written", range(3))
+def test_a_stopped_write_never_blocks_the_next(tmp_path, written):
+    write_site(tmp_path, "site", {"index.html": "one", "a.csv": "one", "old.csv": "one"})
+    left = iter(range(written))
+
+    def write_or_stop(path, text):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        path.write_text(text)
+
+    with mock.patch.object(site, "write_text", write_or_stop), pytest.raises(KeyboardInterrupt):
+        write_site(tmp_path, "site", {"index.html": "two", "a.csv": "two", "new.csv": "two"})
+    write_site(tmp_path, "site", {"index.html": "three", "a.csv": "three"})
+    assert texts(tmp_path) == {"index.html": "three", "a.csv": "three"}
