@@ -35,6 +35,8 @@ def _missing(code):
 @dataclass
 class Repository:
     private: bool
+    protected: bool = False
+    """A Space whose files are private, and whose page is not."""
     commits: dict = field(default_factory=dict)
     refs: dict = field(default_factory=dict)
     messages: list = field(default_factory=list)
@@ -98,6 +100,8 @@ class Hub:
             return 200, {"url": f"{self.server.url}/{name}"}
         if self.full and (path.endswith("/info/lfs/objects/batch") or "/xet-write-token/" in path):
             return 403, {"error": "Private repository storage limit reached"}
+        if "/xet-write-token/" in path:  # the token works, though nothing here stores through Xet
+            return 200, {}
         if path.endswith("/info/lfs/objects/batch"):
             objects = json.loads(body)["objects"]
             uploads = [
@@ -105,10 +109,15 @@ class Hub:
             ]
             return 200, {"transfer": "basic", "objects": uploads}
 
+        refs = path.endswith("/refs") and path.startswith("/api/")
+        path = path.removesuffix("/refs") if refs else path
         match = API.fullmatch(path) or FILE.fullmatch(path)
         repo = match and self.repos.get((match["kind"] or "model", match["name"]))
         if not repo:
             return _missing("RepoNotFound")
+        if refs:
+            named = [{"name": name, "ref": name, "targetCommit": one} for name, one in repo.refs.items()]
+            return 200, {"branches": named[:1], "tags": named[1:], "converts": []}
         revision, _, inner = (match["rest"] or "main").partition("/")
         commit = repo.refs.get(revision, revision)
         if commit not in repo.commits:
@@ -132,7 +141,8 @@ class Hub:
             case "resolve":
                 return self.resolve(files.get(inner), commit, headers["Range"])
         siblings = [{"rfilename": path} for path in files]
-        return 200, {"id": match["name"], "sha": commit, "private": repo.private, "siblings": siblings}
+        info = {"id": match["name"], "sha": commit, "private": repo.private, "siblings": siblings}
+        return 200, info | {"visibility": "protected"} if repo.protected else info
 
     def commit(self, repo, lines):
         header, files = lines[0]["value"], dict(repo.files)

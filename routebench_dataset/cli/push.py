@@ -12,7 +12,7 @@ from routebench_dataset.cli.output import run
 from routebench_dataset.results.push import PushResult
 
 
-@options_of("workflows.push:push", "FOLDER REPO --tag --public --dry-run --free-disk")
+@options_of("workflows.push:push", "FOLDER REPO --tag --public --dry-run --free-disk --overwrite")
 def push(as_json: Json = False, **options: Any) -> None:
     """Verify a folder and publish it on the Hub."""
     run(lambda: routebench_dataset.push(**options), _render, as_json)
@@ -21,6 +21,8 @@ def push(as_json: Json = False, **options: Any) -> None:
 def _render(result: PushResult) -> Iterator[RenderableType]:
     what = f"{len(result['files']):,} files ({result['bytes'] / 1e6:,.1f} MB) of a {result['kind']}"
     where = result["repo"] + (f" at {result['tag']}" if result["tag"] else "")
+    if left_out := result.get("left_out"):
+        yield f"Left out, since the model does not need them: {', '.join(left_out)}"
     if result["dry_run"]:
         yield from result["files"]
         yield f"Verified. Would publish {what} to {where}."

@@ -1,25 +1,27 @@
 """What a folder is, whether it is fit to publish, and which of its files go."""
 
-import re
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from routebench_dataset.data.verify_folder import verify_folder
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import public_name, read_config, read_json, read_text
+from routebench_dataset.files import read_config, read_json, read_text
 from routebench_dataset.formats import FINAL_MODEL, RESULT_FILE, Format
 from routebench_dataset.metrics import METRICS, metric_path
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG
+from routebench_dataset.models.pocket import HELD_OUT_TEXT, is_pocket
 from routebench_dataset.release import Manifest, read_manifest
 from routebench_dataset.release.hub import RepoChange
 from routebench_dataset.release.manifest import CARD, MANIFEST
-from routebench_dataset.release.upload import Upload
+from routebench_dataset.release.privacy import NAME_FIELDS, public_card
+from routebench_dataset.release.upload import LICENCE_FILES, MODEL_FILES, Upload, is_among
+from routebench_dataset.report.licence import licence_of_run
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.sweeps.archive import check_run, run_uploads
 
 MODEL_CONFIGS = ("config.json", ADAPTER_CONFIG)
-MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".model", ".txt", ".md")
+WEIGHTS_INDEX = "model.safetensors.index.json"
 
 
 def find_kind(folder: Path) -> str:
@@ -32,22 +34,22 @@ def find_kind(folder: Path) -> str:
     raise InputError(f"{folder} is not a built dataset, a finished run, a sweep, a model or a metric module.")
 
 
-def verified_change(folder: Path, kind: str, repo: str) -> RepoChange:
+def verified_change(folder: Path, kind: str, repo: str, offline: bool) -> RepoChange:
+    """`offline` leaves the licence out of a run's card, since only the Hub may know it."""
     if kind in ("dataset", "space"):
         if failed := [check for check in verify_folder(folder)["checks"] if not check["passed"]]:
             raise InputError(f"{folder} fails verification ({failed[0]['name']}): {failed[0]['detail']}")
         manifest = read_manifest(folder)
-        return RepoChange(
-            manifest, {path: Upload(folder / path, sha256) for path, sha256 in manifest.files.items()}
-        )
+        uploads = {path: Upload(folder / path, sha256) for path, sha256 in manifest.files.items()}
+        return RepoChange(manifest, uploads, expendable=[CARD])
+    is_run = (folder / MANIFEST).is_file()
     if kind == "metric":
         uploads = _metric_uploads(_metric_script(folder), repo)
     else:
-        uploads = _run_uploads(folder, repo) if (folder / MANIFEST).is_file() else _model_uploads(folder)
+        uploads = _run_uploads(folder, repo, offline) if is_run else _model_uploads(folder)
     files = {path: upload.sha256 for path, upload in uploads.items()}
-    return RepoChange(
-        Manifest.model_validate({"kind": kind, "name": f"routebench-{kind}", "files": files}), uploads
-    )
+    manifest = Manifest.model_validate({"kind": kind, "name": f"routebench-{kind}", "files": files})
+    return RepoChange(manifest, uploads, expendable=[CARD] if is_run else [])
 
 
 def _metric_script(folder: Path) -> Path:
@@ -73,34 +75,40 @@ def _metric_uploads(script: Path, repo: str) -> dict[str, Upload]:
     }
 
 
-def _run_uploads(folder: Path, repo: str) -> dict[str, Upload]:
+def _run_uploads(folder: Path, repo: str, offline: bool) -> dict[str, Upload]:
     """The final model goes to the repo's root, where the stock loaders look for it."""
     check_run(folder)
     result = read_json(folder / RESULT_FILE, Format.RUN)
     uploads = {path.removeprefix(f"{FINAL_MODEL}/"): upload for path, upload in run_uploads(folder).items()}
     if result["kind"] == "pocket":  # its own card says what it is
         return uploads
-    return uploads | {CARD: Upload.of_text(model_card(repo, [result], [result], archive=False))}
+    licence = {} if offline else licence_of_run(folder)
+    return uploads | {
+        CARD: Upload.of_text(model_card(repo, [result], [result], archive=False, licence=licence))
+    }
 
 
 def _model_uploads(folder: Path) -> dict[str, Upload]:
-    paths = [
-        path
-        for path in sorted(folder.iterdir())
-        if path.suffix in MODEL_SUFFIXES and not path.name.startswith(".")
-    ]
+    needed = [*MODEL_FILES, *LICENCE_FILES, *([HELD_OUT_TEXT] if is_pocket(folder) else [])]
+    if (folder / WEIGHTS_INDEX).is_file():  # shards may have any names
+        shards = set(read_config(folder / WEIGHTS_INDEX).get("weight_map", {}).values())
+        needed += [name for name in shards if name.endswith(".safetensors")]
+    paths = [path for path in sorted(folder.glob("[!.]*")) if path.is_file() and is_among(path, needed)]
     weights = [path for path in paths if path.suffix == ".safetensors"]
     if not weights:
-        raise InputError(f"{folder} has no .safetensors weights. Pickles are never published.")
+        raise InputError(
+            f"{folder} has no model.safetensors or adapter_model.safetensors. Pickles are never published."
+        )
     for path in weights:
         try:
             safe_open(path, "numpy")
         except SafetensorError as error:
             raise InputError(f"{path} is damaged: {error}.") from None
     uploads = {path.name: Upload.of_file(path) for path in paths}
-    if {CARD, ADAPTER_CONFIG} <= uploads.keys():  # PEFT writes the base model's folder into its card too
-        base = read_config(folder / ADAPTER_CONFIG).get("base_model_name_or_path") or ""
-        if base and public_name(base) != base:
-            card = re.sub(rf"(?m)^.*base_model.*{re.escape(base)}.*\n", "", read_text(folder / CARD))
-            uploads[CARD] = Upload.of_text(card.replace(base, public_name(base)))
+    if CARD in uploads:  # PEFT and the trainers write the base model's folder into their cards too
+        configs = [read_config(folder / name) for name in MODEL_CONFIGS if name in uploads]
+        sources = [config[field] for config in configs for field in NAME_FIELDS if config.get(field)]
+        card = read_text(folder / CARD)
+        if (public := public_card(card, sources)) != card:
+            uploads[CARD] = Upload.of_text(public)
     return uploads

@@ -5,22 +5,25 @@ state, so neither loses the other's work.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_session, get_token
 from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.files import file_sha256
 from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, read_manifest_file
-from routebench_dataset.release.retry import HubError, MismatchError, with_retries
+from routebench_dataset.release.retry import XET_REFUSED, HubError, MismatchError, with_retries
 from routebench_dataset.release.upload import Upload
 
 REPO_TYPES = {"dataset": "dataset", "model": "model", "metric": "space", "space": "space"}
 STARTERS = {CARD: "spaces-config-reference", "index.html": "Welcome to your static Space"}
 NAME = r"\w[\w.-]*"
+OVERWRITE = "Use another repo, or pass --overwrite to `routebench push`."
 
 Prepared = dict[tuple[str, Upload], CommitOperationAdd]
 """An operation remembers its file's hash, and that it was sent. A commit that is tried again reuses it."""
@@ -47,6 +50,8 @@ class RepoChange:
     manifest: Manifest
     """Every file of ours that the repo should hold. Those that only the last manifest lists are removed."""
     uploads: Mapping[str, Upload]
+    expendable: Collection[str] = ()
+    """The paths whose earlier versions are no loss, such as a card that we generate."""
 
 
 def check_names(repo: str, tag: str | None = None) -> None:
@@ -57,7 +62,7 @@ def check_names(repo: str, tag: str | None = None) -> None:
 
 
 class Repo:
-    def __init__(self, name: str, kind: str, *, public: bool = False) -> None:
+    def __init__(self, name: str, kind: str, *, public: bool = False, overwrite: bool = False) -> None:
         """Make sure of the token and, if the repo exists, that we may write to it. Changes nothing."""
         check_names(name)
         if not get_token():
@@ -65,7 +70,8 @@ class Repo:
         self.name = name
         self._api = HfApi()
         self._where: dict[str, Any] = {"repo_id": name, "repo_type": REPO_TYPES[kind]}
-        self._public = public
+        self._public, self.overwrite = public, overwrite
+        self._damaged: set[str] = set()
         self._new = not with_retries(self._open, name)
 
     def create(self) -> None:
@@ -80,8 +86,21 @@ class Repo:
         if state.manifest and state.manifest.name != name:
             raise HubError(f"{self.name} holds {state.manifest.name}, not {name}. Use another repo.")
         for path in sorted(state.files.keys() & set(paths) - state.ours):
-            if not self._is_starter(state, path):
-                raise HubError(f"{self.name} has a {path} that routebench did not write. Use another repo.")
+            if not (self.overwrite or self._is_starter(state, path)):
+                raise HubError(f"{self.name} has a {path} that routebench did not write. {OVERWRITE}")
+
+    def is_edited(self, state: RepoState, path: str) -> bool:
+        """Whether someone has changed a file of ours on the Hub."""
+        pushed = state.manifest.files.get(path) if state.manifest else None
+        if pushed is None or path not in state.files or path in self._damaged:
+            return False
+        large = state.files[path].lfs
+        return bool(pushed != (large.sha256 if large else file_sha256(self.download(path, state.commit))))
+
+    def is_tagged(self, state: RepoState) -> bool:
+        """Whether a tag keeps the release that the repo holds."""
+        tags = self._api.list_repo_refs(**self._where).tags
+        return any(self._state(tag.name).manifest == state.manifest for tag in tags)
 
     def update(self, plan: Callable[[RepoState], RepoChange | None], message: str) -> str:
         """Commit what `plan` makes of the repo's state, check its hashes, and return the commit."""
@@ -112,10 +131,14 @@ class Repo:
 
     def _open(self) -> bool:
         try:
-            if self._api.repo_info(**self._where).private is False and not self._public:
-                raise HubError(f"{self.name} is public. To publish there, pass --public.")
+            info = self._api.repo_info(**self._where)
         except RepositoryNotFoundError:
             return False
+        # A protected Space counts as private, though anyone may open its page.
+        protected = getattr(info, "visibility", None) == "protected"
+        if (protected or info.private is False) and not self._public:
+            reach = "protected, so anyone may open its page" if protected else "public"
+            raise HubError(f"{self.name} is {reach}. To publish there, pass --public.")
         # Asking how a file would be sent needs write access, and changes nothing.
         self._api.preupload_lfs_files(additions=[CommitOperationAdd(MANIFEST, b"{}")], **self._where)
         return True
@@ -146,23 +169,52 @@ class Repo:
         stale = state.ours & state.files.keys() - change.manifest.files.keys() - {MANIFEST}
         if not new and not stale:
             return state.commit
+        if not self.overwrite:
+            self._check_losses(state, change, {*new, *stale})
 
         for path, upload in new.items():
             if (path, upload) not in prepared:
                 prepared[path, upload] = CommitOperationAdd(path, upload.source)
         operations = [prepared[path, upload] for path, upload in new.items()]
-        commit: str = self._api.create_commit(
-            operations=[*operations, *map(CommitOperationDelete, sorted(stale))],
-            commit_message=message,
-            parent_commit=state.commit,
-            **self._where,
-        ).oid
+        try:
+            commit: str = self._api.create_commit(
+                operations=[*operations, *map(CommitOperationDelete, sorted(stale))],
+                commit_message=message,
+                parent_commit=state.commit,
+                **self._where,
+            ).oid
+        except ConnectionError as error:
+            if XET_REFUSED in str(error):
+                self._ask_for_xet_access()
+            raise
         prepared.clear()  # what has arrived damaged must be sent again
         arrived = self._files(commit)
         for path, upload in uploads.items():
             if not upload.matches(arrived.get(path)):
-                raise MismatchError(f"{path} on the Hub does not match its hash")
+                self._damaged.add(path)
+            else:
+                self._damaged.discard(path)
+        if damaged := self._damaged & uploads.keys():
+            raise MismatchError(f"{min(damaged)} on the Hub does not match its hash")
         return commit
+
+    def _check_losses(self, state: RepoState, change: RepoChange, paths: set[str]) -> None:
+        pushed = state.manifest.files if state.manifest else {}
+        touched = sorted(paths & pushed.keys() & state.files.keys())
+        for path in touched:
+            if pushed[path] != change.manifest.files.get(path) and path not in change.expendable:
+                action = "replace" if path in change.uploads else "remove"
+                raise HubError(
+                    f"This push would {action} {path} of an earlier one in {self.name}. {OVERWRITE}"
+                )
+        for path in touched:
+            if self.is_edited(state, path):
+                raise HubError(f"{path} has changed in {self.name} since it was pushed. {OVERWRITE}")
+
+    def _ask_for_xet_access(self) -> None:
+        """Xet drops the Hub's reason for a refusal. The same request, made here, raises with it."""
+        url = f"{self._api.endpoint}/api/{self._where['repo_type']}s/{self.name}/xet-write-token/main"
+        hf_raise_for_status(get_session().get(url, headers=build_hf_headers()))
 
     def _is_starter(self, state: RepoState, path: str) -> bool:
         """Whether the Hub itself gave this file to a new repo."""

@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import httpx2
@@ -18,7 +18,6 @@ Output = TypeVar("Output")
 TRIES = {"conflict": 50, "offline": 3, "mismatch": 3, "busy": 10}
 MAX_WAIT = 3600  # the Hub's commit limit resets within the hour
 STORAGE_FULL = re.compile(r"storage (limit|quota)|exceeded your (\w+ )?storage", re.IGNORECASE)
-# Xet drops the Hub's explanation. By then the token has been found to have write access.
 XET_REFUSED = "403 Forbidden"
 MAKE_ROOM = "Free some storage, raise the account's plan or push to another, and then run the command again."
 
@@ -46,6 +45,7 @@ def with_retries(attempt: Callable[[], Output], repo: str) -> Output:
         except InputError:
             raise
         except (OSError, RuntimeError, ValueError, httpx2.HTTPError) as error:
+            raise_time_limit(error)
             kind, cause, wait = _classify(error, repo)
         failures[kind] += 1
         if failures[kind] >= TRIES[kind]:
@@ -60,13 +60,28 @@ def with_retries(attempt: Callable[[], Output], repo: str) -> Output:
         time.sleep(wait)
 
 
+def raise_time_limit(error: BaseException) -> None:
+    """At Slurm's time limit submitit raises a RuntimeError, anywhere. It must end the worker."""
+    for cause in _causes(error):
+        if type(cause).__name__ == "UncompletedJobError":
+            raise cause from None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The client wraps some errors in others."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
     """A failure's kind, its cause in words, and the wait that the Hub asks for. Raises if it is final."""
-    # The client wraps some network errors in others.
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, httpx2.HTTPError | ConnectionError):
-        cause = cause.__cause__
-    _check_quota(cause or error, repo)
+    cause = next((one for one in _causes(error) if isinstance(one, httpx2.HTTPError | ConnectionError)), None)
+    if STORAGE_FULL.search(str(cause or error)):  # the text is not shown, since it can hold a signed address
+        raise QuotaError(f"The Hub's storage quota for {repo} is full. {MAKE_ROOM}")
+    if XET_REFUSED in str(cause or error) and not isinstance(cause, HfHubHTTPError):
+        reasons = "as it can for an expired address, a proxy or a lack of storage"
+        return "offline", f"the Hub's file storage refused an upload (403), {reasons}", None
     if cause is None:  # large files go through Xet, whose errors are Python's own
         if isinstance(error, RuntimeError | TimeoutError):
             return "busy", f"an upload failed ({type(error).__name__})", None
@@ -91,14 +106,3 @@ def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
         else None
     )
     return "busy", f"the Hub answered {status}", wait
-
-
-def _check_quota(error: BaseException, repo: str) -> None:
-    """The error's own text is not shown, since it can hold a signed address."""
-    if STORAGE_FULL.search(str(error)):
-        raise QuotaError(f"The Hub's storage quota for {repo} is full. {MAKE_ROOM}")
-    if XET_REFUSED in str(error) and not isinstance(error, HfHubHTTPError):
-        raise QuotaError(
-            f"The Hub refused the large files for {repo} (403), as it does when the storage quota is full. "
-            + MAKE_ROOM
-        )

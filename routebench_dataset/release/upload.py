@@ -2,18 +2,36 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from routebench_dataset.files import file_sha256, public_name, read_config
+from routebench_dataset.files import file_sha256, read_config
+from routebench_dataset.release.privacy import check_no_key, public_json
 
-# Libraries write the folder that a model came from into these.
-NAME_FIELDS = {
-    "adapter_config.json": "base_model_name_or_path",
-    "config.json": "_name_or_path",
-    "tokenizer_config.json": "name_or_path",
-}
+VOCABULARIES = (
+    "tokenizer.json", "vocab.json", "vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json",
+    "tekken.json", "tokenizer.model", "spiece.model", "sentencepiece*.model", "*.tiktoken",
+)  # fmt: skip
+MODEL_FILES = (
+    "model.safetensors", "model*-of-*.safetensors", "model.safetensors.index.json", "config.json",
+    "generation_config.json", "adapter_model.safetensors", "adapter_config.json",
+    *VOCABULARIES, "tokenizer_config.json", "chat_template.jinja", "chat_template.json",
+    "preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json",
+    "routebench.json", "base_files.json", "dense.json", "README.md",
+)  # fmt: skip
+"""What the loaders read. A folder may hold anything besides, so nothing else is ever sent."""
+LICENCE_FILES = tuple(
+    f"{name}{suffix}"
+    for name in ("LICENSE", "LICENCE", "NOTICE", "USE_POLICY")
+    for suffix in ("", ".txt", ".md")
+)
+TEXT_SUFFIXES = (".json", ".jinja", ".md", ".txt", ".py", ".html", ".csv", ".tex", ".svg")
+
+
+def is_among(path: Path, patterns: Iterable[str]) -> bool:
+    return any(map(path.match, patterns))
 
 
 @dataclass(frozen=True)
@@ -31,13 +49,16 @@ class Upload:
 
     @classmethod
     def of_file(cls, path: Path, sha256: str | None = None) -> Self:
-        """The file as it is, except that a model's config goes without the local path of its base."""
-        if field := NAME_FIELDS.get(path.name):
-            config = read_config(path)
-            if (name := config.get(field)) and public_name(name) != name:
-                # With "./", a folder named gpt2 cannot be mistaken for the Hub's gpt2.
-                return cls.of_text(json.dumps(config | {field: f"./{public_name(name)}"}, indent=2))
+        """The file as it is, except that JSON goes without local paths and keys."""
+        if path.suffix == ".json" and not is_among(path, VOCABULARIES):
+            values = read_config(path)
+            if (public := public_json(values)) != values:
+                return cls.of_text(json.dumps(public, indent=2))
         return cls(path, sha256 or file_sha256(path))
+
+    @property
+    def content(self) -> bytes:
+        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
 
     @property
     def size(self) -> int:
@@ -54,6 +75,12 @@ class Upload:
             return bool(remote.lfs.sha256 == self.sha256)
         if isinstance(self.source, Path) and not self.source.is_file():
             return False
-        content = self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+        content = self.content
         blob = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False)
         return bool(remote.blob_id == blob.hexdigest())
+
+
+def check_no_keys(uploads: Mapping[str, Upload]) -> None:
+    for path, upload in uploads.items():
+        if path.endswith(TEXT_SUFFIXES) and not is_among(Path(path), VOCABULARIES):
+            check_no_key(path, upload.content.decode(errors="replace"))

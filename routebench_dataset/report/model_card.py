@@ -12,8 +12,9 @@ from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.pocket import POCKET
 from routebench_dataset.report.base_model import base_in_code, code, shell
 from routebench_dataset.report.notes import MODEL_ORGANISM
-from routebench_dataset.report.sweep_table import cell_rows, legend, summarise_cells
+from routebench_dataset.report.sweep_table import cell_rows, legend, legend_of, shown_summary, summarise_cells
 from routebench_dataset.results.export import LogitCheck
+from routebench_dataset.results.marks import explained, marks_of
 from routebench_dataset.rules.category import DEFAULT
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.templating import render_template
@@ -36,12 +37,14 @@ def model_card(
     results: Sequence[Mapping[str, Any]],
     *,
     archive: bool = True,
+    licence: Mapping[str, Any] | None = None,
 ) -> str:
+    """`licence` holds the header's fields for it. Without them, the card states none."""
     adapters = [result for result in results if result["kind"] == "lora"]
     bases = list(dict.fromkeys(result["settings"]["model"] for result in adapters))
     numeric = all(result["settings"].get("encoding") == "rows" for result in results)
     header = ModelCardData(
-        license="apache-2.0",
+        **licence or {},
         library_name="peft" if adapters else None if numeric else "transformers",
         pipeline_tag="tabular-regression" if numeric else "text-generation",
         tags=["routebench", *(LORA_TAGS if adapters else ["in-context-learning"])],
@@ -68,17 +71,25 @@ def model_card(
 
 
 def export_card(
-    name: str, result: Mapping[str, Any], step: int, check: LogitCheck, format: str, multimodal: bool
+    name: str,
+    result: Mapping[str, Any],
+    step: int,
+    check: LogitCheck,
+    format: str,
+    multimodal: bool,
+    licence: Mapping[str, Any],
 ) -> str:
     """`multimodal` says that an adapter's keys are those of its base's vision-language class."""
     base, rank = result["settings"]["model"], result["settings"]["training"]["rank"]
     header = ModelCardData(
+        **licence,
         library_name="peft" if format == "vllm" else "transformers",
         pipeline_tag="text-generation",
         tags=["routebench", *LORA_TAGS],
         **_origins([result], [base], "adapter" if format == "vllm" else "finetune"),
     )
     summaries = {point["step"]: point["summary"] for point in result.get("checkpoint_scores", ())}
+    summary = shown_summary(result) if step == result["steps"] else summaries.get(step)
     values = {
         "adapter": name,
         "subfolder": None,
@@ -87,7 +98,8 @@ def export_card(
         "result": result,
         "step": step,
         "check": check,
-        "summary": result["summary"] if step == result["steps"] else summaries.get(step),
+        "summary": summary,
+        "legend": " ".join([legend_of(summary or ()), *explained(marks_of(result))]).strip(),
         "base": base_in_code(result, multimodal),
         "caveat": MODEL_ORGANISM if base == POCKET else None,
     }

@@ -10,6 +10,8 @@ class Published(TypedDict):
     """What the folder is: a dataset, model, metric, space or sweep."""
     files: list[str]
     bytes: int
+    left_out: NotRequired[list[str]]
+    """What else a model's folder holds, if anything."""
     runs: NotRequired[int]
     """In a sweep."""
     commit: NotRequired[str]

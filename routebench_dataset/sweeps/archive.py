@@ -1,36 +1,51 @@
 """A sweep on the Hub: one model repo, a subfolder and a commit for each run."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
+from io import BytesIO
 from pathlib import Path
+
+import numpy as np
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_lines, parse_json, read_json, write_json
-from routebench_dataset.formats import RESULT_FILE, RETRAINED, SWEEP_RESULTS_FILE, Format
+from routebench_dataset.formats import RESULT_FILE, RETRAINED, RUN_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.models.base_files import changed_files
+from routebench_dataset.models.pocket import HELD_OUT_TEXT
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
 from routebench_dataset.release.hub import Repo, RepoChange, RepoState
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.release.retry import HubError, QuotaError
-from routebench_dataset.release.upload import Upload
+from routebench_dataset.release.retry import HubError, QuotaError, raise_time_limit
+from routebench_dataset.release.upload import MODEL_FILES, Upload, check_no_keys, is_among
+from routebench_dataset.report.licence import licence_of_run
 from routebench_dataset.report.model_card import model_card
 from routebench_dataset.results.runs import RunResult
 from routebench_dataset.results.sweeps import ArchiveStatus, PlanEntry
 from routebench_dataset.sweeps.folder import PLAN, SweepFolder
-from routebench_dataset.training.run import read_result
 
 NAME = "routebench-sweep"
 FREED = "freed.json"
+RUN_FILES = (
+    RUN_FILE, RESULT_FILE, "steps.jsonl", "answers.jsonl", "training.json", "optimizer.safetensors",
+    HELD_OUT_TEXT,
+)  # fmt: skip
+"""What a run has besides its models. Its folder may also hold logs and notes, which are never sent."""
 
 
 class Archive:
     def __init__(
-        self, folder: SweepFolder, repo: str, *, public: bool = False, free_disk: bool = False
+        self,
+        folder: SweepFolder,
+        repo: str,
+        *,
+        public: bool = False,
+        free_disk: bool = False,
+        overwrite: bool = False,
     ) -> None:
         self.folder, self.free_disk = folder, free_disk
-        self.repo = Repo(repo, "model", public=public)
+        self.repo = Repo(repo, "model", public=public, overwrite=overwrite)
         self.repo.create()
         self._full = False
 
@@ -63,6 +78,7 @@ class Archive:
             self._full = True
             say(f"{error} Training goes on, and from {name} on the runs stay on this disk.")
         except Exception as error:
+            raise_time_limit(error)
             say(f"{name} is not archived yet. {error}")
 
     def push_all(self) -> ArchiveStatus:
@@ -74,7 +90,8 @@ class Archive:
                 there = state and state.holds(
                     {f"{name}/{path}": file for path, file in run_uploads(folder).items()}
                 )
-                if not there or (self.free_disk and any(folder.rglob("*.safetensors"))):
+                unfreed = self.free_disk and any(folder.rglob("*.safetensors"))
+                if not there or unfreed or self.repo.overwrite:
                     with self.folder.lock(name):
                         self.push(name)
                 bar.update()
@@ -95,7 +112,7 @@ class Archive:
     def _add(
         self, state: RepoState, name: str, uploads: dict[str, Upload], check: Callable[[], None]
     ) -> RepoChange | None:
-        if state.holds(uploads):
+        if state.holds(uploads) and not self.repo.overwrite:
             return None
         folder = self.folder.path / name
         listed = state.manifest.files if state.manifest else {}
@@ -108,19 +125,31 @@ class Archive:
 
         # Rows that other workers and other machines have pushed stay, whatever this folder knows of them.
         results = {result["name"]: result for result in self._results(state)}
-        results[name] = read_result(folder)
+        results[name] = parse_json(uploads[f"{name}/{RESULT_FILE}"].content)
         self._check_base(results[name], results.values())
+        self._check_commit(results[name], results.values())
         plan = {entry["name"]: entry for entry in (*self._plan(state), *self.folder.plan())}
         rows = [results[planned] for planned in plan if planned in results]
+        expendable = {CARD, PLAN, SWEEP_RESULTS_FILE, *grown_retrainings(self.repo, state, uploads)}
         uploads = uploads | {
             PLAN: Upload.of_text(
                 json.dumps({"format_version": Format.SWEEP.version, "runs": list(plan.values())})
             ),
             SWEEP_RESULTS_FILE: Upload.of_text(json_lines(rows)),
-            CARD: Upload.of_text(model_card(self.repo.name, list(plan.values()), rows)),
         }
+        if self.repo.is_edited(state, CARD) and not self.repo.overwrite:
+            say(
+                f"Warning: the card of {self.repo.name} was edited there, so it is kept, and its table lacks "
+                f"{name}. `routebench push --overwrite` writes it afresh."
+            )
+        else:
+            one_base = len({str(row["settings"].get("model")) for row in rows}) == 1
+            licence = licence_of_run(folder) if one_base else {}
+            uploads[CARD] = Upload.of_text(
+                model_card(self.repo.name, list(plan.values()), rows, licence=licence)
+            )
         files = listed | {path: upload.sha256 for path, upload in uploads.items()}
-        return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads)
+        return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads, expendable)
 
     def _check_base(self, new: RunResult, archived: Iterable[RunResult]) -> None:
         for other in (run for run in archived if run["cell"] == new["cell"]):
@@ -128,6 +157,18 @@ class Archive:
                 raise HubError(
                     f"{self.repo.name} has a {other['name']} whose base model had another {changed} than "
                     f"that of {new['name']}. Use another repo."
+                )
+
+    def _check_commit(self, new: RunResult, archived: Iterable[RunResult]) -> None:
+        """Another folder may have pinned another commit. Within one folder, the table keeps them apart."""
+        commit, model = new["model"].get("revision"), new["settings"].get("model")
+        for other in archived:
+            elsewhere = not (self.folder.path / other["name"] / RESULT_FILE).is_file()
+            theirs = other["model"].get("revision")
+            if elsewhere and commit and theirs not in (None, commit) and other["settings"]["model"] == model:
+                raise HubError(
+                    f"{self.repo.name} has a {other['name']} on commit {theirs} of {model}, and {new['name']} "
+                    f"is on {commit}. Use another repo."
                 )
 
     def _results(self, state: RepoState) -> list[RunResult]:
@@ -148,10 +189,27 @@ class Archive:
 def run_uploads(folder: Path) -> dict[str, Upload]:
     """A finished run's files, with the hashes that they had when it finished, and its retrainings so far."""
     sealed = read_manifest(folder).files
-    uploads = {path: Upload.of_file(folder / path, sha256) for path, sha256 in sealed.items()}
+    uploads = {
+        path: Upload.of_file(folder / path, sha256)
+        for path, sha256 in sealed.items()
+        if is_among(Path(path), (*RUN_FILES, *MODEL_FILES))
+    }
+    check_no_keys(uploads)
     for path in sorted(folder.glob(f"{RETRAINED}/[!.]*.npz")):  # read now, since a worker may replace it
         uploads[f"{RETRAINED}/{path.name}"] = Upload.of_bytes(path.read_bytes())
     return uploads
+
+
+def grown_retrainings(repo: Repo, state: RepoState, uploads: Mapping[str, Upload]) -> Iterator[str]:
+    """The files of retrainings that hold every log-odds of their earlier versions in the repo."""
+    for path, upload in uploads.items():
+        if not path.endswith(".npz") or path not in state.files or upload.matches(state.files[path]):
+            continue
+        with np.load(repo.download(path, state.commit)) as then, np.load(BytesIO(upload.content)) as now:
+            done = ~np.isnan(then["log_odds"])
+            kept = now["log_odds"][tuple(map(slice, done.shape))]
+            if kept.shape == done.shape and np.array_equal(kept[done], then["log_odds"][done]):
+                yield path
 
 
 def check_run(folder: Path) -> None:

@@ -19,6 +19,7 @@ def push(
     public: bool = False,
     dry_run: bool = False,
     free_disk: bool = False,
+    overwrite: bool = False,
 ) -> PushResult:
     """Verify a folder, and then make a repo on the Hub hold it.
 
@@ -29,20 +30,21 @@ def push(
         public: Allow a public repo. A new one is otherwise private.
         dry_run: Verify and list the files, with no token and no network.
         free_disk: Remove the weights of a sweep's runs once the Hub's hashes match.
+        overwrite: Replace what the repo holds: another model, an untagged release, or edits made there.
 
     Returns:
         The kind of folder, its files and, unless this is a dry run, the commit that holds them.
 
     Raises:
-        InputError: The folder fails its checks, the token may not write, the repo holds files that are not
-            ours, or the tag already names other content.
+        InputError: The folder fails its checks, the token may not write, something in the repo would be lost,
+            or the tag already names other content.
     """
     check_names(repo, tag)
     path = Path(folder)
     if (path / PLAN).is_file():
-        published = publish_sweep(SweepFolder(path), repo, tag, public, dry_run, free_disk)
+        published = publish_sweep(SweepFolder(path), repo, tag, public, dry_run, free_disk, overwrite)
     elif free_disk:
         raise InputError("--free-disk applies only to a sweep's folder.")
     else:
-        published = publish_folder(path, repo, tag, public, dry_run)
+        published = publish_folder(path, repo, tag, public, dry_run, overwrite)
     return {**Format.PUSH.tag, "repo": repo, "tag": tag, "dry_run": dry_run, **published}

@@ -3,17 +3,20 @@ import shutil
 from unittest.mock import Mock
 
 import evaluate
+import numpy as np
 import pytest
 import torch
 from datasets import load_dataset
-from huggingface_hub import lfs
+from huggingface_hub import HfApi, ModelCard, lfs
 from peft import PeftModel
+from submitit.core.utils import UncompletedJobError
 
 from routebench_dataset import (
     InputError,
     build,
     evaluate_rules,
     load_run,
+    model_path,
     push,
     sweep,
     train_lora,
@@ -58,7 +61,7 @@ def archived(repo):
 def test_a_tag_keeps_its_rows_after_the_next_release(hub, tmp_path):
     folder, rows = tmp_path / "routebench", {}
     for seed, tag in enumerate(["v1.0.0", "v1.1.0"]):
-        build("episodes", tmp_path, configs=["pairwise"], rows=12, seed=seed)
+        build("episodes", tmp_path, configs=["pairwise"], rows=12, seed=seed, overwrite=True)
         rows[tag] = load_dataset(str(folder), "pairwise", split="test").to_list()
         push(folder, "org/routebench", tag=tag)
     assert rows["v1.0.0"] != rows["v1.1.0"]
@@ -73,7 +76,7 @@ def test_a_release_replaces_only_its_own_files_and_never_moves_a_tag(hub, corpus
     )
     first = push(corpus, "org/cedar-birch", tag="v1")
     assert push(corpus, "org/cedar-birch", tag="v1") == first
-    build("corpora", corpus.parent, configs=["c2_d1"], seed=1)
+    build("corpora", corpus.parent, configs=["c2_d1"], seed=1, overwrite=True)
     with pytest.raises(InputError, match="never moves"):
         push(corpus, "org/cedar-birch", tag="v1")
     assert repo.refs == {"main": first["commit"], "v1": first["commit"]}
@@ -176,7 +179,7 @@ def test_disk_is_freed_only_after_the_hashes_match(hub, swept, monkeypatch):
     assert all(path.exists() for path in weights)
 
     hub.store = lambda content: content
-    push(swept, "org/archive", free_disk=True)
+    push(swept, "org/archive", free_disk=True, overwrite=True)
     repo = hub.repos["model", "org/archive"]
     commits = len(repo.messages)
     assert (list(swept.rglob("*.safetensors")), len(stamps(swept))) == ([], 4)
@@ -221,7 +224,7 @@ def test_a_full_quota_is_named_and_not_tried_again(hub, swept, monkeypatch, caps
     target = archive.Archive(SweepFolder(swept), "org/archive", free_disk=True)
     for name in RUNS:
         target.try_push(name)
-    assert sum(("xet-write-token" if xet else "lfs/objects/batch") in path for path in asked) == 1
+    assert sum(("xet-write-token" if xet else "lfs/objects/batch") in path for path in asked) == 1 + xet
     assert capsys.readouterr().err.count("storage quota") == 1
     with pytest.raises(QuotaError, match=r"storage quota.* is full"):
         target.push_all()
@@ -247,15 +250,30 @@ def test_a_commit_that_is_tried_again_reads_and_sends_no_file_again(hub, swept, 
     assert (faults, checked.call_count, hashed.call_count, len(sent)) == ([], 1, weights, weights)
 
 
+def edit_run(run, name, changes):
+    """As if the run had ended so."""
+    write_json(run / name, json.loads((run / name).read_text()) | changes)
+    manifest = read_manifest(run)
+    manifest.files[name] = file_sha256(run / name)
+    manifest.save(run / "manifest.json")
+
+
 def test_an_archive_never_averages_two_bases_of_one_name(hub, swept):
     for name in RUNS[:2]:
-        result = json.loads((swept / name / "result.json").read_text())
-        write_json(swept / name / "result.json", result | {"base_files": {"config.json": name}})
-        manifest = read_manifest(swept / name)
-        manifest.files["result.json"] = file_sha256(swept / name / "result.json")
-        manifest.save(swept / name / "manifest.json")
+        edit_run(swept / name, "result.json", {"base_files": {"config.json": name}})
     with pytest.raises(InputError, match=r"base model had another config\.json"):
         push(swept, "org/archive")
+
+
+def test_two_folders_never_bring_two_commits_to_an_archive(hub, swept):
+    for name, commit in ((RUNS[0], "a" * 40), (RUNS[2], "b" * 40)):
+        model = json.loads((swept / name / "result.json").read_text())["model"]
+        edit_run(swept / name, "result.json", {"model": model | {"revision": commit}})
+    target = archive.Archive(SweepFolder(swept), "org/archive")
+    target.push(RUNS[0])
+    shutil.rmtree(swept / RUNS[0])
+    with pytest.raises(InputError, match="on commit aaaa"):
+        target.push(RUNS[2])
 
 
 def test_retrainings_follow_a_run_into_its_archive_after_its_weights_were_freed(hub, swept):
@@ -263,10 +281,151 @@ def test_retrainings_follow_a_run_into_its_archive_after_its_weights_were_freed(
     repo, truth = hub.repos["model", "org/archive"], swept / RUNS[0] / "retrained" / "subsets.npz"
     truth.parent.mkdir()
     truth.with_name(".draft.npz").touch()
-    for content in (b"two subsets", b"three subsets"):
-        truth.write_bytes(content)
+    for log_odds in ([[1.0, np.nan]], [[1.0, 2.0], [3.0, np.nan]]):
+        np.savez(truth, log_odds=log_odds)
         before = dict(repo.files)
         push(swept, "org/archive")
         changed = {path for path in {*before, *repo.files} if before.get(path) != repo.files.get(path)}
         assert changed == {f"{RUNS[0]}/retrained/subsets.npz", "manifest.json"}
-        assert repo.files[f"{RUNS[0]}/retrained/subsets.npz"] == content
+        assert repo.files[f"{RUNS[0]}/retrained/subsets.npz"] == truth.read_bytes()
+    for fewer_or_other in ([[1.0, 2.0]], [[1.0, 2.0], [np.nan, 4.0]]):
+        np.savez(truth, log_odds=fewer_or_other)
+        with pytest.raises(InputError, match=r"would replace .*subsets\.npz"):
+            push(swept, "org/archive")
+
+
+def test_another_run_replaces_the_first_only_when_asked(hub, swept, cli):
+    first = push(swept / RUNS[0], "org/run", tag="v1")
+    assert push(swept / RUNS[0], "org/run")["commit"] == first["commit"]
+    for tag in (None, "v2"):
+        with pytest.raises(InputError, match=r"would (replace|remove).*--overwrite"):
+            push(swept / RUNS[1], "org/run", tag=tag)
+    repo = hub.repos["model", "org/run"]
+    assert repo.refs == {"main": first["commit"], "v1": first["commit"]}
+    assert cli("push", swept / RUNS[1], "org/run", "--overwrite").status == 0
+    assert json.loads(repo.files["result.json"])["name"] == RUNS[1]
+
+
+def test_a_dataset_may_grow_and_its_untagged_rows_stay(hub, corpus):
+    push(corpus, "org/data")
+    build("corpora", corpus.parent, configs=["c2_d2"])
+    commit = push(corpus, "org/data")["commit"]
+    build("corpora", corpus.parent, configs=["c2_d1", "c2_d2"], seed=1, overwrite=True)
+    with pytest.raises(InputError, match="would remove c2_d1/"):
+        push(corpus, "org/data", tag="v1")
+    assert hub.repos["dataset", "org/data"].refs == {"main": commit}
+
+
+def test_an_edit_on_the_hub_stays(hub, swept, tmp_path):
+    later = (swept / RUNS[3]).rename(tmp_path / "later")
+    for folder, name in ((swept, "org/archive"), (later, "org/run")):
+        push(folder, name)
+        repo = hub.repos["model", name]
+        repo.commit(repo.files | {"README.md": b"My words"}, "Edit the card")
+    with pytest.raises(InputError, match=r"README\.md has changed in org/run"):
+        push(later, "org/run")
+    later.rename(swept / RUNS[3])
+    push(swept, "org/archive")
+    repo = hub.repos["model", "org/archive"]
+    assert (archived(repo), repo.files["README.md"]) == (RUNS, b"My words")
+    push(swept, "org/archive", overwrite=True)
+    assert b"4 of 4 planned runs" in repo.files["README.md"]
+
+
+def test_a_protected_space_needs_public(hub):
+    repo = hub.create("org/metric", "space")
+    repo.protected = True
+    with pytest.raises(InputError, match=r"anyone may open its page.*--public"):
+        push("selectivity", "org/metric")
+    assert len(repo.messages) == 1
+    assert "metric.py" in push("selectivity", "org/metric", public=True)["files"]
+
+
+def test_a_model_goes_without_stray_files_paths_or_keys(hub, tmp_path):
+    folder = shutil.copytree(model_path("builtin:pocket"), tmp_path / "model")
+    needed = {path.name for path in folder.iterdir()}
+    strays = ["notes.md", "optimizer.safetensors", "token.txt", "trainer_state.json"]
+    for name in strays:
+        (folder / name).write_text("secret")
+    additions = {
+        "config.json": {"source": {"_name_or_path": "/home/secret/base", "logs": ["C:\\secret\\log"]}},
+        "tokenizer_config.json": {"token": "secret", "cache_dir": "~/secret/cache"},
+    }
+    for name, more in additions.items():
+        write_json(folder / name, json.loads((folder / name).read_text()) | more)
+    card = (folder / "README.md").read_text().replace("---\n", "---\nbase_model: /data/secret/base\n", 1)
+    links = "See [/data/secret/base](https://huggingface.co//data/secret/base) and https://example.org/a/b."
+    (folder / "README.md").write_text(card + links)
+
+    result = push(folder, "org/model")
+    sent = hub.repos["model", "org/model"].files
+    assert (set(result["files"]), result["left_out"]) == (needed, strays)
+    assert [name for name, content in sent.items() if b"secret" in content] == []
+    assert sent["README.md"].endswith(b"https://example.org/a/b.")
+    assert torch.equal(logits(load_model("org/model").model), logits(load_model("builtin:pocket").model))
+
+    for key in (TOKEN, "hf_" + "x" * 34):
+        (folder / "README.md").write_text(f"Log in with {key}.")
+        with pytest.raises(InputError, match=r"README\.md holds an access token"):
+            push(folder, "org/leak")
+    assert ("model", "org/leak") not in hub.repos
+
+
+def test_a_run_goes_whole_and_without_what_was_left_in_its_folder(swept):
+    run = swept / RUNS[0]
+    manifest = read_manifest(run)
+    own = set(manifest.files)
+    (run / "slurm-1.out").write_text("a log")
+    manifest.files["slurm-1.out"] = file_sha256(run / "slurm-1.out")  # as if it was there when the run ended
+    manifest.save(run / "manifest.json")
+    assert archive.run_uploads(run).keys() == own
+
+
+@pytest.mark.parametrize(
+    ("card", "licence"),
+    [
+        (b"---\nlicense: cc-by-nc-4.0\n---\n", {"license": "cc-by-nc-4.0"}),
+        (
+            b"---\nlicense: other\nlicense_name: research\nlicense_link: LICENSE\n---\n",
+            {"license": "other", "license_name": "research", "license_link": "/org/base/blob/COMMIT/LICENSE"},
+        ),
+        (b"No header", {}),
+        (b"---\nlicense: [\n---\n", {}),
+        (None, {}),
+    ],
+)
+def test_a_card_has_the_licence_of_its_base_or_none(hub, swept, card, licence):
+    base = hub.create("org/base", files={"README.md": card} if card else {})
+    commit, run = base.refs["main"], swept / RUNS[0]
+    base.commit({"README.md": b"---\nlicense: mit\n---\n"}, "A later licence")
+    pinned = {"base_model_name_or_path": "org/base", "revision": commit}
+    edit_run(run, "final_model/adapter_config.json", pinned)
+    push(run, "org/run")
+    archive.Archive(SweepFolder(swept), "org/archive").push(RUNS[0])
+    for repo in ("org/run", "org/archive"):
+        header = ModelCard(hub.repos["model", repo].files["README.md"].decode()).data.to_dict()
+        assert {
+            field: value.removeprefix("https://huggingface.co").replace(commit, "COMMIT")
+            for field, value in header.items()
+            if field.startswith("license")
+        } == licence
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_slurms_time_limit_ends_an_upload(hub, swept, monkeypatch, wrapped):
+    error = RuntimeError("Error while uploading") if wrapped else UncompletedJobError()
+    error.__cause__ = UncompletedJobError() if wrapped else None
+    monkeypatch.setattr(HfApi, "create_commit", commit := Mock(side_effect=error))
+    with pytest.raises(UncompletedJobError):
+        archive.Archive(SweepFolder(swept), "org/archive").try_push(RUNS[0])
+    assert commit.call_count == 1
+
+
+def test_a_403_from_xet_is_no_full_quota_unless_the_hub_says_so(hub, swept, monkeypatch):
+    monkeypatch.setattr("routebench_dataset.release.retry.time", Mock())
+    refusal = ConnectionError("403 Forbidden for https://storage.invalid/?signature=secret")
+    monkeypatch.setattr(HfApi, "create_commit", Mock(side_effect=refusal))
+    with pytest.raises(InputError, match=r"file storage refused an upload \(403\)") as caught:
+        push(swept, "org/archive")
+    assert not isinstance(caught.value, QuotaError)
+    assert "secret" not in str(caught.value)
