@@ -1,13 +1,14 @@
 """`routebench export`: a LoRA run in a form that other tools read."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import MOVE_AWAY, StrPath, write_text
 from routebench_dataset.formats import Format
 from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.release.manifest import CARD
+from routebench_dataset.release.write import scratch_folder
+from routebench_dataset.report.licence import licence_of
 from routebench_dataset.report.model_card import export_card
 from routebench_dataset.results.export import ExportResult
 from routebench_dataset.sweeps.find_run import find_run
@@ -34,7 +35,7 @@ def export(
         format: merged, a whole model, or vllm, an adapter with the keys that vLLM expects.
         run: The run's name, if the source is a sweep or its archive.
         checkpoint: A step that the run kept. By default, the final adapter.
-        dtype: That of a merged model: float32 or bfloat16. By default, the one that the run trained in.
+        dtype: That of a merged model: by default float32, or bfloat16 if that keeps the adapter.
         base: Where the base model is, if it has moved since the run.
         trust_remote_code: Run code that comes with the model.
 
@@ -43,7 +44,8 @@ def export(
 
     Raises:
         InputError: The source is no finished LoRA run, `out` is taken, the base is not the run's, vLLM would
-            refuse the adapter, or the export's logits are not the run's. Nothing has then been written.
+            refuse the adapter, bfloat16 would round it away, or the export's logits are not the run's.
+            Nothing has then been written.
     """
     check_choice("format", format, ("merged", "vllm"))
     if dtype is not None:
@@ -66,16 +68,15 @@ def export(
         raise InputError(f"{part} has lost an adapter.")
     original, trained_in = pretrained_checkpoint(base or str(adapter.base)), result["settings"]["dtype"]
     exporter = Exporter(adapter, original, trained_in, final, result["model"]["weights"], trust_remote_code)
-    dtype = "float32" if format == "vllm" else dtype or trained_in
+    dtype = dtype or "float32"
     step = result["steps"] if checkpoint is None else checkpoint
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(".tmp", f".{folder.name}.", folder.parent) as staging:
-        draft = Path(staging, folder.name)
-        draft.mkdir()
+    licence = licence_of(original.location)
+    # In plain sight, since a kill leaves a whole model there.
+    with scratch_folder(folder.with_name(f"{folder.name}.unfinished-export")) as draft:
         check = exporter.for_vllm(draft) if format == "vllm" else exporter.merged(draft, dtype)
         written = Adapter.find(draft)
         multimodal = bool(written and written.multimodal)
-        write_text(draft / CARD, export_card(folder.name, result, step, check, format, multimodal))
+        write_text(draft / CARD, export_card(folder.name, result, step, check, format, multimodal, licence))
         draft.replace(folder)
     files = sorted(folder.iterdir())
     return {

@@ -7,6 +7,7 @@ import shlex
 import pytest
 import torch
 from peft import PeftModel
+from peft.tuners.lora import Linear
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 
@@ -153,7 +154,7 @@ def test_a_folder_that_holds_anything_is_left_alone(runs, tmp_path):
 
 def test_a_base_may_have_moved_but_not_changed(runs, tmp_path):
     moved, other = save_tiny("llama", tmp_path / "moved"), save_tiny("llama", tmp_path / "other", seed=1)
-    with pytest.raises(InputError, match="not the weights that this run scored"):
+    with pytest.raises(InputError, match="this base has changed"):
         export(runs("llama"), tmp_path / "out", base=other, checkpoint=1)
     export(runs("llama"), tmp_path / "out", base=moved, format="vllm")
     assert_same_logits(PeftModel.from_pretrained(tiny("llama")[0], tmp_path / "out"), runs("llama"))
@@ -166,6 +167,49 @@ def test_an_export_that_has_lost_the_adapter_is_caught(runs, tmp_path, monkeypat
     with pytest.raises(InputError, match="differ from the run's"):
         export(runs("qwen"), tmp_path / "out")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_small_fault_in_a_merge_is_caught(runs, tmp_path, monkeypatch, dtype):
+    right = Linear.get_delta_weight
+    monkeypatch.setattr(Linear, "get_delta_weight", lambda *arguments: 1.002 * right(*arguments))
+    with pytest.raises(InputError, match="differ from the run's"):
+        export(runs("llama"), tmp_path / "out", dtype=dtype)
+
+
+def train_briefly(base, folder, **options):
+    (text := folder.with_name("text.txt")).write_text("The chair is painted.")
+    train_lora(base, folder, categories=1, docs=1, conditions=[], perplexity_text=text, **SMALL | options)
+    return folder
+
+
+def test_a_small_update_in_bfloat16_is_kept_or_refused(tmp_path):
+    base = save_tiny("gemma", tmp_path / "base", head_dim=16)  # its embeddings' scale is rounded on loading
+    (base / "README.md").write_text("---\nlicense: gemma\n---\n")
+    (base / "LICENSE").write_text("Terms")
+    run = train_briefly(base, tmp_path / "run", dtype="bfloat16", learning_rate=2e-6)
+    with pytest.raises(InputError, match="would not be the run"):
+        export(run, tmp_path / "merged", dtype="bfloat16")
+    for format in ("merged", "vllm"):
+        result = export(run, tmp_path / format, format=format)
+        assert result["export_difference"] < result["adapter_effect"] / 100
+        assert "license: gemma\n" in (tmp_path / format / "README.md").read_text()
+    assert (tmp_path / "merged" / "LICENSE").read_text() == "Terms"
+
+
+def test_a_merge_into_a_weight_that_layers_share_is_refused(tmp_path):
+    layers = {"num_hidden_layers": 3, "layers_block_type": ["mamba", "hybrid", "hybrid"], "adapter_rank": 2}
+    mamba = {"n_mamba_heads": 2, "mamba_d_state": 4, "chunk_size": 32, "use_mamba_kernels": False}
+    run = train_briefly(save_tiny("zamba2", tmp_path / "base", **layers, **mamba), tmp_path / "run")
+    with pytest.raises(InputError, match="share a weight but not an update"):
+        export(run, tmp_path / "merged")
+
+
+def test_what_a_killed_export_left_goes_with_the_next(runs, tmp_path):
+    (left := tmp_path / "out.unfinished-export").mkdir()
+    (left / "model-00001-of-00002.safetensors").touch()
+    assert "model-00001-of-00002.safetensors" not in export(runs("llama"), tmp_path / "out")["files"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "out"]
 
 
 def test_the_archives_card_loads_a_run_with_peft_alone(runs, tmp_path, hub):

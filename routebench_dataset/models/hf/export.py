@@ -6,6 +6,9 @@ ignores in silence any weights that are named after the part. So both forms foll
 
 import gc
 import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,15 +21,20 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import write_json
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, Checkpoint, pretrained_checkpoint
-from routebench_dataset.models.hf.adapters import WEIGHTS, Adapter, load_adapted
+from routebench_dataset.models.hf.adapters import WEIGHTS, Adapter
 from routebench_dataset.models.hf.identity import fingerprint
 from routebench_dataset.models.hf.pretrained import load_pretrained
+from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.release.upload import LICENCE_FILES
 from routebench_dataset.results.export import LogitCheck
 
 PROBE = "The chair is painted and has no lid, so it goes to the Cedar queue and not to Birch."
 PEFT_PREFIX = "base_model.model."
 # vLLM reads these beside a vision-language model, even to serve only text.
 PROCESSOR_FILES = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
+FLOAT32_NOISE = 2e-5, 1e-4
+"""What a right export may be off by, as shares of the largest logit and of the adapter's effect."""
+MOST_ROUNDED_AWAY = 0.1  # of the adapter's effect
 
 
 @dataclass(frozen=True)
@@ -42,16 +50,34 @@ class Exporter:
     """What the run recorded of its final adapter on its base. It shows that the base is still the same."""
     trust_remote_code: bool = False
 
+    @property
+    def _allow(self) -> list[str] | None:
+        """An early adapter only names its base, so a moved one is known by the run's fingerprint."""
+        origin = self.final.record.base
+        return None if origin and (origin.files or origin.weights) else ["other-base"]
+
     def merged(self, folder: Path, dtype: str) -> LogitCheck:
         model, probe = self._start(folder)
-        model = model.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
+        _check_unshared(model)
+        model = model.merge_and_unload(safe_merge=True)
+        expected = probe.after
+        if dtype != "float32":  # the merge is checked first, so that rounding cannot hide a fault in it
+            probe.check(model, expected)
+            _round_weights(model, dict.fromkeys(model.state_dict(), getattr(torch, dtype)))
+            expected = _logits(model, probe.ids)
+            probe.check_rounding(expected, dtype)
+            model.to(getattr(torch, dtype))
         if self._published_config(model):
             model = self._put_into_whole(model, dtype)
             for path in filter(None, map(self.base.location.find, PROCESSOR_FILES)):
                 shutil.copyfile(path, folder / path.name)
         model.save_pretrained(folder)
+        self.adapter.record.save(folder)
+        with suppress(UnavailableError):  # offline. The card still points to the base's licence
+            for path in filter(None, map(self.base.location.find, LICENCE_FILES)):
+                shutil.copyfile(path, folder / path.name)
         del model
-        return self._check(probe, pretrained_checkpoint(folder), None, dtype)
+        return probe.check(self._load(pretrained_checkpoint(folder), "float32")[0], expected)
 
     def for_vllm(self, folder: Path) -> LogitCheck:
         if self.adapter.config.get("modules_to_save"):
@@ -71,26 +97,40 @@ class Exporter:
             config["target_modules"] = sorted({name.rpartition(".")[2] for name in config["target_modules"]})
         save_file(weights, folder / WEIGHTS, {"format": "pt"})
         write_json(folder / ADAPTER_CONFIG, config)
+        self.adapter.record.save(folder)
         del model
-        return self._check(probe, self.base, folder, "float32")
+        written = Adapter.read(Location(str(folder)))
+        base = self._base_as_trained(written.multimodal)
+        return probe.check(written.attach_in_place(base, self._allow), probe.after)
 
     def _start(self, folder: Path) -> tuple[Any, "_Probe"]:
         """Write what both forms have. Returns the run's model, and what it says of the probe."""
         base, tokenizer = self._load(self.base, self.trained_in)
-        if fingerprint(self.final.attach(base)) != self.fingerprint:
+        if fingerprint(self.final.attach(base, self._allow)) != self.fingerprint:
             raise InputError(
                 f"{self.base.name} and the final adapter are not the weights that this run scored. If the "
                 "base has been replaced, give the earlier one with --base."
             )
         tokenizer.save_pretrained(folder)
-        if self.adapter.taught:
-            self.adapter.taught.save(folder)
         ids = tokenizer(PROBE, return_tensors="pt").input_ids
-        before = _logits(base.float(), ids)
-        model = self.adapter.attach_in_place(base)
+        if self.trained_in != "float32":
+            del base
+            base = self._base_as_trained()
+        before = _logits(base, ids)
+        model = self.adapter.attach_in_place(base, self._allow)
         return model, _Probe(ids, before, _logits(model, ids))
 
+    def _base_as_trained(self, multimodal: bool = False) -> Any:
+        """In float32, with the run's rounding. A cast would also round the buffers that no file stores."""
+        stored = self._load(self.base, self.trained_in, multimodal)[0].state_dict()
+        precisions = {name: weight.dtype for name, weight in stored.items()}
+        del stored
+        base, _ = self._load(self.base, "float32", multimodal)
+        _round_weights(base, precisions)
+        return base
+
     def _load(self, checkpoint: Checkpoint, dtype: str, multimodal: bool = False) -> tuple[Any, Any]:
+        gc.collect()  # the last copy of the model, which PEFT's cycles keep alive
         trust = self.trust_remote_code
         return load_pretrained(
             checkpoint, device="cpu", dtype=dtype, trust_remote_code=trust, multimodal=multimodal
@@ -111,21 +151,6 @@ class Exporter:
         whole.get_output_embeddings().load_state_dict(part.get_output_embeddings().state_dict())
         return whole
 
-    def _check(self, probe: "_Probe", model: Checkpoint, adapter: Path | None, dtype: str) -> LogitCheck:
-        gc.collect()  # the first copy of the model, which PEFT's cycles keep alive
-        exported, *_ = load_adapted(
-            model, adapter, None, device="cpu", dtype="float32", trust_remote_code=self.trust_remote_code
-        )
-        difference = float((_logits(exported, probe.ids) - probe.after).abs().max())
-        rounding = max(torch.finfo(getattr(torch, name)).eps for name in (dtype, self.trained_in))
-        if not difference <= rounding**0.5 * float(probe.after.abs().max()):
-            raise InputError(
-                f"The export's logits differ from the run's by {difference:.3g}, which is too much to pass "
-                f"for rounding. Nothing was written.{' Try --dtype float32.' if dtype != 'float32' else ''}"
-            )
-        effect = float((probe.after - probe.before).abs().max())
-        return {"export_difference": difference, "adapter_effect": effect}
-
 
 @dataclass(frozen=True)
 class _Probe:
@@ -134,6 +159,52 @@ class _Probe:
     ids: Tensor
     before: Tensor
     after: Tensor
+
+    @property
+    def effect(self) -> float:
+        return _gap(self.after, self.before)
+
+    def check(self, model: Any, expected: Tensor) -> LogitCheck:
+        logits, (of_logits, of_effect) = _logits(model, self.ids), FLOAT32_NOISE
+        if not (gap := _gap(logits, expected)) <= of_logits * expected.abs().max() + of_effect * self.effect:
+            raise InputError(
+                f"The export's logits differ from the run's by {gap:.3g}, which is too much to pass for "
+                "rounding. Nothing was written. Use the run's adapter with PEFT instead."
+            )
+        return {"export_difference": _gap(logits, self.after), "adapter_effect": self.effect}
+
+    def check_rounding(self, logits: Tensor, dtype: str) -> None:
+        if not (gap := _gap(logits, self.after)) <= MOST_ROUNDED_AWAY * self.effect:
+            raise InputError(
+                f"Rounding to {dtype} moves the logits by {gap:.3g}, and the adapter moves them by "
+                f"{self.effect:.3g}, so the export would not be the run. Leave out --dtype, for float32."
+            )
+
+
+def _check_unshared(model: Any) -> None:
+    """An update that is added to a weight reaches every layer that uses the weight."""
+    users: defaultdict[int, dict[Any, str]] = defaultdict(dict)
+    for name, weight in model.named_parameters(remove_duplicate=False):
+        layer, adapted, _ = name.partition(".base_layer.")
+        if name.endswith(".weight") and weight.numel():
+            users[weight.data_ptr()][model.get_submodule(layer) if adapted else None] = layer
+    if shared := next((layers for layers in users.values() if len(layers) > 1), None):
+        first, second, *_ = (name.removeprefix(PEFT_PREFIX) for name in shared.values())
+        raise InputError(
+            f"{first} and {second} share a weight but not an update, so no merged model gives the run's "
+            "answers. Use the run's adapter with PEFT, or export it with --format vllm."
+        )
+
+
+def _round_weights(model: Any, precisions: Mapping[str, torch.dtype]) -> None:
+    """Give float32 weights the values that they have in other precisions."""
+    for name, weight in model.state_dict().items():
+        if weight.is_floating_point():
+            weight.copy_(weight.to(precisions.get(name, weight.dtype)))
+
+
+def _gap(first: Tensor, second: Tensor) -> float:
+    return float((first - second).abs().max())
 
 
 @torch.no_grad()
