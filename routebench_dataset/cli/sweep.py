@@ -11,14 +11,13 @@ from routebench_dataset.cli import output
 from routebench_dataset.cli.declared import options_of
 from routebench_dataset.cli.options import Json
 from routebench_dataset.cli.sweep_tables import render_check, render_estimate, render_scores, render_status
-from routebench_dataset.errors import InputError
 from routebench_dataset.formats import Format
 
 
 @options_of(
     "workflows.sweep:sweep",
-    "--recipe --out --data --only --dry-run --check --table --workers --push --public --free-disk "
-    "--report-to --trust-remote-code",
+    "--recipe --out --data --only --dry-run --check --table --workers --device --push --public "
+    "--free-disk --report-to --trust-remote-code",
 )
 def sweep(
     status: Annotated[bool, Option("--status", help="As --table, without the scores.")] = False,
@@ -31,21 +30,21 @@ def sweep(
 ) -> None:
     """Train, score and archive a recipe's runs. The same command resumes. Exits with 1 if a run failed."""
     from routebench_dataset.files import read_text, read_toml
-    from routebench_dataset.sweeps.flags import warn_of_no_effect
+    from routebench_dataset.sweeps.flags import refuse_no_effect
     from routebench_dataset.sweeps.recipes import recipe_path
 
     if show_recipe:
         own = {"status": status, "slurm": slurm, "json": as_json}
-        others = [name for name, value in (options | own).items() if value and name != "recipe"]
-        if "check" in others:  # status 0 would pass for a check that found nothing
-            raise InputError("--check does not go with --show-recipe. Give one of them.")
-        warn_of_no_effect(others, "beside --show-recipe")
+        others = [*(name for name in options if name != "recipe"), *filter(own.get, own)]
+        refuse_no_effect(others, "beside --show-recipe")
         print(read_text(recipe_path(options.get("recipe", "paper"))), end="")
         return
+    if status and "table" in options:
+        refuse_no_effect(["status"], "beside --table")
     renderers: dict[str, Callable[..., Any]] = {
         Format.SWEEP_ESTIMATE.kind: render_estimate,
         Format.SWEEP_CHECK.kind: render_check,
-        Format.SWEEP_STATUS.kind: render_status if status and "table" not in options else render_scores,
+        Format.SWEEP_STATUS.kind: render_status if status else render_scores,
     }
     options |= {"table": True} if status else {}
     result = output.run(

@@ -95,7 +95,8 @@ class SweepStatus(Tag):
     time_left: TimeLeft | None
     """None until a run has taken two steps."""
     cells: list[dict[str, Any]]
-    """Each has its axes as keys, beside `planned`, `finished` and `figures`."""
+    """Each has its axes as keys, beside `planned`, `finished` and `figures`. It may have `marks`, and a
+    `commit`, `base`, `rules` or `settings` where seeds differ in them."""
     only: NotRequired[list[str]]
     """The runs that this call was limited to."""
     submitted: NotRequired[list[str]]

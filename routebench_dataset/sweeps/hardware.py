@@ -29,13 +29,13 @@ def usable_cores() -> int:
     return min(cores, int(granted)) if granted.isdecimal() else cores
 
 
-def claim_hardware() -> None:
+def claim_hardware(device: str = "auto") -> None:
     """Call it before training. torch would take the CPU for a GPU that fails, and threads beyond a quota."""
     import torch
 
     from routebench_dataset.training.trainer import process_device
 
-    if _was_given_gpu() and process_device("auto") == "cpu":
+    if device == "auto" and _was_given_gpu() and process_device(device) == "cpu":
         built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
         raise NoGpuError(
             f"This worker was given a GPU, and torch {torch.__version__} ({built}) would train on the CPU. "

@@ -32,7 +32,9 @@ class SweepJob:
     def worker_count(self) -> int:
         if self.slurm is not None:
             return array_size(self.workers, len(self.left()))
-        return local_workers(self.workers, len(self.left()), self.recipe.one_worker_per_core)
+        return local_workers(
+            self.workers, len(self.left()), self.recipe.one_worker_per_core, self.orders.device
+        )
 
     def run(self) -> SweepStatus:
         check_trackers(self.orders.report_to or ())

@@ -18,9 +18,10 @@ MOST_CPU_WORKERS = 8  # each holds a copy of torch, and most of a gigabyte
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")  # torch's and the tokenizer's
 
 
-def local_workers(asked: int | None, left: int, one_per_core: bool = False) -> int:
+def local_workers(asked: int | None, left: int, one_per_core: bool = False, device: str = "auto") -> int:
     """By default one a GPU, and without any, one in all or one a core. Never more than the work `left`."""
-    usual = len(visible_gpus()) or (min(usable_cores(), MOST_CPU_WORKERS) if one_per_core else 1)
+    gpus = len(visible_gpus()) if device in ("auto", "cuda") else 0
+    usual = gpus or (min(usable_cores(), MOST_CPU_WORKERS) if one_per_core else 1)
     return min(asked or usual, left)
 
 

@@ -25,11 +25,15 @@ def recipe_path(recipe: StrPath) -> Path:
     return Path(recipe)
 
 
-def read_recipe(recipe: StrPath) -> Recipe:
+def read_recipe(recipe: StrPath, device: str = "auto") -> Recipe:
+    """The `device` belongs to whoever starts a sweep, so no file can give it."""
     values = read_toml(recipe_path(recipe))
     kind = str(values.get("kind", "lora"))
     check_choice("kind of recipe", kind, KINDS)
-    return validate(KINDS[kind], values, str(recipe))
+    read = validate(KINDS[kind], values, str(recipe))
+    if isinstance(read, LoraRecipe):
+        return read.model_copy(update={"runtime": read.runtime.model_copy(update={"device": device})})
+    return read.on_device(device) if isinstance(read, DenseRecipe) else read
 
 
 def matching(names: Sequence[str], patterns: Sequence[str] | None) -> set[str]:

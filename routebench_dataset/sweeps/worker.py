@@ -42,6 +42,7 @@ class WorkerOrders:
     """A run that has failed since then is not tried again."""
     only: Sequence[str] | None = None
     report_to: Sequence[str] | None = None
+    device: str = "auto"
 
 
 def work(
@@ -69,7 +70,8 @@ def run_worker(orders: WorkerOrders, wait: bool = True) -> None:
     """The whole life of a worker in a process of its own."""
     folder = SweepFolder(Path(orders.out))
     try:
-        runs = folder.keep_names(read_recipe(orders.recipe).runs(orders.data, orders.trust_remote_code))
+        recipe = read_recipe(orders.recipe, orders.device)
+        runs = folder.keep_names(recipe.runs(orders.data, orders.trust_remote_code))
         if [run.key for run in runs] != [entry["key"] for entry in folder.plan()]:
             raise InputError(f"{orders.recipe}, or its data, has changed since the sweep began.")
         folder.check(runs)  # a key does not see every change to a local base model
@@ -92,7 +94,7 @@ def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: A
     """Do a run unless it is done. False if another worker holds it, or a `train` command its folder."""
     try:
         with folder.lock(run.name, wait=False):
-            if _is_due(run, orders, folder) and _attempt(run, folder) and archive:
+            if _is_due(run, orders, folder) and _attempt(run, folder, orders.device) and archive:
                 archive.try_push(run.name)
     except BusyError:
         return False
@@ -105,13 +107,13 @@ def _is_due(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder) -> bool:
     return not just_failed and not (folder.path / run.name / RESULT_FILE).exists()
 
 
-def _attempt(run: PlannedRun, folder: SweepFolder) -> bool:
+def _attempt(run: PlannedRun, folder: SweepFolder, device: str) -> bool:
     """Whether the run finished. Its own fault is recorded, and one of the worker's is raised."""
     say(f"Starting {run.name} ({run.steps:,} steps).")
     folder.failure_path(run.name).unlink(missing_ok=True)
     try:
         with recording(folder, run):
-            claim_hardware()
+            claim_hardware(device)
             result = complete(run, folder.path / run.name)
     except (BusyError, UnavailableError, MissingExtraError, NoGpuError):
         raise  # it is not the run that is at fault

@@ -9,12 +9,13 @@ from routebench_dataset.errors import require
 from routebench_dataset.files import StrPath
 from routebench_dataset.results.sweeps import PlanEntry, SweepCheck, SweepEstimate, SweepStatus
 from routebench_dataset.sweeps.estimate import estimate
-from routebench_dataset.sweeps.flags import check_flags
+from routebench_dataset.sweeps.flags import check_flags, refuse_no_effect
 from routebench_dataset.sweeps.folder import SweepFolder, plan_entries
 from routebench_dataset.sweeps.job import SweepJob
 from routebench_dataset.sweeps.recipes import matching, read_recipe, recipe_path
 from routebench_dataset.sweeps.status import sweep_status
 from routebench_dataset.sweeps.worker import WorkerOrders
+from routebench_dataset.training.dense.recipe import DenseRecipe
 
 
 def sweep(
@@ -28,6 +29,7 @@ def sweep(
     table: bool = False,
     workers: int | None = None,
     slurm: Mapping[str, Any] | None = None,
+    device: str | None = None,
     push: str | None = None,
     public: bool = False,
     free_disk: bool = False,
@@ -46,6 +48,7 @@ def sweep(
         table: Show the scores so far, what is running or has failed, and the time left. Train nothing.
         workers: Processes or Slurm tasks. By default, one a GPU; without any, as the recipe says.
         slurm: submitit's parameters. The workers are submitted as an array, and the call returns.
+        device: cpu, cuda or mps. By default, a GPU if there is one.
         push: Upload each finished run to this model repo.
         public: Allow a public repo. A new one is otherwise private.
         free_disk: Remove a run's weights once the Hub's hashes match.
@@ -57,14 +60,17 @@ def sweep(
         With `dry_run`, the plan. With `check`, the findings and whether they `passed`.
 
     Raises:
-        InputError: The recipe is wrong, the model does not load, a GPU cannot be used, or the folder or the
-            repo holds something else. A run or a check that fails raises nothing.
+        InputError: The recipe is wrong, an option would have no effect, the model does not load, a GPU
+            cannot be used, or the folder or the repo holds something else. A run or a check that fails
+            raises nothing.
     """
     check_flags(locals())
     if recipe is None:
         folder = SweepFolder(Path(out or ""))
         return _status(folder, folder.plan(), only)
-    path, described = recipe_path(recipe), read_recipe(recipe)
+    path, described = recipe_path(recipe), read_recipe(recipe, device or "auto")
+    if trust_remote_code and isinstance(described, DenseRecipe):
+        refuse_no_effect(["trust_remote_code"], "on models that are trained from scratch")
     folder = SweepFolder(Path("runs", path.stem) if out is None else Path(out))
     runs = folder.keep_names(described.runs(data, trust_remote_code))
     names = matching([run.name for run in runs], only)
@@ -87,7 +93,10 @@ def sweep(
         started=time.time(),
         only=only,
         report_to=[report_to] if isinstance(report_to, str) else report_to,
+        device=device or "auto",
     )
+    if slurm is not None and device == "cpu":
+        slurm = {"gpus_per_node": 0, **slurm}
     job = SweepJob(described, folder, runs, chosen, orders, workers, slurm)
     if check:
         from routebench_dataset.sweeps.preflight.check import check_sweep  # which imports torch

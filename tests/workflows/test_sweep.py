@@ -176,32 +176,53 @@ def test_report_to_reaches_each_run_and_is_checked_first(tmp_path, monkeypatch):
         sweep(recipe, out, report_to=["wnadb"])
     assert not out.exists()
     monkeypatch.setattr("routebench_dataset.sweeps.job.check_trackers", lambda _: None)
-    monkeypatch.setattr("routebench_dataset.sweeps.worker._attempt", lambda run, _: asked.append(run.work))
+    monkeypatch.setattr("routebench_dataset.sweeps.worker._attempt", lambda run, *_: asked.append(run.work))
     sweep(recipe, out, report_to="wandb")
     assert [work.trackers for work in asked] == [("wandb",)] * 2
 
 
 @pytest.mark.parametrize(
-    ("flags", "warned"),
+    ("flags", "message"),
     [
-        (["--table", "--workers", "2", "--push", "org/archive"], ["--workers", "--push"]),
-        (["--dry-run", "--public", "--table"], ["--table", "--public"]),
-        (["--show-recipe", "--table"], ["--table"]),
-        (["--public"], ["--public"]),
-        (["--table"], []),
+        (["--table", "--workers", "2", "--push", "org/archive"], "--workers and --push have no effect"),
+        (["--status", "--device", "cpu"], "--device has no effect"),
+        (["--status", "--table"], "--status has no effect"),
+        (["--dry-run", "--table"], "--dry-run has no effect"),
+        (["--dry-run", "--push", "org/archive"], "--push has no effect"),
+        (["--show-recipe"], "--out has no effect"),
+        (["--public"], "--public has no effect without --push"),
+        (["--free-disk"], "--free-disk has no effect without --push"),
+        (["--push", ""], "not a Hub repo id"),
+        (["--device", "gpu"], "Unknown device"),
     ],
 )
-def test_a_flag_with_no_effect_is_named(tmp_path, cli, monkeypatch, flags, warned):
-    monkeypatch.setattr("routebench_dataset.sweeps.job.work", lambda *_: None)
+def test_a_flag_with_no_effect_is_refused(tmp_path, cli, flags, message):
     done = cli("sweep", "--recipe", write_recipe(tmp_path), "--out", tmp_path / "out", *flags)
-    named = [line.split()[1] for line in done.err.splitlines() if "has no effect" in line]
-    assert (done.status, named) == (0, ["--out"] * ("--show-recipe" in flags) + warned)
+    assert (done.status, message in done.err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("kind", ["lora", "dense"])
+def test_a_sweep_trains_on_the_device_that_it_is_told(tmp_path, monkeypatch, kind):
+    recipe, asked = write_recipe(tmp_path, docs=[1]), []
+    if kind == "dense":
+        recipe.write_text('kind = "dense"\n[[groups]]\nname = "a"\nsizes = ["tiny"]\nseeds = [1, 2]')
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")  # which, without the flag, the sweep would insist on
+    monkeypatch.setattr(launch, "visible_gpus", lambda: ["0", "1"])
+
+    def note_device(*arguments):
+        asked.append((arguments[0].runtime if kind == "lora" else arguments[2]).device)
+        raise InputError("Far enough.")
+
+    monkeypatch.setattr("routebench_dataset.training.lora.run.LoraExperiment._work", note_device)
+    monkeypatch.setattr("routebench_dataset.training.dense.run._work", note_device)
+    sweep(recipe, tmp_path / "out", device="cpu")
+    assert asked == ["cpu", "cpu"]
 
 
 @pytest.mark.parametrize("flag", ["--table", "--status", "--dry-run", "--show-recipe"])
 def test_a_check_is_never_skipped_for_another_flag(cli, flag):
     done = cli("sweep", "--recipe", "smoke", "--check", flag)
-    assert (done.status, "--check does not go with" in done.err) == (2, True)
+    assert (done.status, "--check" in done.err) == (2, True)
 
 
 def test_a_folder_of_the_users_is_refused(tmp_path):
