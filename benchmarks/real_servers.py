@@ -76,7 +76,7 @@ def agreements(name: str, url: str, rows: list[Question], local: dict[str, Choic
     """Ask the best way that the server offers, and then without that way, until only a free reply is left."""
     model = ServerModel(name, url, keep_going=True)
     found = []
-    for way in ("scorer", "top_tokens", "constraint"):
+    for way in ("scorer", "top_tokens"):
         if getattr(model, way):
             found.append(_compare(model, rows, local))
             setattr(model, way, None)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from routebench_dataset.api_keys import check_encrypted
 from routebench_dataset.errors import InputError, require
 
 RETRIES = 6  # the SDK waits and retries on 429, 529 and lost connections
@@ -29,11 +30,16 @@ class Client:
 
         self._model = model
         try:
-            self._sdk = anthropic.Anthropic(max_retries=RETRIES)
+            configured = anthropic.Anthropic(max_retries=RETRIES)
         except anthropic.AnthropicError as error:
             raise InputError(f"Cannot set up the Anthropic client: {error}") from None
-        if not (self._sdk.api_key or self._sdk.auth_token or self._sdk.credentials):
+        if not (configured.api_key or configured.auth_token or configured.credentials):
             raise InputError("There is no API key. Set ANTHROPIC_API_KEY.")
+        check_encrypted(str(configured.base_url), "ANTHROPIC_API_KEY")
+        # The SDK's default client takes the key along on a redirect, and through a proxy as plain text.
+        encrypted = configured.base_url.scheme == "https"
+        http_client = anthropic.DefaultHttpxClient(follow_redirects=False, trust_env=encrypted)
+        self._sdk = configured.copy(http_client=http_client)
 
     def close(self) -> None:
         self._sdk.close()
@@ -81,6 +87,8 @@ class Client:
         except anthropic.NotFoundError:
             raise InputError(f"The API knows no model {self._model!r}. Choose another.") from None
         except anthropic.AnthropicError as error:
+            if isinstance(error, anthropic.APIStatusError) and error.response.is_redirect:
+                raise InputError("The API redirects elsewhere. Check ANTHROPIC_BASE_URL.") from None
             cause = str(error).rstrip(".")
             for secret in filter(None, (self._sdk.api_key, self._sdk.auth_token)):
                 cause = cause.replace(secret, "[key]")

@@ -93,7 +93,8 @@ def _alike(first: Sequence[NumbersLine], second: Sequence[NumbersLine]) -> bool:
 
 def _generate(model: Model, rows: list[Row], further: bool) -> list[NumbersLine]:
     prompts = [row_prompts(row, further) for row in rows]
-    replies = iter(model.generate([prompt for own in prompts for prompt in own], ANSWER_TOKENS, INSTRUCTION))
+    generate = model.generate_numbers if isinstance(model, RemoteModel) else model.generate
+    replies = iter(generate([prompt for own in prompts for prompt in own], ANSWER_TOKENS, INSTRUCTION))
     lines: list[NumbersLine] = []
     for row, own in zip(rows, prompts, strict=True):
         texts = [next(replies) for _ in own]

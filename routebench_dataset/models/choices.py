@@ -5,19 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from routebench_dataset.files import parse_json
-from routebench_dataset.replies import CutReply, plain_text, stated_values, without_thinking
+from routebench_dataset.replies import CutReply, answer_schema, plain_text, stated_values, without_thinking
 
-_SENT = (
-    r"(?:(?:was|is|(?:would|will|should|must) be) (?:sent|routed|assigned)|"
-    r"(?:would|will|should|must) go|goes|went|belongs) (?:to|in)"
-)
-_ANOTHER = (
-    r"other|previous|preceding|earlier|last|first|second|next|former|latter|nearest|closest|similar|rest"
-)
-# Two words may be a noun ("desk lamp") or another item ("painted sofa"), so no other subject may follow them.
-_SECOND_WORD = r" (?!\w+ly\b)\w+(?=[^.\n]*(?:\.\s+it [^.\n]*)*\.?$)"
-_CUE = rf"(?:(?:the|this) (?!(?:{_ANOTHER}) )\w+(?:{_SECOND_WORD})? )?{_SENT}|(?:sent|go) to|answer|choice"
-_ASIDE = r"\([^()]*\)|[-—] ?(?:it|the|this)\b"
+_SENT = r"(?:(?:was|is|(?:would|will|should) be) (?:sent|routed|assigned)|(?:would|will|should) go|goes) to"
+# Any subject but these may be another item: "The painted sofa goes to Cedar."
+_LEAD = rf"(?:(?:it|this item) )?{_SENT}(?: the)?|it"
 
 
 def choice_instruction(choices: Sequence[str]) -> str:
@@ -26,12 +18,7 @@ def choice_instruction(choices: Sequence[str]) -> str:
 
 
 def choice_schema(choices: Sequence[str]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": {"answer": {"type": "string", "enum": list(choices)}},
-        "required": ["answer"],
-        "additionalProperties": False,
-    }
+    return answer_schema({"type": "string", "enum": list(choices)})
 
 
 def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
@@ -39,9 +26,8 @@ def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
     if not isinstance(reply, CutReply) and (exact := exact_choice(without_thinking(reply), choices)):
         return exact
     names = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
-    text = plain_text(reply, closed=rf"(?:{names})\.? *\n\n")
-    text = re.sub(rf"\b({names}) queue\b", r"\1", text, flags=re.IGNORECASE)
-    written = stated_values(text, rf"(?:{names})(?!\w)", _CUE, _ASIDE)
+    text = re.sub(rf"\b({names}) queue\b", r"\1", plain_text(reply), flags=re.IGNORECASE)
+    written = stated_values(text, rf"(?:{names})(?!\w)", _LEAD, cut=isinstance(reply, CutReply))
     stated = {exact_choice(name, choices) for name in written}
     return stated.pop() if len(stated) == 1 else None
 

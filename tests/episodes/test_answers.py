@@ -10,14 +10,13 @@ READ = {
     "-1.20\nx1=0.5": -1.2,
     " 0.5.": 0.5,
     "0.31] [x1=2": 0.31,
-    "+.5, so": 0.5,
+    "+.5": 0.5,
     "−2": -2,
     "1.2e-01}": 0.12,
     "0.5 x10=1.00": 0.5,
     "**y = 3.5**": 3.5,
     "The answer is -0.42": -0.42,
     "My best estimate is about **–0.42**.": -0.42,
-    "0.42 (approximately)": 0.42,
     "```text\n0.42\n```": 0.42,
     '{"answer": 0.42}': 0.42,
     "<answer>0.42</answer>": 0.42,
@@ -26,20 +25,21 @@ READ = {
     "<|channel|>analysis<|message|>0.9<|end|><|channel|>final<|message|>0.42<|return|>": 0.42,
     "1. Fit a line.\n2. Its slope is 0.5.\n3. **Answer:** 0.42": 0.42,
     "So y = 0.5 * 0.3 + 0.1 = 0.25": 0.25,
-    "The slope is 0.5.\n\n0.25": 0.25,
     "The slope is 0.5, so $y \\approx 0.25$.": 0.25,
     "The slope is 0.5. The final answer is:\n\\[\n\\boxed{-0.25}\n\\]": -0.25,
-    "0.42\n\nThis is based on a linear fit to the 24 examples.": 0.42,
+    "0.42\n\nThis is based on a linear fit.": 0.42,
     "0.42\n\nNote: this is not exact.": 0.42,
-    "0.42 (linear fit)": 0.42,
     "0.42 is my best estimate.": 0.42,
-    "Fit a line.\nAnswer: 0.42\nIt fits well.": 0.42,
+    "Fit a line.\nAnswer: 0.42": 0.42,
     CutReply("0.42\n\nExplanation: the rows"): 0.42,
-    CutReply("0.42\n\nThe answer is 0.4"): 0.42,
     CutReply("0.42] [x1=0."): 0.42,
     CutReply("0.42 x1=0.3 x"): 0.42,
 }
 UNREAD = [
+    *(f"{start}0.5{gap}- half of the slope" for start in ("", "y = ", "Answer: ") for gap in ("\n", "\n\n")),
+    "y = 0.5\n* the slope",
+    "0.5. This is the slope.",
+    CutReply("0.42\n\nThe answer is 0.4"),
     "Fit the model.\ny = 0.12\nThis is the intercept.",
     "y = 0.12\nThis is the intercept.",
     "The nearest row is x1=0.2, x2=0.4.\ny = 0.31.\nThe query is further right, so it will be higher.",
@@ -116,7 +116,7 @@ def test_the_result_is_read_and_never_the_working(thinking, working, ending, num
     assert parse_answer(unfinished + ending.format(**numbers)) == float(numbers["y"])
 
 
-@pytest.mark.parametrize("reply", ["{}. This follows the trend.", "{} (linear fit)", "{} is my estimate."])
+@pytest.mark.parametrize("reply", ["{}. This follows the trend.", "Answer: {}", "{} is my estimate."])
 def test_whether_a_reply_is_read_does_not_depend_on_its_value(reply):
     values = [tenths / 10 for tenths in range(-110, 111)]
     assert [parse_answer(reply.format(value)) for value in values] == values

@@ -1,6 +1,5 @@
 """HTTP to an OpenAI-compatible server, with its failures as messages that say what to do."""
 
-import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
+from routebench_dataset.api_keys import SERVER_KEY, is_loopback, key_variable, server_key
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError
 
@@ -36,13 +36,14 @@ class RejectedError(InputError):
 class Connection:
     def __init__(self, base_url: str, calls_at_once: int) -> None:
         parts = urlsplit(base_url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-            raise InputError("--base-url looks like http://localhost:8000/v1. A key goes in OPENAI_API_KEY.")
+        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
+            raise InputError(f"--base-url looks like http://localhost:8000/v1. A key goes in {SERVER_KEY}.")
         self.url = base_url.rstrip("/") + ("" if parts.path.strip("/") else "/v1")
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        self._key = server_key(self.url)
         self._session = requests.Session()
-        if self._key:
-            self._session.headers["Authorization"] = f"Bearer {self._key}"
+        self._session.auth = self._authorize  # without one, requests sends a password from ~/.netrc
+        # A proxy from the environment would take the key off this machine as plain text.
+        self._session.trust_env = parts.scheme == "https" or not is_loopback(self.url)
         for endpoint in (PLAIN, CHAT):
             adapter = HTTPAdapter(pool_maxsize=calls_at_once, max_retries=RETRY)
             self._session.mount(f"{self.url}/{endpoint}", adapter)
@@ -54,7 +55,7 @@ class Connection:
         with suppress(ValueError, LookupError, TypeError):
             if isinstance((found := response.json())["choices"][0], dict):
                 return dict(found)
-        raise InputError(f"{url} did not answer as OpenAI's API does: {self._shown(response)}")
+        raise InputError(f"{url} did not answer as OpenAI's API does: {self._shown(response.text)}")
 
     def models(self) -> dict[str, str | None]:
         """The names that the server lists, if any, each with its base model if it is an adapter."""
@@ -69,13 +70,23 @@ class Connection:
         url = f"{self.url.removesuffix('/v1')}/tokenize"
         return list(self._send(url, {"model": name, "content": text}).json()["tokens"])
 
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self._key:
+            request.headers["Authorization"] = f"Bearer {self._key}"
+        return request
+
     def _send(self, url: str, body: dict[str, Any] | None = None) -> requests.Response:
         try:
-            response = self._session.request("POST" if body else "GET", url, json=body, timeout=TIMEOUT)
+            response = self._session.request(
+                "POST" if body else "GET", url, json=body, timeout=TIMEOUT, allow_redirects=False
+            )
         except requests.RequestException as error:
             cause = type(error).__name__
             raise InputError(f"No answer from {self.url} ({cause}). Is the server up?") from None
         status = response.status_code
+        if response.is_redirect:
+            target = self._shown(response.headers["Location"])
+            raise InputError(f"{url} redirects to {target}. If you trust that server, give it as --base-url.")
         if response.ok:
             return response
         parameter = None
@@ -83,11 +94,11 @@ class Connection:
             parameter = response.json()["error"]["param"]
         # OpenAI also answers 403 to a parameter that a model lacks.
         if status == 401 or (status == 403 and not parameter):
-            raise InputError(f"{self.url} refused the key ({status}). Check OPENAI_API_KEY.")
-        message = f"{url} answered {status}: {self._shown(response)}"
+            raise InputError(f"{self.url} wants a valid key ({status}). Set {key_variable(self.url)}.")
+        message = f"{url} answered {status}: {self._shown(response.text)}"
         if TOO_LONG.search(response.text):
             raise ContextError(message)
         raise InputError(message) if status == 429 else RejectedError(message, status, parameter)
 
-    def _shown(self, response: requests.Response) -> str:
-        return (response.text.replace(self._key, "[key]") if self._key else response.text)[:300]
+    def _shown(self, text: str) -> str:
+        return (text.replace(self._key, "[key]") if self._key else text)[:300]

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.files import public_name
 from routebench_dataset.models.api.connection import CHAT, PLAIN, Connection, RejectedError
 from routebench_dataset.models.api.cut_prompts import CutWatch
+from routebench_dataset.models.api.remote import GREETING, check_snapshot
 
-GREETING = "The first box was sent to"
 CHAT_TOKENS = 512
 REASONING_TOKENS = 8192
 # What is not set, vLLM and `transformers serve` take from the model's generation_config.json.
@@ -28,7 +29,9 @@ class Endpoint:
         self.connection, self.name, self.chat = connection, name, chat
         self._settings: dict[str, Any] = {"temperature": 0, **(NO_THINKING if chat else {}), **NO_PENALTY}
         self._reasons = False
-        self.fingerprint = self._agree_on_settings().get("system_fingerprint")
+        greeted = self._agree_on_settings()
+        # The fingerprint names the serving software. OpenAI's differs between calls to one snapshot.
+        self.fingerprint, self.snapshot = greeted.get("system_fingerprint"), _snapshot(greeted)
         self._watch = CutWatch(lambda prompt: _prompt_tokens(self._post(prompt, 1)))
 
     @property
@@ -38,6 +41,7 @@ class Endpoint:
     def complete(self, prompt: str, max_tokens: int, **fields: Any) -> Completion:
         """Continue a prompt for `max_tokens`. A chat reply has room for a preamble, whatever that is."""
         response = self._post(prompt, CHAT_TOKENS if self.chat else max_tokens, **fields)
+        check_snapshot(self.snapshot, _snapshot(response))
         if not self._reasons:  # OpenAI refuses a long prompt, and each count would be paid for in thoughts
             self._watch.check(prompt, _prompt_tokens(response))
         choice = response["choices"][0]
@@ -82,6 +86,11 @@ class Endpoint:
                 "cannot load, as vLLM cannot with `modules_to_save`, merge it into its base and serve that."
             )
         return "Check the model's name and the address." if self.chat else "A chat model may need --chat."
+
+
+def _snapshot(response: dict[str, Any]) -> str | None:
+    """llama.cpp may report the path of its file."""
+    return public_name(str(model)) if (model := response.get("model")) else None
 
 
 def _prompt_tokens(response: dict[str, Any]) -> int:

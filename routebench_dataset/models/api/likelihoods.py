@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.api.connection import RejectedError
-from routebench_dataset.models.api.endpoint import GREETING, Endpoint
+from routebench_dataset.models.api.endpoint import Endpoint
+from routebench_dataset.models.api.remote import GREETING
 from routebench_dataset.models.scored import Likelihood
 
 ENDING = 48

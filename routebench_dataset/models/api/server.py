@@ -1,36 +1,42 @@
 """An OpenAI-compatible server. A few short calls find what it offers, and each choice is made the best way.
 
-In order, those are the likelihood of whole answers, the next token's top log-probabilities, a reply that is
-constrained to the choices, and a free reply.
+In order, those are the likelihood of whole answers, the next token's top log-probabilities, a chat reply that
+fits a JSON schema, and a free reply. A continuation is never forced into a choice: a grammar takes the
+likeliest first letters, which need not begin the likeliest name.
 """
 
 import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.api.connection import Connection
-from routebench_dataset.models.api.constraints import Constraint, find_constraint
-from routebench_dataset.models.api.endpoint import GREETING, Endpoint
+from routebench_dataset.models.api.connection import Connection, RejectedError
+from routebench_dataset.models.api.endpoint import Endpoint
 from routebench_dataset.models.api.likelihoods import EchoScorer, find_scorer
-from routebench_dataset.models.api.remote import RemoteModel
+from routebench_dataset.models.api.remote import GREETING, RemoteModel
 from routebench_dataset.models.api.top_tokens import TopTokens, find_top_tokens
 from routebench_dataset.models.base import CHOICE_TOKENS, Answer, ForcedChoice, first_line
-from routebench_dataset.models.choices import choice_instruction, parse_choice
+from routebench_dataset.models.choices import (
+    choice_instruction,
+    choice_schema,
+    parse_choice,
+    parse_structured_choice,
+)
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
-from routebench_dataset.replies import CutReply, without_thinking
+from routebench_dataset.replies import NUMBER_SCHEMA, CutReply, without_thinking
 
 PLAIN_ADVICE = (
-    "If it is a chat model, add --chat. A base model needs a server that gives log-probabilities or takes a "
-    "grammar, such as vLLM or llama.cpp, or else its folder in place of --base-url."
+    "If it is a chat model, add --chat. A base model needs a server that scores whole answers, such as vLLM "
+    "or a recent llama.cpp, or else its folder in place of --base-url."
 )
 CHAT_ADVICE = "If it is a base model, leave out --chat. If it thinks at length, turn that off in the server."
-FORCED_WARNING = (
-    "Warning: the server was made to write a choice. It picks the likeliest first letters, which for a base "
-    "model may not begin the likeliest name, so these answers can differ from local scoring."
-)
+# Some servers enforce a schema without showing it to the model.
+IN_JSON = 'Reply in JSON, as {"answer": ...}.'
+UNLIKELY = ("xq zj", "zj xq")
+"""No model writes these unless it is made to."""
 
 
 class ServerModel(RemoteModel, ScoredModel):
@@ -52,7 +58,6 @@ class ServerModel(RemoteModel, ScoredModel):
         _check_adapter(connection, name)
         self.scorer = None if chat else find_scorer(self.endpoint)
         self.advice = CHAT_ADVICE if chat else PLAIN_ADVICE
-        self._warned = False
         self.description = {
             "name": name,
             "backend": "server",
@@ -61,11 +66,17 @@ class ServerModel(RemoteModel, ScoredModel):
             "scores": self.scorer is not None,
         }
         if not self.endpoint.greedy:
-            say(f"Warning: {name} takes no temperature. Its replies are samples, and differ between runs.")
             self.description["sampled"] = True
+        if self.endpoint.snapshot:
+            self.description["snapshot"] = self.endpoint.snapshot
 
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
         return self.concurrently(lambda prompt: self._write(prompt, max_tokens, instruction), prompts)
+
+    def generate_numbers(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
+        if not self.takes_schema:
+            return self.generate(prompts, max_tokens, instruction)
+        return self.concurrently(lambda prompt: self._write_json(prompt, instruction, NUMBER_SCHEMA), prompts)
 
     def score(self, pairs: Sequence[tuple[str, str]]) -> list[Likelihood]:
         if (scorer := self.scorer) is None:
@@ -78,29 +89,34 @@ class ServerModel(RemoteModel, ScoredModel):
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
         if self.scorer:
             return super().choose(questions)
-        top_tokens, constraint = self.top_tokens, self.constraint  # found once, before the calls start
+        top_tokens, takes_schema = self.top_tokens, self.takes_schema  # found once, before the calls start
 
         def choose_one(question: ForcedChoice) -> Answer:
             if top_tokens and (answer := top_tokens.choose(question)):
                 return answer
-            if constraint:
-                return constraint.choose(self.endpoint, question.text, question.choices)
-            return self._parse_reply(question)
+            return self._choose_in_json(question) if takes_schema else self._parse_reply(question)
 
-        answers = self.concurrently(choose_one, questions)
-        forced = constraint and any(answer.method == constraint.method for answer in answers)
-        if forced and not (self.endpoint.chat or self._warned):
-            say(FORCED_WARNING)
-            self._warned = True
-        return answers
+        return self.concurrently(choose_one, questions)
 
     @cached_property
     def top_tokens(self) -> TopTokens | None:
         return find_top_tokens(self.endpoint)
 
     @cached_property
-    def constraint(self) -> Constraint | None:
-        return find_constraint(self.endpoint)
+    def takes_schema(self) -> bool:
+        """Many servers accept a schema and ignore it, so only a reply tells."""
+        if not self.endpoint.chat:
+            return False
+        try:
+            reply = self._write_json(GREETING, "", choice_schema(UNLIKELY))
+        except RejectedError:
+            return False
+        return parse_structured_choice(reply, UNLIKELY) is not None
+
+    def _choose_in_json(self, question: ForcedChoice) -> Answer:
+        choices = question.choices
+        reply = self._write_json(question.text, choice_instruction(choices), choice_schema(choices))
+        return Answer(parse_structured_choice(reply, choices), "constrained reply", reply=reply)
 
     def _parse_reply(self, question: ForcedChoice) -> Answer:
         reply = self._write(question.text, CHOICE_TOKENS, choice_instruction(question.choices))
@@ -108,10 +124,14 @@ class ServerModel(RemoteModel, ScoredModel):
         answering = reply if self.endpoint.chat else re.split(r"(?<=\.) ", reply)[0]
         return Answer(parse_choice(answering, question.choices), "parsed reply", reply=reply)
 
-    def _write(self, prompt: str, max_tokens: int, instruction: str) -> str:
+    def _write_json(self, prompt: str, instruction: str, schema: dict[str, Any]) -> str:
+        wanted = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": schema}}
+        return self._write(prompt, CHOICE_TOKENS, f"{instruction}\n\n{IN_JSON}", response_format=wanted)
+
+    def _write(self, prompt: str, max_tokens: int, instruction: str, **fields: Any) -> str:
         if not self.endpoint.chat:
             return first_line(self.endpoint.complete(prompt, max_tokens).text)
-        reply = self.endpoint.complete(f"{instruction}\n\n{prompt}", max_tokens)
+        reply = self.endpoint.complete(f"{instruction}\n\n{prompt}", max_tokens, **fields)
         text = without_thinking(reply.text)
         return CutReply(text) if reply.cut_off else text
 

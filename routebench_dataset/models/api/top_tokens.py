@@ -11,8 +11,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from routebench_dataset.models.api.connection import RejectedError
-from routebench_dataset.models.api.endpoint import GREETING, Completion, Endpoint
+from routebench_dataset.models.api.endpoint import Completion, Endpoint
 from routebench_dataset.models.api.likelihoods import spaced
+from routebench_dataset.models.api.remote import GREETING
 from routebench_dataset.models.base import Answer, ForcedChoice
 from routebench_dataset.models.choices import choice_instruction, parse_choice
 from routebench_dataset.models.scored import best_choice
@@ -63,18 +64,17 @@ class TopTokens:
         reply = self._complete(f"{choice_instruction(question.choices)}\n\n{question.text}")
         steps = _steps(reply)
         first = steps[0][0] if steps else ""
-        settled = None
         # Where the model thought first, the first list is that of a thought.
-        if first and without_thinking(reply.text).startswith(first.strip()):
-            starts = accumulate((token for token, _ in steps), initial="")
-            known = {start: top for start, (_, top) in zip(starts, steps, strict=False)}
-            gap = " " * first.startswith(" ")  # some tokenizers open a reply with a space
-            bounds = [_bounds(gap + c, lambda written: known.get(written, {})) for c in question.choices]
-            settled = _settle(question.choices, bounds)
-        stated = None if reply.cut_off else parse_choice(reply.text, question.choices)
-        if stated and (settled is None or settled.prediction != stated):
-            return Answer(stated, "parsed reply", reply=reply.text)
-        return settled
+        if reply.cut_off or not (first and without_thinking(reply.text).startswith(first.strip())):
+            return None
+        starts = accumulate((token for token, _ in steps), initial="")
+        known = {start: top for start, (_, top) in zip(starts, steps, strict=False)}
+        gap = " " * first.startswith(" ")  # some tokenizers open a reply with a space
+        bounds = [_bounds(gap + c, lambda written: known.get(written, {})) for c in question.choices]
+        settled = _settle(question.choices, bounds)
+        # In a reply that opens with other words, the first list need not favour the choice that follows.
+        stated = parse_choice(reply.text, question.choices)
+        return settled if settled and settled.prediction == stated else None
 
     def _complete(self, prompt: str) -> Completion:
         return self.endpoint.complete(prompt, 1, **self._fields)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from routebench_dataset import evaluate_episodes, evaluate_rules
+from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.ask_rules import ask_questions
 from routebench_dataset.models.base import ContextError, ForcedChoice
 from routebench_dataset.models.load import load_model
@@ -16,11 +17,13 @@ QUESTION = ForcedChoice("The sofa is painted. It was sent to", ("Cedar", "Birch"
 @pytest.fixture
 def anthropic(monkeypatch):
     """Picks the first choice, in capitals, or else says a number. `stops` ends replies otherwise."""
-    api = SimpleNamespace(stops=[], requests=[], cached=set(), cache_misses=[])
+    api = SimpleNamespace(snapshot="m-1", stops=[], requests=[], cached=set(), cache_misses=[])
 
     def respond(method, path, headers, body):
-        api.requests.append(request := json.loads(body))
+        request = json.loads(body)
         content = request["messages"][0]["content"]
+        asked = "system" in request  # the greeting has none
+        api.requests += [request] * asked
         if len(content) > 100_000:
             return 400, {"error": {"type": "invalid_request_error", "message": "prompt is too long"}}
         schema = request.get("output_config", {}).get("format", {}).get("schema")
@@ -28,18 +31,19 @@ def anthropic(monkeypatch):
             prefix = json.dumps([schema, request["system"], content[0]])
             api.cache_misses += {prefix} - api.cached
             api.cached.add(prefix)
-        text = json.dumps({"answer": schema["properties"]["answer"]["enum"][0].upper()}) if schema else "0.25"
+        choices = schema and schema["properties"]["answer"].get("enum")
+        text = json.dumps({"answer": choices[0].upper() if choices else 0.25}) if schema else "0.25"
         stop = "max_tokens" if request["max_tokens"] < 4000 else "end_turn"  # it thinks first
         return 200, {
             "id": "msg",
             "type": "message",
             "role": "assistant",
-            "model": "m",
+            "model": api.snapshot,
             "content": [
                 {"type": "thinking", "thinking": "0.9?", "signature": ""},
                 {"type": "text", "text": text},
             ],
-            "stop_reason": api.stops.pop() if api.stops else stop,
+            "stop_reason": api.stops.pop() if api.stops and asked else stop,
             "usage": {"input_tokens": 1, "output_tokens": 1},
         }
 
@@ -53,6 +57,19 @@ def test_replies_are_constrained(anthropic):
     result = evaluate_rules("anthropic:m", categories=1, conditions=["self"])["self"]
     assert (result["method"], result["accuracy"], result["choice_mass"]) == ("constrained reply", 0.5, None)
     assert list(result["recollections"].values()) == ["0.25"]
+
+
+def test_a_result_records_that_replies_are_sampled_and_from_which_snapshot(anthropic):
+    model = evaluate_episodes("anthropic:m", config="pairwise_tiny", limit=12)["model"]
+    assert (model["name"], model["sampled"], model["snapshot"]) == ("m", True, "m-1")
+    assert all("output_config" in request for request in anthropic.requests)
+
+
+def test_an_alias_that_moves_stops_the_evaluation(anthropic):
+    model = load_model("anthropic:m")
+    anthropic.snapshot = "m-2"
+    with pytest.raises(InputError, match="began as m-1 and now answers as m-2"):
+        model.choose([QUESTION])
 
 
 def test_refused_and_cut_replies_are_counted(anthropic):

@@ -31,7 +31,6 @@ def test_every_way_of_asking_agrees_with_local_scoring(url):
     assert [(one.methods, one.same, one.holds) for one in found] == [
         ("first token", 34, True),
         ("top log-probabilities", 32, True),
-        ("grammar", 32, True),
         ("parsed reply", 32, True),
     ]
 

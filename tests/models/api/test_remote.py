@@ -58,9 +58,9 @@ def test_a_thought_that_is_cut_off_is_no_answer():
         assert load_model("any", base_url=server.url, chat=True).choose([QUESTION])[0].prediction is None
 
 
-@pytest.mark.parametrize(("status", "message"), [(401, "OPENAI_API_KEY"), (404, "answered 404")])
+@pytest.mark.parametrize(("status", "message"), [(401, "ROUTEBENCH_API_KEY"), (404, "answered 404")])
 def test_server_errors_never_show_the_key(monkeypatch, status, message):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("ROUTEBENCH_API_KEY", KEY)
     with Server(lambda *request: (status, {"error": request[2]["Authorization"]})) as server:
         with pytest.raises(InputError, match=message) as raised:
             load_model("any", base_url=server.url).choose([QUESTION])

@@ -9,6 +9,7 @@ import pytest
 
 from routebench_dataset import evaluate_episodes, evaluate_rules
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.answer_file import read_answer_lines
 from routebench_dataset.models.base import ContextError, ForcedChoice
 from routebench_dataset.models.load import load_model
 from tests.loopback import Server
@@ -92,14 +93,39 @@ def test_a_chat_is_judged_by_the_lists_of_its_answer(lists, prediction, method):
     assert (found.prediction, found.method) == (prediction, method)
 
 
-def test_a_choice_that_is_not_listed_falls_to_the_list_of_choices(capsys):
+def test_a_continuation_is_never_forced_into_a_choice():
     def answer(body, prompt):
         return completion(body.get("structured_outputs", {"choice": [" a"]})["choice"][-1], steps({" a": -1}))
 
-    with serving(answer) as server:
-        found = choose(server)
-    assert (found.prediction, found.method) == ("Birch", "list of choices")
-    assert "can differ from local scoring" in capsys.readouterr().err
+    with serving(answer) as server, pytest.raises(InputError, match="scores whole answers"):
+        evaluate_rules("any", base_url=server.url, categories=2, conditions=["direct"])
+
+
+def structured(body, prompt):
+    """Rambles, unless it is given a schema."""
+    if "response_format" not in body:
+        return completion("Cedar trees are tall.", steps({"Cedar": -1, "Birch": -2}))
+    wanted = body["response_format"]["json_schema"]["schema"]["properties"]["answer"]
+    return completion(json.dumps({"answer": wanted.get("enum", [-0.25])[-1]}))
+
+
+def test_a_chat_is_asked_for_json_where_the_server_takes_a_schema(tmp_path):
+    with serving(structured) as server:
+        found = choose(server, chat=True)
+        options = {"config": "pairwise_tiny", "limit": 12, "save": tmp_path / "answers.jsonl"}
+        evaluate_episodes("any", base_url=server.url, chat=True, **options)
+    assert (found.prediction, found.method) == ("Birch", "constrained reply")
+    assert {line["prediction"] for line in read_answer_lines(options["save"])} == {-0.25}
+
+
+def test_the_snapshot_is_recorded_without_its_folder_and_may_not_change():
+    served = {"model": "/home/someone/first.gguf"}
+    with serving(lambda *_: completion(" Birch.", **served)) as server:
+        model = load_model("any", base_url=server.url)
+        assert (model.description["snapshot"], "sampled" in model.description) == ("first.gguf", False)
+        served["model"] = "second.gguf"
+        with pytest.raises(InputError, match="would mix two models"):
+            model.choose([QUESTION])
 
 
 def vllm(body, prompt):
@@ -157,7 +183,7 @@ def test_a_prompt_that_ollama_cut_is_an_error(kept, words, fitting):
             model.generate([fitting.split()[0].join([" "] * words)], 4, "")
 
 
-def test_a_reasoning_model_is_asked_with_what_it_takes(capsys):
+def test_a_reasoning_model_is_asked_with_what_it_takes():
     taken = {"model", "messages", "max_completion_tokens", "response_format"}
 
     def answer(body, prompt):
@@ -173,7 +199,6 @@ def test_a_reasoning_model_is_asked_with_what_it_takes(capsys):
         (found,) = model.choose([QUESTION])
     assert (found.prediction, found.method) == ("Birch", "constrained reply")
     assert model.description["sampled"]
-    assert "samples" in capsys.readouterr().err
 
 
 def test_a_rejected_field_does_not_take_the_others_with_it():
