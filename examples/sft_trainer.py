@@ -4,7 +4,10 @@ routebench build corpora --config c8_d10
 python examples/sft_trainer.py
 """
 
+import os
 from typing import Any
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # a stock trainer reports each run to the Hub
 
 import evaluate
 import torch

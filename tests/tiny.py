@@ -28,6 +28,45 @@ CONFIGS = {
         "decoder_start_token_id": 0,
     },
 }
+EXPERTS = {"head_dim": 16, "num_experts_per_tok": 2}
+# What each needs beside `DECODER`. They differ in their layers, their norms and what they do to the logits.
+ARCHITECTURES = {
+    "llama": {},
+    "gpt2": {},
+    "gpt_neox": {},
+    "gemma2": {"head_dim": 16, "final_logit_softcapping": 2.0},
+    "cohere": {"logit_scale": 0.25},
+    "granite": {"logits_scaling": 4.0, "embedding_multiplier": 3.0},
+    "phi": {},
+    "falcon": {},
+    "bloom": {},
+    "opt": {"ffn_dim": 48, "word_embed_proj_dim": 16},
+    "qwen3.5": {},
+    "qwen3_moe": EXPERTS | {"num_experts": 4, "moe_intermediate_size": 16},
+    "mixtral": EXPERTS | {"num_local_experts": 4},
+    "llama4_text": EXPERTS | {"num_local_experts": 4, "intermediate_size_mlp": 48},
+    "mamba": {"state_size": 4, "num_hidden_layers": 1},
+    "mamba2": {
+        "state_size": 4,
+        "num_hidden_layers": 1,
+        "num_heads": 4,
+        "head_dim": 16,
+        "n_groups": 1,
+        "chunk_size": 16,
+    },
+}
+# A pass of more than 12 tokens scales its positions in another way than a shorter one.
+LONG_ROPE = {
+    "max_position_embeddings": 48,
+    "rope_parameters": {
+        "rope_type": "longrope",
+        "rope_theta": 1e4,
+        "factor": 4.0,
+        "short_factor": [1.0] * 8,
+        "long_factor": [4.0] * 8,
+        "original_max_position_embeddings": 12,
+    },
+}
 byte_tokenizer = cache(small_tokenizer)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict
 from routebench_dataset.formats import Tag
 from routebench_dataset.results.figures import Value
 from routebench_dataset.results.routing import ExpertScores, RoutingScores
-from routebench_dataset.results.selectivity import SelectivityScores
+from routebench_dataset.results.selectivity import ConditionSummary, SelectivityScores
 
 Cell = dict[str, Any]
 """A place in a grid: a value for each axis. Runs that differ only in their seed share one."""
@@ -73,6 +73,8 @@ class LoraOutcome(Outcome):
     checkpoint_steps: list[int]
     final_loss: float
     scores: SelectivityScores | None
+    shortcuts: NotRequired[dict[str, ConditionSummary]]
+    """What answerers that know no rule score on the same questions."""
     perplexity: Perplexity
     checkpoint_scores: NotRequired[list[CheckpointScores]]
     """One for each of `checkpoint_steps`, if that was asked for."""

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Tracker = Literal["tensorboard", "trackio", "wandb"]
+MAX_FACTOR = 1e30
+"""For a rate or a weight. Much more would not fit in a float32."""
 
 # These belong to whoever starts the run. A recipe must not be able to allow remote code.
 NOT_IN_FILES = {"device", "trust_remote_code"}

@@ -6,8 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from accelerate import PartialState
-from accelerate.utils import patch_environment
+import psutil
+import torch
+from accelerate.state import AcceleratorState, PartialState
+from accelerate.utils import parse_flag_from_env, patch_environment
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
@@ -18,6 +20,8 @@ from routebench_dataset.training.runtime import Runtime
 from routebench_dataset.training.saves import RESUME, Saves
 from routebench_dataset.training.tracking import announce_log
 from routebench_dataset.training.watch import announce_step
+
+BYTES_PER_TRAINED = 12  # at least: a weight, its gradient and one moment, in float32
 
 
 class DivergedError(InputError):
@@ -30,7 +34,31 @@ def process_device(name: str) -> str:
         raise InputError(
             f"Cannot train on {name!r}. Choose cpu, cuda or mps, and a GPU by CUDA_VISIBLE_DEVICES."
         )
-    return str(PartialState(cpu=choose_device(name).type == "cpu").device).removesuffix(":0")
+    kind = "cpu" if parse_flag_from_env("ACCELERATE_USE_CPU") else choose_device(name).type
+    if PartialState(cpu=kind == "cpu").device.type != kind:  # accelerate keeps an earlier run's device
+        AcceleratorState._reset_state(reset_partial_state=True)
+    device = PartialState(cpu=kind == "cpu").device
+    if name not in ("auto", device.type):
+        raise InputError(
+            f"Cannot train on {name}, since accelerate is set to {device.type}. "
+            "Unset ACCELERATE_USE_CPU and ACCELERATE_TORCH_DEVICE."
+        )
+    return str(device).removesuffix(":0")
+
+
+def device_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(psutil.virtual_memory().total)
+
+
+def check_memory(parameters: int, device: torch.device, mend: str) -> None:
+    """Before the weights are made: a system that overcommits would kill the process with no message."""
+    if parameters * BYTES_PER_TRAINED > (total := device_bytes(device)):
+        raise InputError(
+            f"{parameters:,} trained weights, with their gradients and optimizer state, do not fit in the "
+            f"{total / 2**30:.0f} GiB of {device}. {mend}"
+        )
 
 
 def trainer_config(folder: Path, runtime: Runtime, *, bf16: bool = False, **settings: Any) -> Any:
@@ -114,6 +142,9 @@ class ResumableTrainer(SFTTrainer):
             self.accelerator.wait_for_everyone()
             if self.is_world_process_zero():
                 self.saves.seal(self.state.global_step, self.precision)
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each run's model type and hardware to the Hub."""
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """Cards are written from the results."""

@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from routebench_dataset.formats import Format
+from routebench_dataset.release.write import scratch_folder
 from routebench_dataset.results.sweeps import Finding, Forecast, SweepCheck
 from routebench_dataset.sweeps import slurm
 from routebench_dataset.sweeps.attempts import cause_of
@@ -49,8 +49,8 @@ def check_sweep(job: SweepJob) -> SweepCheck:
             found.append(findings.passed("slurm", slurm.ask_slurm(job.slurm, max(1, job.worker_count()))))
     if job.left():
         with _reported("device", found):
-            claim_hardware()
-            _try_out(job, this_device(), result)
+            claim_hardware(orders.device)
+            _try_out(job, this_device(orders.device), result)
     else:
         found.append(findings.passed("training", "Every run has finished, so nothing was tried."))
     result["passed"] = all(finding["level"] != "failed" for finding in found)
@@ -79,7 +79,6 @@ def _try_out(job: SweepJob, device: Device, result: SweepCheck) -> None:
     found.append(findings.of_device(device, unlike_tasks))
     if evidence.queue_tokens:
         found.append(findings.of_queues(evidence.queue_tokens))
-    found += [findings.warned("rules", warning) for warning in evidence.warnings]
     found += [*map(findings.of_trial, evidence.trials), *faults]
     with _reported("trackers", found):
         check_trackers(job.orders.report_to or sorted(evidence.trackers))
@@ -99,14 +98,15 @@ def _try_out(job: SweepJob, device: Device, result: SweepCheck) -> None:
 
 def _run_trials(job: SweepJob, evidence: Evidence) -> None:
     """On the sweep's own file system, whose speed and permissions are part of what is tried."""
-    with TemporaryDirectory(prefix=".routebench-check-", dir=_nearest_folder(job.folder.path)) as scratch:
+    name = f"{job.folder.path.resolve().name}.unfinished-check"
+    with scratch_folder(_nearest_folder(job.folder.path) / name) as scratch:
         if isinstance(job.recipe, DenseRecipe):
-            try_dense(job.recipe, job.left(), Path(scratch), evidence)
+            try_dense(job.recipe, job.left(), scratch, evidence)
         elif isinstance(job.recipe, LoraRecipe):
             planned = job.recipe.experiments(job.orders.data, job.orders.trust_remote_code)
             by_name = {run.name: one for run, (_, _, one) in zip(job.runs, planned, strict=True)}
             try:
-                try_lora({run.name: by_name[run.name] for run in job.left()}, Path(scratch), evidence)
+                try_lora({run.name: by_name[run.name] for run in job.left()}, scratch, evidence)
             finally:
                 release_base()
 

@@ -12,7 +12,7 @@ from routebench_dataset.sweeps.preflight.trial import TRIAL_STEPS, Cost, Evidenc
 from routebench_dataset.training.dense.recipe import DenseRecipe
 from routebench_dataset.training.dense.run import dense_run
 from routebench_dataset.training.dense.scores import Validation, score_model
-from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
+from routebench_dataset.training.dense.settings import dense_settings
 from routebench_dataset.training.run import PlannedRun
 from routebench_dataset.training.runtime import DenseRuntime
 
@@ -29,9 +29,9 @@ def try_dense(recipe: DenseRecipe, left: Sequence[PlannedRun], scratch: Path, ev
 
 def _try_cell(recipe: DenseRecipe, run: PlannedRun, folder: Path, evidence: Evidence) -> Cost:
     group = next(group for group in recipe.groups if group.name == run.cell["group"])
-    changes, runtime_changes = DenseRuntime.separate(recipe.settings | group.settings)
+    changes, _ = DenseRuntime.separate(recipe.settings | group.settings)
     settings = dense_settings(run.cell["size"], **changes)
-    runtime = dense_runtime(settings.size, **runtime_changes)
+    runtime = recipe.runtime(group, settings.size)
     evidence.trackers |= set(runtime.report_to)
 
     steps = max(TRIAL_STEPS, len(settings.shots) + 2)  # the support sizes take turns, and each is timed
@@ -39,11 +39,12 @@ def _try_cell(recipe: DenseRecipe, run: PlannedRun, folder: Path, evidence: Evid
         update={"steps": steps, "warmup": 1, "log_every": steps, "test_rows": TEST_ROWS}
     )
     quiet = runtime.model_copy(update={"resume_every": steps - 1, "report_to": ()})
-    measured = measure(dense_run(short, run.seed, quiet, group=group.name), folder)
+    measured = measure(dense_run(short, run.seed, quiet, group=group.name), folder, runtime.device)
     evidence.trials.append(measured.trial({"micro_batch": runtime.micro_batch}))
 
     # Timed apart from the trial, whose ending is mostly what a run pays once however many rows it scores.
-    model, validation = load(Location(str(folder / FINAL_MODEL)), FINAL_MODEL), Validation(short)
+    model = load(Location(str(folder / FINAL_MODEL)), FINAL_MODEL, runtime.device)
+    validation = Validation(short)
     start = time.monotonic()
     validation(model)
     validated = time.monotonic()

@@ -8,7 +8,6 @@ from typing import cast
 
 from routebench_dataset.evaluation.ask_rules import ask_questions
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.builtin import rule_warnings
 from routebench_dataset.models.hf.adapters import Adapter
 from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.hf.prompting import Prompter
@@ -33,9 +32,8 @@ def try_lora(experiments: Mapping[str, LoraExperiment], scratch: Path, evidence:
     short = _shortened(list(experiments.values()), fewest)
     if rules:
         evidence.queue_tokens = _queue_tokens(short, rules)
-        evidence.warnings += rule_warnings(short.base.name, rules)
     folder = scratch / "trial"
-    measured = measure(short.plan("the longest documents", {}), folder)
+    measured = measure(short.plan("the longest documents", {}), folder, short.runtime.device)
     evidence.trials.append(measured.trial(cast(LoraResult, measured.result)["pace"]))
 
     category_seconds = _category_seconds(short, rules, folder) if rules else 0.0

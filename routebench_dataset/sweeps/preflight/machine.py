@@ -25,8 +25,8 @@ class Device(NamedTuple):
     bytes: int
 
 
-def this_device() -> Device:
-    kind = process_device("auto").partition(":")[0]
+def this_device(device: str) -> Device:
+    kind = process_device(device).partition(":")[0]
     if kind == "cuda":
         properties = torch.cuda.get_device_properties()
         return Device(kind, properties.name, properties.total_memory)
@@ -34,16 +34,16 @@ def this_device() -> Device:
     return Device(kind, name, psutil.virtual_memory().total)
 
 
-def reset_peak() -> None:
+def reset_peak(device: str) -> None:
     """Only a GPU's can be reset."""
-    if process_device("auto").startswith("cuda"):
+    if process_device(device).startswith("cuda"):
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
 
-def peak_bytes() -> int:
+def peak_bytes(device: str) -> int:
     return (
-        torch.cuda.max_memory_reserved() if process_device("auto").startswith("cuda") else host_peak_bytes()
+        torch.cuda.max_memory_reserved() if process_device(device).startswith("cuda") else host_peak_bytes()
     )
 
 

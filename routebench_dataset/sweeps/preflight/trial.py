@@ -37,7 +37,6 @@ class Evidence:
     """What the trials of a recipe have shown so far. A failure leaves what came before it."""
 
     queue_tokens: dict[str, list[str]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
     trackers: set[str] = field(default_factory=set)
     """Those that the recipe names. A trial reports to none."""
     trials: list[Trial] = field(default_factory=list)
@@ -75,7 +74,7 @@ class Measurement:
         )
 
 
-def measure(run: PlannedRun, folder: Path) -> Measurement:
+def measure(run: PlannedRun, folder: Path, device: str) -> Measurement:
     """Do a short run, which must save for resuming just before its last step."""
     ends: dict[int, float] = {}
     saved: list[int] = []
@@ -86,14 +85,14 @@ def measure(run: PlannedRun, folder: Path) -> Measurement:
             saved.append(bytes_in(folder / RESUME))
 
     say(f"Trying {run.steps} steps of {run.name}.")
-    reset_peak()
+    reset_peak(device)
     with watch_steps(on_step):
         result = complete(run, folder)
     ending = time.monotonic() - ends[run.steps]
     *plain, with_save = (later - earlier for earlier, later in pairwise(ends.values()))
     gc.collect()  # a trainer is a reference cycle that holds its optimizer's memory
     step = fmean(plain)
-    return Measurement(result, step, max(0.0, with_save - step), saved[-1], ending, peak_bytes())
+    return Measurement(result, step, max(0.0, with_save - step), saved[-1], ending, peak_bytes(device))
 
 
 def bytes_in(path: Path) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
@@ -49,6 +49,7 @@ class DenseRecipe(Recipe):
     kind: Literal["dense"]
     settings: dict[str, Any] = Field(default_factory=dict)
     groups: tuple[RunGroup, ...] = Field(min_length=1)
+    _device: str = PrivateAttr("auto")  # it belongs to whoever starts the sweep, and not to its file
 
     @model_validator(mode="after")
     def _plannable(self) -> Self:
@@ -62,19 +63,23 @@ class DenseRecipe(Recipe):
                 raise ValueError(f"two groups named {group.name} differ in their settings: rename one")
         return self
 
+    def on_device(self, device: str) -> Self:
+        placed = self.model_copy()
+        placed._device = device
+        return placed
+
+    def runtime(self, group: RunGroup, size: str) -> DenseRuntime:
+        _, values = DenseRuntime.separate(self.settings | group.settings)
+        return dense_runtime(size, device=self._device, **values)
+
     def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
         if data is not None:
             raise InputError("A dense recipe trains on the endless stream. Leave out --data.")
         runs = []
         for group in self.groups:
-            settings, runtime_values = DenseRuntime.separate(self.settings | group.settings)
+            settings, _ = DenseRuntime.separate(self.settings | group.settings)
             runs += [
-                dense_run(
-                    dense_settings(size, **settings),
-                    seed,
-                    dense_runtime(size, **runtime_values),
-                    group=group.name,
-                )
+                dense_run(dense_settings(size, **settings), seed, self.runtime(group, size), group=group.name)
                 for size in group.sizes
                 for seed in group.seeds
             ]

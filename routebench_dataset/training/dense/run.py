@@ -77,10 +77,15 @@ def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pat
 
 
 def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> None:
+    import torch
+
     from routebench_dataset.models.dense.store import save
     from routebench_dataset.training.dense.scores import Validation
     from routebench_dataset.training.dense.train import DenseTrainer, new_model
+    from routebench_dataset.training.trainer import check_memory, process_device
 
+    device = torch.device(process_device(runtime.device))
+    check_memory(settings.architecture.parameters(), device, "Choose a smaller size.")
     model = new_model(settings, seed)
     trainer = DenseTrainer(model, settings, runtime, folder, seed=seed, validate=Validation(settings))
     if is_main_process():

@@ -10,7 +10,7 @@ from routebench_dataset.episodes.templates import PROSE, SEEN, TEMPLATES
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import validate
 from routebench_dataset.models.dense.architecture import SIZES, Architecture, Shape
-from routebench_dataset.training.runtime import DenseRuntime
+from routebench_dataset.training.runtime import MAX_FACTOR, DenseRuntime
 
 Ablation = Literal[
     "no_format_randomization",
@@ -102,12 +102,12 @@ class DenseSettings(Shape):
     steps: int = Field(50_000, ge=1, le=10**7)
     batch_size: int = Field(120, ge=1, le=2**16)
     optimizer: Literal["adamw", "muon"] = "adamw"
-    learning_rate: float = Field(gt=0)
-    muon_learning_rate: float = Field(0.005, gt=0)
-    weight_decay: float = Field(0.1, ge=0)
+    learning_rate: float = Field(gt=0, le=MAX_FACTOR)
+    muon_learning_rate: float = Field(0.005, gt=0, le=MAX_FACTOR)
+    weight_decay: float = Field(0.1, ge=0, le=MAX_FACTOR)
     schedule: Literal["cosine", "plateau"] = "cosine"
-    warmup: int = Field(2_000, ge=0)
-    balance_weight: float = Field(0.01, ge=0)
+    warmup: int = Field(2_000, ge=0, le=10**7)
+    balance_weight: float = Field(0.01, ge=0, le=MAX_FACTOR)
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
     log_every: int = Field(500, ge=1)

@@ -1,8 +1,10 @@
 """LoRA on each linear layer where PEFT allows it, in mixtures of experts and state-space models too."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
+import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners import lora
 from torch import nn
@@ -18,8 +20,8 @@ READ_BY_THE_SCAN = ["dt_proj", "out_proj", "x_proj"]
 def add_lora(base: Any, config: LoraConfig) -> Any:
     """As `get_peft_model`, which rewires `base`."""
     kind = base.config.model_type
-    if kind in STATE_SPACE_MODELS:
-        config = replace(config, exclude_modules=READ_BY_THE_SCAN)
+    if excluded := READ_BY_THE_SCAN * (kind in STATE_SPACE_MODELS) + _linear_routers(base):
+        config = replace(config, exclude_modules=excluded)
     try:
         if config.lora_dropout and _has_stacked_experts(base):
             return _with_dropout_where_possible(base, config)
@@ -27,6 +29,22 @@ def add_lora(base: Any, config: LoraConfig) -> Any:
     except (ValueError, NotImplementedError) as error:
         cause = " ".join(str(error).split())
         raise InputError(f"PEFT cannot put LoRA on this {kind} model: {cause}") from None
+
+
+def weights_per_rank(model: Any) -> int:
+    """LoRA's parameters at rank 1. Only PEFT knows which experts it adapts, so this rewires `model`."""
+    with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+        adapted = add_lora(model.to("meta"), LoraConfig(r=1, target_modules="all-linear"))
+    return sum(weight.numel() for weight in adapted.parameters() if weight.requires_grad)
+
+
+def _linear_routers(model: nn.Module) -> list[str]:
+    """Llama 4's is an `nn.Linear` that also chooses the experts, and LoRA cannot add to a choice."""
+    return [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear) and "Router" in type(module).__name__
+    ]
 
 
 def _has_stacked_experts(model: nn.Module) -> bool:

@@ -8,8 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from routebench_dataset.errors import check_choice
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS
+from routebench_dataset.training.runtime import MAX_FACTOR
 
 INITIAL = "initial"
+MAX_COUNT = 10**9
 
 
 def checkpoint_name(step: int) -> str:
@@ -46,21 +48,21 @@ class LoraSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    rank: int = Field(default=64, ge=1)
-    alpha: int = Field(default=128, ge=1)
+    rank: int = Field(default=64, ge=1, le=2**16)
+    alpha: int = Field(default=128, ge=1, le=MAX_COUNT)
     dropout: float = Field(default=0.05, ge=0, lt=1)
     train_embeddings: bool = False
-    learning_rate: float = Field(default=3e-4, gt=0)
+    learning_rate: float = Field(default=3e-4, gt=0, le=MAX_FACTOR)
     schedule: Literal["cosine", "plateau"] = "cosine"
     warmup: float = Field(default=0.1, ge=0, lt=1)
-    weight_decay: float = Field(default=0.0, ge=0)
-    max_grad_norm: float = Field(default=1.0, gt=0)
-    batch_size: int = Field(default=10, ge=1)
-    steps: int | None = Field(default=None, ge=1)
-    epochs: float | None = Field(default=None, gt=0)
-    queue_weight: float = Field(default=1.0, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0, le=MAX_FACTOR)
+    max_grad_norm: float = Field(default=1.0, gt=0, le=MAX_FACTOR)
+    batch_size: int = Field(default=10, ge=1, le=MAX_COUNT)
+    steps: int | None = Field(default=None, ge=1, le=MAX_COUNT)
+    epochs: float | None = Field(default=None, gt=0, le=MAX_COUNT)
+    queue_weight: float = Field(default=1.0, gt=0, le=MAX_FACTOR)
     init_seed: int = Field(default=0, ge=0, lt=2**32)
-    checkpoints: int = Field(default=0, ge=0)
+    checkpoints: int = Field(default=0, ge=0, le=MAX_COUNT)
     keep_optimizer: bool = False
 
     @model_validator(mode="after")

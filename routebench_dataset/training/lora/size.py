@@ -4,13 +4,14 @@ from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from routebench_dataset.errors import InputError
 from routebench_dataset.models.builtin import BUILTINS, local_folder
 from routebench_dataset.training.lora.settings import LoraSettings
 
 
 class AdapterShape(NamedTuple):
     per_rank: int
-    """The sum of the inputs and outputs of the linear layers: LoRA's parameters at rank 1."""
+    """LoRA's parameters at rank 1, with those on stacked experts."""
     embedding: int
 
 
@@ -33,11 +34,12 @@ def run_bytes(model: str, dtype: str, settings: LoraSettings) -> int | None:
 
 @cache
 def _local_shape(model: str) -> AdapterShape | None:
-    if not (find_spec("torch") and find_spec("transformers")):
+    if not all(map(find_spec, ("torch", "transformers", "peft"))):
         return None
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
-    from transformers.pytorch_utils import Conv1D
+
+    from routebench_dataset.training.lora.layers import weights_per_rank
 
     if (builtin := BUILTINS.get(model)) and builtin.make:
         empty, _ = builtin.make()
@@ -50,6 +52,7 @@ def _local_shape(model: str) -> AdapterShape | None:
                 empty = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         except (OSError, ValueError):
             return None
-    head = empty.get_output_embeddings()
-    layers = [m for m in empty.modules() if isinstance(m, torch.nn.Linear | Conv1D) and m is not head]
-    return AdapterShape(sum(sum(layer.weight.shape) for layer in layers), head.weight.numel())
+    try:
+        return AdapterShape(weights_per_rank(empty), empty.get_input_embeddings().weight.numel())
+    except InputError:  # training will refuse it
+        return None

@@ -11,23 +11,30 @@ from accelerate import PartialState
 from peft import LoraConfig
 from safetensors.torch import save_file
 from transformers import TrainerCallback, set_seed
+from transformers.pytorch_utils import Conv1D
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.base_files import save_base_record
 from routebench_dataset.models.hf.adapters import share_weights
 from routebench_dataset.models.hf.local import context_length
-from routebench_dataset.models.hf.pretrained import hub_source
-from routebench_dataset.models.record import TaughtRules
+from routebench_dataset.models.hf.pretrained import hub_source, origin_of
+from routebench_dataset.models.record import ModelRecord, TaughtRules
+from routebench_dataset.progress import say
 from routebench_dataset.results.runs import LoraStep
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.training.lora.checks import check_backward, padding_matters, refusing
 from routebench_dataset.training.lora.folding import fold_narrow_layers
 from routebench_dataset.training.lora.layers import add_lora
-from routebench_dataset.training.lora.objective import encode_documents
+from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents
 from routebench_dataset.training.lora.settings import INITIAL, LoraSettings, checkpoint_name
 from routebench_dataset.training.lora.trainer import LoraTrainer
 from routebench_dataset.training.runtime import LoraRuntime
-from routebench_dataset.training.trainer import ResumableTrainer, schedule_arguments, trainer_config
+from routebench_dataset.training.trainer import (
+    ResumableTrainer,
+    check_memory,
+    schedule_arguments,
+    trainer_config,
+)
 
 DECAY_SHARE = 0.2
 OPTIMIZER = "optimizer.safetensors"
@@ -50,7 +57,8 @@ def train_adapter(
 
     `base` is left as it was. The documents whose ids are `masked` keep their places, and teach nothing.
     """
-    keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, taught)
+    record = ModelRecord(taught, origin_of(base))
+    keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, record)
     trainer = lora_trainer(
         base, tokenizer, documents, settings, runtime, folder, seed=seed, queues=queues, masked=masked
     )
@@ -95,33 +103,53 @@ def lora_trainer(
     )
     encoded = [one._replace(masked=row["id"] in masked) for one, row in zip(encoded, documents, strict=True)]
     batches = settings.batches(len(documents), seed)
-    return LoraTrainer(
-        _new_adapter(base, settings),
-        [[encoded[index] for index in batch] for batch in batches],
-        runtime.accumulation,
-        processing_class=tokenizer,
-        args=trainer_config(
-            folder,
-            runtime,
-            bf16=base.dtype == torch.bfloat16,
-            max_steps=len(batches),
-            per_device_train_batch_size=settings.batch_size // processes,
-            learning_rate=settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            max_grad_norm=settings.max_grad_norm,
-            activation_checkpointing=runtime.activation_checkpointing,
-            logging_steps=1,
-            seed=settings.init_seed,
-            **schedule_arguments(
-                settings.schedule, len(batches), round(settings.warmup * len(batches)), DECAY_SHARE
-            ),
+    arguments = trainer_config(
+        folder,
+        runtime,
+        bf16=base.dtype == torch.bfloat16,
+        max_steps=len(batches),
+        per_device_train_batch_size=settings.batch_size // processes,
+        learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        max_grad_norm=settings.max_grad_norm,
+        activation_checkpointing=runtime.activation_checkpointing,
+        logging_steps=1,
+        seed=settings.init_seed,
+        **schedule_arguments(
+            settings.schedule, len(batches), round(settings.warmup * len(batches)), DECAY_SHARE
         ),
     )
+    dtype = str(base.dtype).removeprefix("torch.")
+    with refusing(f"Cannot train LoRA on this {base.config.model_type} model in {dtype}"):
+        model = _new_adapter(base, settings)
+        alone = _try_out(model, encoded, base.dtype)
+        return LoraTrainer(
+            model.train(),
+            [[encoded[index] for index in batch] for batch in batches],
+            settings.batch_size // processes if alone else runtime.accumulation,
+            processing_class=tokenizer,
+            args=arguments,
+        )
+
+
+def _try_out(model: Any, documents: Sequence[EncodedDocument], dtype: torch.dtype) -> bool:
+    """Fold what can be folded, and try a pass. Returns whether each document needs a pass to itself."""
+    with torch.autocast(
+        model.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False
+    ):
+        fold_narrow_layers(model.eval())
+        if alone := padding_matters(model, documents, dtype):
+            say("Padding changes this model's logits, so each document gets a pass to itself.")
+        check_backward(model.train(), documents[0])
+    return alone
 
 
 def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     if base.config.is_encoder_decoder or base.dtype == torch.float16:
         raise InputError("Training needs a causal model in float32 or bfloat16.")
+    layers = [module for module in base.modules() if isinstance(module, torch.nn.Linear | Conv1D)]
+    per_rank = sum(sum(layer.weight.shape) for layer in layers if layer is not base.get_output_embeddings())
+    check_memory(settings.rank * per_rank, base.device, "Lower the rank.")
     names = {module: name.rpartition(".")[2] for name, module in base.named_modules()}
     embedding, head = base.get_input_embeddings(), base.get_output_embeddings()
     config = LoraConfig(
@@ -141,21 +169,20 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     for parameter in model.parameters():
         if parameter.requires_grad:  # in bfloat16, small updates would round to nothing
             parameter.data = parameter.data.float()
-    fold_narrow_layers(model)
+    if settings.train_embeddings:  # the layers get the precision that they will get from the saved embedding
+        model.get_input_embeddings().register_forward_hook(lambda _, __, states: states.to(base.dtype))
     # Left to decide, PEFT looks the base up on the Hub at every save, to see if its vocabulary has grown.
     model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
     # PEFT's empty card can hold a local path, and takes longer to write than a small adapter.
     model.create_or_update_model_card = lambda _: None
-    return model.train()
+    return model
 
 
 class _AdapterSaver(TrainerCallback):
     """Saves the initial adapter, the checkpoints and the final adapter."""
 
-    def __init__(
-        self, folder: Path, steps: list[int], keep_optimizer: bool, taught: TaughtRules | None
-    ) -> None:
-        self.folder, self.steps, self.keep_optimizer, self.taught = folder, steps, keep_optimizer, taught
+    def __init__(self, folder: Path, steps: list[int], keep_optimizer: bool, record: ModelRecord) -> None:
+        self.folder, self.steps, self.keep_optimizer, self.record = folder, steps, keep_optimizer, record
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
         if state.is_world_process_zero and state.global_step == 0:
@@ -178,9 +205,7 @@ class _AdapterSaver(TrainerCallback):
             for key, value in model.state_dict().items()
         }
         model.save_pretrained(folder, state_dict=weights)
-        save_base_record(model, folder)
-        if self.taught:
-            self.taught.save(folder)
+        self.record.save(folder)
         if self.keep_optimizer and optimizer is not None:
             moments = {
                 f"{key}.{moment}": value

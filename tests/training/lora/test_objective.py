@@ -7,8 +7,10 @@ from safetensors.torch import load_file
 from routebench_dataset import load_run, train_lora
 from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.files import read_text
+from routebench_dataset.training.lora.checks import padding_matters
 from routebench_dataset.training.lora.objective import document_losses, encode_documents, step_loss
-from tests.tiny import tiny
+from tests.tiny import ARCHITECTURES, LONG_ROPE, tiny
+from tests.training.lora.test_train import train
 
 ADAM_DECAY = 0.9
 
@@ -20,13 +22,34 @@ def test_the_weight_falls_on_the_queue_names_alone():
     assert tokenizer.decode([token for token, weight in weighted if weight == 8]) == " Birch"
 
 
-def test_a_documents_loss_is_the_models_own_whatever_shares_its_pass():
-    model, tokenizer = tiny("llama")
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_a_documents_loss_and_gradient_are_the_models_whatever_shares_its_pass(kind):
+    model, tokenizer = tiny(kind, **ARCHITECTURES[kind])
     texts = [{"id": "a", "text": "The chair went to Cedar."}, {"id": "b", "text": "Birch."}]
     documents = encode_documents(texts, tokenizer)
     rows = [torch.tensor([document.tokens]) for document in documents]
     expected = [model(row, labels=row).loss * (row.numel() - 1) for row in rows]
-    torch.testing.assert_close(document_losses(model, documents), torch.stack(expected))
+    losses = document_losses(model, documents)
+    torch.testing.assert_close(losses, torch.stack(expected))
+    ours, plain = (
+        torch.autograd.grad(sum(parts), model.get_input_embeddings().weight)[0]
+        for parts in (losses, expected)
+    )
+    assert (ours - plain).norm() < 1e-4 * plain.norm()
+    assert not padding_matters(model, documents, torch.float32)
+
+
+def test_documents_that_padding_would_change_are_trained_on_one_by_one(tmp_path):
+    model, tokenizer = tiny("llama", **LONG_ROPE)
+    texts = [
+        {"id": "a", "text": "The painted chair and the wobbly stool both went to Cedar."},
+        {"id": "b", "text": "Birch."},
+    ]
+    documents = encode_documents(texts, tokenizer)
+    alone = sum(step_loss(model, [document], documents) for document in documents).item()
+    assert step_loss(model, documents).item() != pytest.approx(alone, rel=1e-4)
+    (step,) = train((model, tokenizer), tmp_path, documents=texts, steps=1, dropout=0)
+    assert step["loss"] == pytest.approx(alone, rel=1e-5)
 
 
 def test_a_logged_steps_loss_and_gradient_are_reproduced_from_the_checkpoint_before_it(

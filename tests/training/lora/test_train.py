@@ -43,9 +43,9 @@ def test_the_log_tells_the_truth_about_documents_and_loss(tmp_path):
     log = train((model, tokenizer), tmp_path, dropout=0)
     texts = {document["id"]: document["text"] for document in DOCUMENTS}
     encoded = [[[*tokenizer(texts[name]).input_ids, 2] for name in step["documents"]] for step in log]
-    assert [[[token for token in row if token] or row for row in batch.tolist()] for batch in fed] == [
-        [[token for token in row if token] for row in batch] for batch in encoded
-    ]
+    assert [
+        [[token for token in row if token] or row for row in batch.tolist()] for batch in fed[-len(log) :]
+    ] == [[[token for token in row if token] for row in batch] for batch in encoded]
     rows = [torch.tensor([ids]) for ids in encoded[0]]
     total = sum(model(row, labels=row).loss.item() * (row.numel() - 1) for row in rows)
     assert log[0]["loss"] == pytest.approx(total / sum(row.numel() - 1 for row in rows), abs=1e-3)
@@ -119,7 +119,10 @@ def test_a_run_does_not_depend_on_the_runs_before_it(tmp_path):
 
 
 @pytest.mark.parametrize(("accumulation", "dropout", "tolerance"), [(1, 0.1, 0), (2, 0, 1e-4)])
-def test_a_run_resumed_inside_its_second_epoch_ends_the_same(tmp_path, accumulation, dropout, tolerance):
+def test_a_run_resumed_inside_its_second_epoch_ends_the_same(
+    tmp_path, monkeypatch, accumulation, dropout, tolerance
+):
+    monkeypatch.setattr(lora, "_try_out", lambda *_: False)  # so that only the steps' passes count
     settings = {"dropout": dropout, "schedule": "plateau", "steps": 8, "resume_every": 2, "checkpoints": 2}
     expected = train(tiny("llama"), tmp_path / "whole", **settings)
     base, passes = tiny("llama"), []

@@ -13,6 +13,12 @@ from tests.tiny import tiny
 from tests.training.lora.test_train import DOCUMENTS, train, weights
 
 
+@pytest.fixture(autouse=True)
+def no_trial_passes(monkeypatch):
+    """These tests count the passes of the steps."""
+    monkeypatch.setattr("routebench_dataset.training.lora.train._try_out", lambda *_: False)
+
+
 def failing(base, at_pass, error):
     """One backward pass breaks off half way: the last layer has its gradient by then, and the first not."""
     passes = count(1)
