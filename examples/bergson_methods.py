@@ -31,7 +31,7 @@ from routebench_dataset.attribution.methods import label_scores
 from routebench_dataset.attribution.scores_file import write_scores
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.machine import keep_freed_memory
-from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint, resolve_checkpoint
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint
 from routebench_dataset.models.hf.adapters import WEIGHTS, Adapter
 from routebench_dataset.models.hf.pretrained import load_tokenizer
 from routebench_dataset.training.lora.objective import EncodedDocument
@@ -47,7 +47,7 @@ class Bergson:
 
     def __init__(self, run: StoredRun, folder: Path, batch_tokens: int = 2048) -> None:
         self.folder = folder
-        adapter = Adapter.read(resolve_checkpoint(str(run.location)).location)
+        adapter = Adapter.read(run.final)
         base = pretrained_checkpoint(str(adapter.base))
         self.revision = base.location.revision
         tokenizer = load_tokenizer(base)
@@ -135,14 +135,17 @@ METHODS = {"dot": Bergson.dot, "ekfac": Bergson.ekfac, "trackstar": Bergson.trac
 
 def write_bergson_scores(run: StoredRun, method: str, out: Path) -> Path:
     """bergson's own files, which hold every query's gradient, go in `out` until the scores are written."""
-    if run.settings.queue_weight != 1:
-        print("Warning: bergson gives all tokens one weight, and this run did not.", file=sys.stderr)
-    if run.settings.train_embeddings:
-        print("Warning: bergson leaves out the embeddings that this run trained.", file=sys.stderr)
+    # What bergson cannot follow goes in the method's name, and so in every table.
+    left_out = {
+        "token weights": run.settings.queue_weight != 1,
+        "embeddings": run.settings.train_embeddings,
+        "experts": Adapter.read(run.final).config.get("target_parameters"),
+    }
+    name = ", ".join([f"bergson {method}", *(f"no {part}" for part, trained in left_out.items() if trained)])
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out) as folder:
         scores = METHODS[method](Bergson(run, Path(folder)))
-    write_scores(file := out / f"bergson-{method}.npz", label_scores(run, f"bergson {method}", scores))
+    write_scores(file := out / f"bergson-{method}.npz", label_scores(run, name, scores))
     return file
 
 
@@ -152,13 +155,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="the folder for bergson-METHOD.npz")
     parser.add_argument("--method", action="append", choices=METHODS, help="by default, all three")
     parser.add_argument("--data", help="the run's dataset, if that was not the built-in one")
+    parser.add_argument("--overwrite", action="store_true", help="replace the scores that --out holds")
     arguments = parser.parse_args()
+    methods = arguments.method or METHODS
+    if not arguments.overwrite and any((arguments.out / f"bergson-{name}.npz").exists() for name in methods):
+        parser.error(f"{arguments.out} already holds scores. Choose another --out, or pass --overwrite.")
     try:
         run = open_run(arguments.run, data=arguments.data)
     except InputError as error:
         parser.error(str(error))
     keep_freed_memory()  # as our own methods do
-    files = [write_bergson_scores(run, method, arguments.out) for method in arguments.method or METHODS]
+    files = [write_bergson_scores(run, method, arguments.out) for method in methods]
 
     evaluate = [sys.executable, "-m", "routebench_dataset", "eval", "attribution", "--run", arguments.run]
     data = ["--data", arguments.data] if arguments.data else []

@@ -31,13 +31,18 @@ class Expected:
     max_entries: int = 50_000_000
 
     def check(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        holds, entries = self.holds.__name__, math.prod(shape)
+        # An empty axis must not hide how long the others are.
+        holds, entries = self.holds.__name__, math.prod(length or 1 for length in shape)
         if dtype.hasobject:
             raise InputError(
                 f"{name} holds Python objects, which only pickle can read, and pickle can run code. "
                 f"Save it as numpy.asarray({name}, dtype={holds})."
             )
-        if len(shape) != self.dimensions or dtype.kind not in DTYPE_KINDS[self.holds]:
+        if (
+            len(shape) != self.dimensions
+            or min(shape, default=0) < 0
+            or dtype.kind not in DTYPE_KINDS[self.holds]
+        ):
             raise InputError(
                 f"{name} must be a {self.dimensions}-dimensional array of {holds}, "
                 f"and it is {dtype} of shape {shape}."

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from routebench_dataset.attribution.stored_run import StoredRun
 from routebench_dataset.results.retrain import CategoryEffects, Effect
 from routebench_dataset.scoring.lds import GroundTruth
-from routebench_dataset.scoring.selectivity_bootstrap import interval_of_mean
+from routebench_dataset.statistics import effect_interval
 
 
 def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
@@ -30,7 +30,7 @@ def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
             "accuracy": float((without > 0).mean(axis=1)[chosen].mean()),
             "log_odds": float(without.mean(axis=1)[chosen].mean()),
             "change": float(np.mean(changes)),
-            "change_interval": interval_of_mean(changes),
+            "change_interval": effect_interval(changes),
         }
 
     return {

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from routebench_dataset.attribution.stored_run import StoredRun
+from routebench_dataset.attribution.stored_run import StoredRun, loading_base
 from routebench_dataset.attribution.truth import LogOdds
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
@@ -23,14 +23,15 @@ from routebench_dataset.training.runtime import LoraRuntime
 class Retrainer:
     """Holds the run's base model. A long retraining keeps its saves for resuming under `scratch`."""
 
-    def __init__(self, run: StoredRun, runtime: LoraRuntime, scratch: Path) -> None:
+    def __init__(self, run: StoredRun, runtime: LoraRuntime, scratch: Path, base: str | None = None) -> None:
         adapter = Adapter.find(str(run.location))
         if adapter is None or adapter.base is None:
             raise InputError(f"{run.location} has lost its {FINAL_MODEL}, which names its base model.")
         self.run, self.runtime, self.scratch = run, runtime, scratch
-        self.base, self.tokenizer = load_base(
-            BaseModelSpec(adapter.base, run.result["settings"]["dtype"]), runtime
-        )
+        with loading_base():
+            self.base, self.tokenizer = load_base(
+                BaseModelSpec(base or adapter.base, run.result["settings"]["dtype"]), runtime
+            )
         adapter.attach(self.base)  # refuses a base that has been replaced since the run
 
     def log_odds(self, kept: NDArray[np.bool_], shuffle: int) -> LogOdds:
@@ -40,12 +41,13 @@ class Retrainer:
         are independent. Within one shuffle, two subsets differ in their documents alone.
         """
         run = self.run
-        masked = [document["id"] for document, keep in zip(run.documents, kept, strict=True) if not keep]
+        taught = {document["id"] for document, keep in zip(run.documents, kept, strict=True) if keep}
+        masked = [document["id"] for document in run.corpus if document["id"] not in taught]
         folder = self.scratch / f".saves-{json_sha256([masked, shuffle])[:16]}"
         trainer = lora_trainer(
             self.base,
             self.tokenizer,
-            run.documents,
+            run.corpus,
             run.settings.model_copy(update={"init_seed": (run.settings.init_seed + shuffle) % 2**32}),
             self.runtime,
             folder,
@@ -55,8 +57,12 @@ class Retrainer:
         )
         trainer.run("Training")
         shutil.rmtree(folder, ignore_errors=True)
-        # Without training's autocast, as the run itself was scored.
-        return self._ask(trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False))
+        # As the run itself was scored: without training's autocast, and in the precision that is saved.
+        trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+        for name, weight in trained.named_parameters():
+            if weight.requires_grad and "lora_" not in name:
+                weight.data = weight.data.to(self.base.dtype)
+        return self._ask(trained)
 
     def _ask(self, trained: torch.nn.Module) -> LogOdds:
         queries = self.run.queries

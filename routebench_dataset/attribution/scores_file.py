@@ -20,8 +20,10 @@ ARRAYS = {
     "scores": Expected(float, 2, max_entries=MAX_SCORES),
     **dict.fromkeys(("query_uids", "train_uids"), Expected(str, 1, max_entries=MAX_IDS)),
     **dict.fromkeys(("query_func", "train_func"), Expected(str, 1, required=False, max_entries=MAX_IDS)),
-    **dict.fromkeys(("method", "variant", "run_key"), Expected(str, 0, required=False)),
-    "query_log_odds": Expected(float, 1, required=False, max_entries=MAX_IDS),
+    **dict.fromkeys(("method", "variant", "run_key", "dtype"), Expected(str, 0, required=False)),
+    **dict.fromkeys(
+        ("query_log_odds", "query_correct"), Expected(float, 1, required=False, max_entries=MAX_IDS)
+    ),
 }
 
 
@@ -65,7 +67,9 @@ def as_scores(given: StrPath | Mapping[str, Any] | Scores) -> Scores:
 def _scores_of(arrays: Mapping[str, NDArray[Any]]) -> Scores:
     values: dict[str, Any] = {}
     for name, array in arrays.items():
-        if ARRAYS[name].holds is float:
+        if name == "query_correct":
+            values[name] = array
+        elif ARRAYS[name].holds is float:
             values[name] = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
         elif array.dtype.kind == "S":
             values[name] = np.strings.decode(array, errors="replace").tolist()

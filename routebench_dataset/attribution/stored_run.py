@@ -1,5 +1,7 @@
 """A finished LoRA run, with the documents that it read and the queries to trace to them. Imports no torch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -8,8 +10,8 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, read_json, validate
 from routebench_dataset.formats import RESULT_FILE, Format
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, find_marked
-from routebench_dataset.models.location import Location
-from routebench_dataset.models.record import RECORD, TaughtRules
+from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.record import TaughtRules, read_record
 from routebench_dataset.results.runs import LoraResult
 from routebench_dataset.rules import Document, Question
 from routebench_dataset.rules.queries import make_queries
@@ -20,11 +22,15 @@ from routebench_dataset.training.lora.settings import LoraSettings
 @dataclass(frozen=True)
 class StoredRun:
     location: Location
+    final: Location
+    """Of the final adapter, which a run that was pushed alone has at its root."""
     result: LoraResult
     settings: LoraSettings
     taught: TaughtRules
+    corpus: list[Document]
+    """The list that training shuffled, with any documents that were masked."""
     documents: list[Document]
-    """In the order that training shuffled."""
+    """Those that the run learned from, in the same order."""
     queries: list[Question]
 
 
@@ -39,15 +45,30 @@ def open_run(run: StrPath, *, data: StrPath | None = None) -> StoredRun:
         raise InputError(f"{run} has lost the {ADAPTER_CONFIG} of its final model.")
     recorded = result["settings"]
     settings = recorded["training"] | {"epochs": None, "checkpoints": recorded["checkpoints"]}
-    taught = TaughtRules.read(final.require(RECORD))
+    if (taught := read_record(final).taught) is None:
+        raise InputError(f"{final} has lost the record of the rules that it was taught.")
+    corpus, masked = _documents(result, data), set(recorded.get("masked", ()))
     return StoredRun(
         location=location,
+        final=final,
         result=result,
         settings=validate(LoraSettings, settings, f"The settings of {run}"),
         taught=taught,
-        documents=_documents(result, data),
+        corpus=corpus,
+        documents=[document for document in corpus if document["id"] not in masked],
         queries=make_queries(taught.rules.first(taught.categories)),
     )
+
+
+@contextmanager
+def loading_base() -> Iterator[None]:
+    """A pushed run does not say where on its owner's machine a local base model was."""
+    try:
+        yield
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error} If the run's base model is elsewhere, name it with --base."
+        ) from None
 
 
 def _read_result(location: Location) -> LoraResult:
@@ -61,8 +82,6 @@ def _read_result(location: Location) -> LoraResult:
             f"{location} was trained on a --corpus, whose documents have no known categories. "
             "Build a dataset with `build corpora`, and train with --data."
         )
-    if result["settings"].get("masked"):
-        raise InputError(f"{location} was trained with --mask. Name the run that read all its documents.")
     return result
 
 

@@ -16,7 +16,6 @@ from routebench_dataset.attribution.subsets import Design, Masks
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import RETRAINED, Format
 from routebench_dataset.locks import locked
-from routebench_dataset.progress import say
 from routebench_dataset.scoring.lds import GroundTruth
 
 LogOdds = NDArray[np.float32]
@@ -103,8 +102,5 @@ def read_truth(run: StoredRun) -> GroundTruth | None:
     """The run's retrainings on random subsets, as far as they have got. None until two subsets are done."""
     if (path := run.location.find(truth_name("subsets"))) is None:
         return None
-    file = TruthFile(run, path)
-    truth, planned = file.finished(), len(file.missing())
-    if truth.subsets < planned:
-        say(f"Warning: only {truth.subsets} of {planned} subsets are retrained. `retrain` resumes the rest.")
+    truth = TruthFile(run, path).finished()
     return truth if truth.subsets > 1 else None

@@ -13,10 +13,10 @@ from routebench_dataset.cli.output import run
 from routebench_dataset.results.attribute import AttributeResult
 
 
-@options_of("workflows.attribute:attribute", "RUN --method --out --data")
+@options_of("workflows.attribute:attribute", "RUN --method --out --data --overwrite")
 @options_of(
     "attribution.methods.options:MethodOptions",
-    "--seed --memory --batch-tokens --device --dtype --trust-remote-code",
+    "--seed --base --memory --batch-tokens --device --dtype --trust-remote-code",
 )
 def attribute(as_json: Json = False, **options: Any) -> None:
     """Score how much each of a run's documents helps its answer to each query."""

@@ -16,7 +16,7 @@ from routebench_dataset.results.retrain import CategoryEffects, RetrainResult
 
 @options_of(
     "workflows.retrain:retrain",
-    "RUN --subsets --by-category --keep --shuffles --seed --data --workers --trust-remote-code",
+    "RUN --subsets --by-category --keep --shuffles --seed --data --base --workers --trust-remote-code",
 )
 def retrain(
     slurm: Annotated[

@@ -1,5 +1,7 @@
 """The result of `attribute`. See docs/attribution.md."""
 
+from typing import NotRequired
+
 from routebench_dataset.formats import Tag
 
 
@@ -12,3 +14,5 @@ class AttributeResult(Tag):
     queries: int
     documents: int
     seconds: float
+    dtype: NotRequired[str]
+    """The precision of the gradients, for a method that takes any."""

@@ -1,6 +1,6 @@
 """The result of the `attribution` metric and of `eval attribution`. See docs/attribution-metric.md."""
 
-from typing import Generic, Literal, TypedDict
+from typing import Generic, Literal, NotRequired, TypedDict
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.results.figures import Figure, Intervals, Value
@@ -40,7 +40,7 @@ class Comparison(MethodFigures[Figure], Generic[Figure]):
     baselines: dict[str, MethodFigures[Figure]]
     """`random`; `bm25` if the texts are known; `own_documents` if there is ground truth."""
     lead_over: dict[str, MethodFigures[Figure]]
-    """The method less each baseline, on the same resamples."""
+    """The method less each baseline, paired by category and subset."""
 
 
 class Summary(Comparison[Value]):
@@ -52,6 +52,8 @@ class Summary(Comparison[Value]):
 class TruthSize(TypedDict):
     subsets: int
     shuffles: int
+    planned: NotRequired[int]
+    """The subsets that `retrain` was asked for. Only there while it is unfinished."""
 
 
 class AttributedRun(TypedDict):
@@ -63,6 +65,8 @@ class AttributedRun(TypedDict):
 
 class AttributionResult(Tag, Summary):
     method: str | None
+    dtype: NotRequired[str]
+    """The precision in which the method ran the model, if the scores say."""
     run: AttributedRun | None
     benchmark: str
     """A hash of the queries, the documents and the ground truth. Results that share it can be compared."""

@@ -14,7 +14,7 @@ class Effect(TypedDict):
     change: float
     """In the log-odds, from the retraining that keeps every document."""
     change_interval: Interval
-    """From resampling the categories."""
+    """Over the categories. None if they are too few."""
 
 
 class CategoryEffects(TypedDict):

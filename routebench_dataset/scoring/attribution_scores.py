@@ -25,6 +25,8 @@ class Scores:
         method: The name to show.
         run_key: The key of the run that was attributed.
         query_log_odds: That run's log-odds of each query's right answer.
+        query_correct: Whether that run answers each query correctly, which is how CATT's files say it.
+        dtype: The precision in which the method ran the model.
 
     Raises:
         InputError: An id is repeated, the shapes disagree, or a number is not finite.
@@ -38,6 +40,8 @@ class Scores:
     method: str | None = None
     run_key: str | None = None
     query_log_odds: NDArray[np.floating] | None = None
+    query_correct: NDArray[np.bool_] | None = None
+    dtype: str | None = None
 
     def __post_init__(self) -> None:
         self._check_shapes()
@@ -51,6 +55,15 @@ class Scores:
             )
         if self.query_log_odds is not None and not np.isfinite(self.query_log_odds).all():
             raise InputError("Some of query_log_odds are NaN or infinite.")
+        if self.query_correct is not None and not np.isin(self.query_correct, (0, 1)).all():
+            raise InputError("Each of query_correct must be true or false, or else 1 or 0.")
+
+    def answered_correctly(self) -> dict[str, bool] | None:
+        """By query id, if the scores say."""
+        correct = self.query_correct
+        if correct is None and self.query_log_odds is not None:
+            correct = np.asarray(self.query_log_odds) > 0
+        return None if correct is None else dict(zip(self.query_uids, map(bool, correct), strict=True))
 
     def _check_shapes(self) -> None:
         queries, documents = len(self.query_uids), len(self.train_uids)
@@ -65,7 +78,8 @@ class Scores:
                 f"The scores must be {queries} queries × {documents} documents, "
                 f"and their shape is {self.scores.shape}.{hint}"
             )
-        for name, count in (("query_func", queries), ("query_log_odds", queries), ("train_func", documents)):
+        counts = dict.fromkeys(("query_func", "query_log_odds", "query_correct"), queries)
+        for name, count in (counts | {"train_func": documents}).items():
             if (values := getattr(self, name)) is not None and np.shape(values) != (count,):
                 raise InputError(f"{name} needs {count} entries, and its shape is {np.shape(values)}.")
 

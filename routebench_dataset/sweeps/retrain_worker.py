@@ -29,6 +29,7 @@ class RetrainOrders:
     data: str | None
     design: Design
     runtime: LoraRuntime
+    base: str | None = None
 
 
 def retrain_missing(orders: RetrainOrders, wait: bool = True) -> None:
@@ -41,7 +42,7 @@ def retrain_missing(orders: RetrainOrders, wait: bool = True) -> None:
     claim_hardware()
     keep_freed_memory()
     try:
-        retrainer = Retrainer(file.run, orders.runtime, file.path.parent)
+        retrainer = Retrainer(file.run, orders.runtime, file.path.parent, orders.base)
         with progress("Retraining", missing.size, "run", int((~missing).sum())) as bar:
             while subsets := [subset for subset, shuffles in enumerate(missing) if shuffles.any()]:
                 if not any(_take(subset, file, retrainer) for subset in subsets):

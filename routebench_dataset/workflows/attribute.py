@@ -18,22 +18,29 @@ from routebench_dataset.scoring.attribution_scores import MAX_SCORES
 
 
 def attribute(
-    run: StrPath, method: str, out: StrPath, *, data: StrPath | None = None, **options: Any
+    run: StrPath,
+    method: str,
+    out: StrPath,
+    *,
+    data: StrPath | None = None,
+    overwrite: bool = False,
+    **options: Any,
 ) -> AttributeResult:
     """Score how much each of a run's documents helps its answer to each query, and write the scores.
 
     Args:
         run: A finished LoRA run: its folder, or OWNER/REPO[/RUN][@TAG] on the Hub.
         method: random, bm25, grad-dot, grad-cosine or tracin.
-        out: The .npz file to write. An earlier one of ours is replaced.
+        out: The .npz file to write.
         data: The dataset that the run was trained on, if that was not the built-in one.
+        overwrite: Replace the scores that `out` holds.
         **options: Those of `MethodOptions` that the method takes.
 
     Returns:
         What was scored, and where the file is. `evaluate_attribution` takes that file.
 
     Raises:
-        InputError: An option is wrong or does not apply to the method, `out` is some other file, the run
+        InputError: An option is wrong or does not apply to the method, `out` exists already, the run
             or its documents cannot be read, or `tracin` finds no checkpoints.
     """
     check_choice("method", method, METHODS)
@@ -44,11 +51,12 @@ def attribute(
     queries, documents = len(stored.queries), len(stored.documents)
     if queries * documents > MAX_SCORES:
         raise InputError(f"{run} would take {queries * documents:,} scores. The limit is {MAX_SCORES:,}.")
-    _check_destination(Path(out))
+    _check_destination(Path(out), overwrite)
 
     start = time.monotonic()
-    write_scores(out, label_scores(stored, method, METHODS[method].score(stored, chosen)))
-    return {
+    dtype = chosen.dtype if "dtype" in METHODS[method].options else None
+    write_scores(out, label_scores(stored, method, METHODS[method].score(stored, chosen), dtype))
+    result: AttributeResult = {
         **Format.ATTRIBUTE.tag,
         "method": method,
         "run": str(run),
@@ -57,14 +65,19 @@ def attribute(
         "documents": documents,
         "seconds": round(time.monotonic() - start, 1),
     }
+    if dtype:
+        result["dtype"] = dtype
+    return result
 
 
-def _check_destination(out: Path) -> None:
+def _check_destination(out: Path, overwrite: bool) -> None:
     """Before the work, which can take hours."""
     if out.suffix != ".npz":
         raise InputError(f"The scores go in an .npz file, and {out} is not one.")
     if out.exists() and not _holds_our_scores(out):
         raise InputError(f"{out} exists, and is not a scores file of ours. Choose another --out.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} already holds scores. Choose another --out, or pass --overwrite.")
     try:
         TemporaryFile(dir=next(filter(Path.exists, out.absolute().parents))).close()
     except OSError as error:

@@ -28,6 +28,7 @@ def retrain(
     shuffles: int = 3,
     seed: int | None = None,
     data: StrPath | None = None,
+    base: StrPath | None = None,
     workers: int | None = None,
     slurm: Mapping[str, Any] | None = None,
     trust_remote_code: bool = False,
@@ -44,6 +45,7 @@ def retrain(
         shuffles: Independent retrainings on each subset. The ceiling needs two or more.
         seed: Draws the subsets. By default, 0.
         data: The dataset that the run was trained on, if it was given one.
+        base: The run's base model, if that was a folder which is now elsewhere, as it is for a pushed run.
         workers: Processes or Slurm tasks. By default, one a GPU, or one without any.
         slurm: submitit's parameters. The workers are submitted as an array, and the call returns.
         trust_remote_code: Run code that comes with the model.
@@ -76,6 +78,7 @@ def retrain(
         data=None if data is None else str(data),
         design=plan.design,
         runtime=validate(LoraRuntime, pace, f"The runtime of {run}"),
+        base=None if base is None else str(base),
     )
     left = int(file.missing().any(axis=1).sum())
     if slurm is not None:

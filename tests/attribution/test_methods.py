@@ -9,7 +9,6 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
 
 from routebench_dataset import InputError, load_run, train_lora
 from routebench_dataset.attribution.gradients.per_example import ExampleGradients
@@ -21,7 +20,9 @@ from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.hf.log_odds import log_odds
 from routebench_dataset.models.location import Location
 from routebench_dataset.training.lora.objective import EncodedDocument, document_losses, encode_documents
-from tests.tiny import save_tiny, tiny
+from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.lora.train import _new_adapter
+from tests.tiny import ARCHITECTURES, LONG_ROPE, save_tiny, tiny
 
 QUEUE_WEIGHT = 8
 TRAINING = {"steps": 3, "checkpoints": 2, "batch_size": 2, "learning_rate": 0.01, "warmup": 0, "rank": 4}
@@ -98,22 +99,53 @@ def test_the_weights_are_those_that_training_moved_and_a_tied_pair_is_one(traine
     assert whole == {"llama": 0, "llama with embeddings": 2, "qwen3.5 with embeddings": 1}[case]
 
 
-@pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings")
-@pytest.mark.parametrize("kind", ["gpt2", "gemma2", "phi"])
-def test_transposed_layers_a_scaled_embedding_and_a_head_with_a_bias(kind):
-    base, _ = tiny(kind)
-    names = {module: name.rpartition(".")[2] for name, module in base.named_modules()}
-    saved = [names[base.get_input_embeddings()], names[base.get_output_embeddings()]]
-    config = LoraConfig(
-        r=2, target_modules="all-linear", modules_to_save=saved, fan_in_fan_out=kind == "gpt2"
-    )
-    config.init_lora_weights = False
-    model = get_peft_model(base, config).eval()
-    rows = [EncodedDocument([5, 0, 9, 5, 7], [1.0, 1, 8, 1, 0]), EncodedDocument([3, 4], [1.0, 0])]
+def random_adapter(kind, **overrides):
+    """On every layer that training adapts, and with trained embeddings."""
+    base, _ = tiny(kind, **ARCHITECTURES[kind] | overrides)
+    model = _new_adapter(base, LoraSettings(rank=4, alpha=4, dropout=0, train_embeddings=True))
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.1)
+    return model.eval()
+
+
+def assert_plain_gradients(model, *, batched, checked=True):
+    rows = [
+        EncodedDocument([5, 0, 9, 5, 7] * 3, [1.0, 1, 8, 1, 0] * 3),
+        EncodedDocument([3, 4, 8], [1.0, 1, 0]),
+    ]
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     expected = [flat_gradient(document_losses(model, [row])[0], weights) for row in rows]
-    gradients = ExampleGradients(model, 100).of([(row,) for row in rows], print)
-    assert_close(torch.cat([part.flatten(1) for part in gradients.values()], dim=1), np.stack(expected))
+    examples, gradients = [(row,) for row in rows], ExampleGradients(model, 100)
+    if checked:
+        gradients.check(examples)
+    parts = gradients.of(examples, print).values()
+    assert_close(torch.cat([part.flatten(1) for part in parts], dim=1), np.stack(expected))
+    assert gradients.batched == batched
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_each_examples_gradient_is_autograds_and_only_stacked_experts_need_a_pass_each(kind):
+    assert_plain_gradients(random_adapter(kind), batched=kind not in ("mixtral", "qwen3_moe"))
+
+
+def test_batching_stops_where_padding_changes_the_gradient():
+    assert_plain_gradients(random_adapter("llama", **LONG_ROPE), batched=False)
+
+
+def test_batching_stops_where_a_layer_reads_the_tokens_in_another_order():
+    model = random_adapter("llama")
+    mlp = model.model.model.layers[0].mlp
+    mlp.register_forward_pre_hook(lambda _, inputs: inputs[0].flip(0))
+    mlp.register_forward_hook(lambda _, __, output: output.flip(0))
+    assert_plain_gradients(model, batched=False)
+
+
+def test_batching_stops_as_soon_as_a_layer_reads_only_some_tokens():
+    model = random_adapter("llama")
+    mlp = model.model.model.layers[0].mlp
+    mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+    assert_plain_gradients(model, batched=False, checked=False)
 
 
 def test_tracin_gives_each_checkpoint_the_rates_of_the_steps_since_the_one_before(trained):

@@ -38,12 +38,9 @@ def test_effects_are_those_that_were_planted():
 
     effects = category_effects(run, truth)
     assert (effects["accuracy"], effects["log_odds"], effects["own_matters_most"]) == (1, 3, 31 / 32)
-    assert effects["without_own"] == {
-        "accuracy": 0,
-        "log_odds": -2,
-        "change": -5,
-        "change_interval": [-5, -5],
-    }
+    low, high = effects["without_own"].pop("change_interval")
+    assert low <= -5 <= high < 0
+    assert effects["without_own"] == {"accuracy": 0, "log_odds": -2, "change": -5}
     assert effects["without_alike"]["change"] == 1
     assert effects["without_other"]["change"] == pytest.approx(-0.25 - 8.75 / 128)
     assert effects["without_other"]["accuracy"] == 127 / 128

@@ -11,10 +11,12 @@ from routebench_dataset.attribution.retraining import Retrainer
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.attribution.truth import TruthFile, read_truth
 from routebench_dataset.locks import locked
+from routebench_dataset.models.base import ForcedChoice
 from routebench_dataset.models.hf.local import LocalModel
 from routebench_dataset.models.hf.log_odds import log_odds
 from routebench_dataset.results.retrain import RetrainResult
 from routebench_dataset.sweeps.retrain_worker import RetrainOrders, retrain_missing
+from routebench_dataset.training.lora.base import release_base
 from routebench_dataset.training.runtime import LoraRuntime
 from tests.results.test_shapes import fits
 
@@ -61,8 +63,21 @@ def test_a_retraining_is_the_run_that_train_lora_makes_with_that_mask(retrained,
     masked = [name for name, kept in zip(truth.train_uids, truth.masks[1], strict=True) if not kept]
     again = train(tmp_path / "again", data_seed=3, mask=masked, seed=1001 + shuffle, init_seed=shuffle)
     assert truth.log_odds[1, shuffle] == pytest.approx(saved_log_odds(again, stored.queries), abs=1e-4)
-    with pytest.raises(InputError, match="trained with --mask"):
-        retrain(again, 2)
+
+
+def test_a_masked_run_in_bfloat16_with_trained_embeddings_is_retrained_as_it_was_trained(retrained, tmp_path):
+    first, *others = (document["id"] for document in open_run(retrained).documents)
+    folder = train(tmp_path / "run", data_seed=3, mask=[first], dtype="bfloat16", train_embeddings=True)
+    stored = open_run(folder)
+    assert [document["id"] for document in stored.documents] == others
+    retrained_whole = Retrainer(stored, LoraRuntime(), tmp_path).log_odds(np.ones(3, bool), 0)
+    release_base()
+    answers = LocalModel(*load_run(folder, dtype="bfloat16"), name="run").choose(
+        [*map(ForcedChoice.of, stored.queries)]
+    )
+    assert abs(retrained_whole) == pytest.approx(
+        [abs(one.scores[0] - one.scores[1]) for one in answers], abs=1e-4
+    )
 
 
 def test_only_masks_and_log_odds_are_kept(retrained):
@@ -79,7 +94,7 @@ def test_more_subsets_add_to_the_file_and_fewer_take_nothing_away(run, counted, 
     np.testing.assert_array_equal(read_truth(open_run(run)).log_odds[:3], before.log_odds)
 
 
-def test_a_worker_passes_over_a_held_subset_and_an_interrupted_one_resumes(run, counted, capsys):
+def test_a_worker_passes_over_a_held_subset_and_an_interrupted_one_resumes(run, counted):
     stored = open_run(run)
     whole, file = read_truth(stored), TruthFile(stored, run / "retrained" / "subsets.npz")
     for subset in (0, 2):
@@ -87,7 +102,6 @@ def test_a_worker_passes_over_a_held_subset_and_an_interrupted_one_resumes(run, 
     with locked(file.lock(0)):
         retrain_missing(RetrainOrders(str(run), None, "subsets", LoraRuntime()), wait=False)
     assert read_truth(stored).subsets == 2
-    assert "only 2 of 3 subsets" in capsys.readouterr().err
     retrain(run, 3, shuffles=2)
     assert len(counted) == 2
     np.testing.assert_array_equal(read_truth(stored).log_odds, whole.log_odds)

@@ -39,7 +39,9 @@ METHODS = {
 }
 
 
-def label_scores(run: StoredRun, method: str, scores: NDArray[np.floating]) -> Scores:
+def label_scores(
+    run: StoredRun, method: str, scores: NDArray[np.floating], dtype: str | None = None
+) -> Scores:
     """Give ids and categories to a matrix that is in the order of the run's queries and documents."""
     return Scores(
         scores,
@@ -49,4 +51,5 @@ def label_scores(run: StoredRun, method: str, scores: NDArray[np.floating]) -> S
         train_func=[document["category_id"] for document in run.documents],
         method=method,
         run_key=run.result["key"],
+        dtype=dtype,
     )

@@ -1,8 +1,10 @@
 """The options of the attribution methods. Imports no torch."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pathlib import Path
 
-GRADIENT_OPTIONS = ("memory", "batch_tokens", "device", "dtype", "trust_remote_code")
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+GRADIENT_OPTIONS = ("base", "memory", "batch_tokens", "device", "dtype", "trust_remote_code")
 
 
 class MethodOptions(BaseModel):
@@ -10,10 +12,11 @@ class MethodOptions(BaseModel):
 
     Args:
         seed: Seeds the random method.
+        base: The run's base model, if that was a folder which is now elsewhere, as it is for a pushed run.
         memory: The GiB of gradients to hold at once, beside the model and one pass through it.
         batch_tokens: The most tokens in one pass through the model. A longer document goes alone.
         device: auto, cpu, cuda or mps.
-        dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        dtype: float32, on any device. bfloat16 halves the model's memory, and can change the ranking.
         trust_remote_code: Run code that comes with the model.
 
     Raises:
@@ -23,8 +26,14 @@ class MethodOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     seed: int = Field(default=0, ge=0)
+    base: str | Path | None = None
     memory: float = Field(default=8, gt=0, le=2**20)
     batch_tokens: int = Field(default=1024, ge=1)
     device: str = "auto"
-    dtype: str = "auto"
+    dtype: str = "float32"
     trust_remote_code: bool = False
+
+    @field_validator("dtype")
+    @classmethod
+    def _auto_is_float32(cls, dtype: str) -> str:
+        return "float32" if dtype == "auto" else dtype
