@@ -13,7 +13,7 @@ from tests.hub import Hub, environment
 # Set before any library reads them: no test can reach the real Hub, or the user's cache and token.
 HUB, HOME = Hub(), tempfile.mkdtemp(prefix="routebench-tests-")
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
-for name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_HUB_OFFLINE", "OPENAI_API_KEY"):
+for name in ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_HUB_OFFLINE", "OPENAI_API_KEY", "ROUTEBENCH_API_KEY"):
     os.environ.pop(name, None)
 os.environ.update(environment(HUB.server.url), HF_HOME=HOME, CUDA_VISIBLE_DEVICES="")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

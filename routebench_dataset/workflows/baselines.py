@@ -25,8 +25,8 @@ from routebench_dataset.formats import Format
 from routebench_dataset.progress import progress
 from routebench_dataset.release import find_manifest
 from routebench_dataset.results.routing import BaselinesResult, RoutingScores
-from routebench_dataset.scoring.routing import RESAMPLES, resampled_figures
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
+from routebench_dataset.scoring.routing import resampled_figures
+from routebench_dataset.statistics import RESAMPLES, with_intervals
 
 NOISY = {f"noisy_oracle_{noise}": noise for noise in (0.01, 0.05)}
 REFERENCES = ("oracle_router", *NOISY, "x_only_router", "true_target")
