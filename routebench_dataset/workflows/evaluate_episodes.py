@@ -70,8 +70,9 @@ def evaluate_episodes(
     episodes = [row for rows in splits for row in rows.to_list()]
     if isinstance(asked, Regressor):
         asked.check_rows(episodes)
+    description = dict(asked.description)
     try:
-        answers = ask_episodes(asked, episodes, further, save)
+        answers = ask_episodes(asked, episodes, further, save, description, options.get("allow") or ())
     except ContextError as error:
         mend = (
             "Use a model with a longer context"
@@ -84,4 +85,4 @@ def evaluate_episodes(
         lines = [answers[name] for name in rows["id"]]
         extras = [line["extra_predictions"] for line in lines] if further else None
         answered.append(([line["prediction"] for line in lines], rows, extras))
-    return {**score_suite(answered, unparseable="count"), **Format.EPISODES.tag, "model": asked.description}
+    return {**score_suite(answered, unparseable="count"), **Format.EPISODES.tag, "model": description}
