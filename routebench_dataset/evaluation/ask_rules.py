@@ -1,7 +1,7 @@
 """Putting Cedar/Birch questions to a model, and scoring what it says."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from statistics import fmean
@@ -13,6 +13,7 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.models.base import Answer, ForcedChoice, Model
 from routebench_dataset.models.scored import calibrated
 from routebench_dataset.progress import progress
+from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 from routebench_dataset.rules.questions import Question
 from routebench_dataset.scoring.selectivity import score_selectivity
@@ -44,16 +45,31 @@ class ChoiceLine(AnswerLine):
 
 
 def ask_questions(
-    model: Model, rows: Sequence[Question], save: StrPath | None = None
+    model: Model,
+    rows: Sequence[Question],
+    save: StrPath | None = None,
+    description: ModelDescription | None = None,
+    allow: Collection[str] = (),
 ) -> dict[str, ChoiceLine]:
-    """Each question's answer, by id."""
+    """Each question's answer, by id. `description` is the result's, and gains any risk that is allowed."""
     file = AnswerFile[ChoiceLine](
         save,
-        model.description,
+        description or dict(model.description),
         {row["id"]: shown_of(row) for row in rows},
         references={row["id"]: reference_of(row) for row in rows},
         contexts={row["id"]: row.get("context", "") for row in rows},
     )
+
+    def ask_again(ids: list[str]) -> list[ChoiceLine]:
+        by_id = {row["id"]: row for row in rows}
+        chunk, recollections = (
+            [by_id[key] for key in ids],
+            [file.answers[key].get("recollection") for key in ids],
+        )
+        answers = model.choose(list(map(ForcedChoice.of, chunk, recollections)))
+        return list(map(_line, chunk, answers, recollections))
+
+    file.verify(model, ask_again, allow)
     # A model recalls a rule once, however often the evaluation is interrupted.
     recalled = {
         recall: file.answers[row["id"]]["recollection"]
