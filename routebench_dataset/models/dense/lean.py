@@ -5,6 +5,7 @@ parameters and gives the same states. It runs no hook, so no answer that is scor
 """
 
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,10 @@ from routebench_dataset.models.dense.network import Network
 
 SHORT = 64
 """With up to this many positions asking, plain matrix products beat the fused attention kernel."""
+ROUNDING = 1e-2
+"""Far more than float32 or TF32 moves a normalised state, and far less than another formula would."""
+
+_exact: WeakKeyDictionary[Network, bool] = WeakKeyDictionary()
 
 
 class Kept(NamedTuple):
@@ -33,6 +38,29 @@ class Kept(NamedTuple):
 
 def final_states(network: Network, batch: Batch, wanted: Tensor, kept: Kept | None = None) -> Tensor:
     """What `network(batch).last_hidden_state[wanted]` gives, unless only some positions are `kept`."""
+    if is_exact(network, batch):
+        return _final_states(network, batch, wanted, kept)
+    states: Tensor = network(batch).last_hidden_state[wanted]
+    return states
+
+
+@torch.no_grad()
+def is_exact(network: Network, batch: Batch) -> bool:
+    """Whether this pass gives the stock states, as it may not under another version of transformers.
+
+    It is tried once for each network, on one episode.
+    """
+    if network not in _exact:
+        first = batch.part(slice(1))
+        wanted = torch.zeros_like(first.segments, dtype=torch.bool).scatter(1, first.queries, True)
+        with torch.autocast(wanted.device.type, enabled=False):
+            stock = network(first).last_hidden_state[wanted]
+            lean = _final_states(network, first, wanted, None)
+        _exact[network] = torch.allclose(lean, stock, rtol=ROUNDING, atol=ROUNDING)
+    return _exact[network]
+
+
+def _final_states(network: Network, batch: Batch, wanted: Tensor, kept: Kept | None) -> Tensor:
     architecture, layers, rotary = network.architecture, list(network.backbone.layers), None
     if architecture.window:
         everywhere = torch.arange(wanted.shape[1], device=wanted.device).expand_as(wanted)

@@ -1,5 +1,6 @@
-"""One forward pass over a batch, read at the answers' tokens alone."""
+"""The log-probabilities of answers, from one forward pass: over a batch, or plainly over a single pair."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,27 @@ from routebench_dataset.models.hf.prompting import Ids
 
 Scores = tuple[Sequence[int], torch.Tensor]
 """Log-probabilities that keep their gradients, each with the index of the pair that it counts towards."""
+
+
+def score_plainly(model: Any, prompt: Ids, answer: Ids) -> torch.Tensor:
+    """Each answer token's log-probability, with no batch, padding, tree or cache."""
+    labels = torch.tensor([answer], device=model.device)
+    if model.config.is_encoder_decoder:
+        ids = torch.tensor([prompt], device=model.device)
+        logits = model(input_ids=ids, labels=labels, use_cache=False).logits[0]
+    else:
+        logits = last_logits(model, prompt + answer[:-1], len(answer))
+    log_probs: torch.Tensor = logits.float().log_softmax(-1)
+    return log_probs.gather(1, labels.T)[:, 0]
+
+
+def last_logits(model: Any, ids: Ids, count: int) -> torch.Tensor:
+    """Those after each of the last `count` tokens of one text. All of them could take gigabytes."""
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    kept = {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
+    output = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False, **kept)
+    logits: torch.Tensor = output.logits[0, -count:]
+    return logits
 
 
 def score_trees(model: Any, trees: Sequence[Tree], branching: bool, prefix: Prefix) -> Scores:

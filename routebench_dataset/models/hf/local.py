@@ -3,19 +3,26 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, Item, Output
-from routebench_dataset.models.builtin import is_model_organism, rule_warnings
+from routebench_dataset.models.builtin import is_model_organism
 from routebench_dataset.models.dropout import without_dropout
-from routebench_dataset.models.hf.greedy import continue_greedily, end_tokens
+from routebench_dataset.models.hf.adapters import record_of
+from routebench_dataset.models.hf.greedy import (
+    continue_greedily,
+    continue_plainly,
+    end_tokens,
+    generate_is_exact,
+    keeps_scale,
+)
 from routebench_dataset.models.hf.head import float32_head
 from routebench_dataset.models.hf.identity import checksum, config_settings, fingerprint, tokenizer_settings
-from routebench_dataset.models.hf.likelihood import score_encoded, score_trees
+from routebench_dataset.models.hf.likelihood import Scores, score_encoded, score_plainly, score_trees
 from routebench_dataset.models.hf.packing import pack, shared_length
 from routebench_dataset.models.hf.prefix import NO_PREFIX, Prefix
 from routebench_dataset.models.hf.pretrained import hub_source
@@ -26,15 +33,20 @@ from routebench_dataset.models.hf.supported import (
     check_causal,
     check_finite,
     check_generator,
+    equal_but_for_rounding,
     reads_trees,
+    rope_scale,
 )
+from routebench_dataset.models.record import ModelRecord
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
 from routebench_dataset.results.model import ModelDescription
-from routebench_dataset.rules import RuleSet
 
 TREE_TOKENS = 256  # larger trees share a little more, and pay for it in attention
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
+
+Pair = tuple[Ids, Ids]
+"""A prompt and an answer."""
 
 
 class LocalModel(ScoredModel):
@@ -50,9 +62,10 @@ class LocalModel(ScoredModel):
             raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
         self.model, self.tokenizer, self.name, self.batch_size = model, tokenizer, name, batch_size
         self.prompter = Prompter(tokenizer, chat=chat, encoder_decoder=model.config.is_encoder_decoder)
-        self.taught = getattr(model, "routebench_taught", None)
         self._checked = model.config.is_encoder_decoder
         self._kept: Prefix | None = None
+        self._exact: dict[tuple[int, ...], bool] = {}
+        self._generates: bool | None = True if model.config.is_encoder_decoder else None
 
     @property
     def description(self) -> ModelDescription:  # type: ignore[override]
@@ -74,15 +87,21 @@ class LocalModel(ScoredModel):
             "chat": chat,
             # An adapter that is named by its own folder would otherwise hide its base from a report.
             **({"model_organism": True} if is_model_organism(model.name_or_path) else {}),
+            **({"allowed": allowed} if (allowed := getattr(model, "routebench_allowed", None)) else {}),
         }
 
-    def rule_warnings(self, rules: RuleSet) -> list[str]:
-        return rule_warnings(self.model.name_or_path, rules)
+    @cached_property
+    def record(self) -> ModelRecord:  # type: ignore[override]
+        return record_of(self.model)
 
     def check(self) -> None:
-        """Refuse a model that is not causal. This takes a forward pass, so it waits until one is needed."""
+        """Do now the trial passes that would otherwise wait for the first prompts, and be seen by hooks."""
+        self._check_causal()
+        self._can_generate()
+
+    def _check_causal(self) -> None:
         if not self._checked:
-            with without_dropout(self.model):
+            with without_dropout(self.model), self._refusing_failures():
                 check_causal(self.model)
             self._checked = True
 
@@ -102,34 +121,28 @@ class LocalModel(ScoredModel):
         totals = self.score_ids(encoded, context)
         return [Likelihood(total, len(answer)) for total, (_, answer) in zip(totals, encoded, strict=True)]
 
-    def score_ids(self, pairs: Sequence[tuple[Ids, Ids]], context: str = "") -> list[float]:
+    def score_ids(self, pairs: Sequence[Pair], context: str = "") -> list[float]:
         with torch.no_grad():
             return self.log_probabilities(pairs, context).tolist()
 
-    def log_probabilities(self, pairs: Sequence[tuple[Ids, Ids]], context: str = "") -> torch.Tensor:
+    def log_probabilities(self, pairs: Sequence[Pair], context: str = "") -> torch.Tensor:
         """That of each whole answer after its prompt, in float64 on the CPU.
 
         Gradients flow through it, but not into the `context`: text that every prompt begins with.
         """
         if not all(prompt and answer for prompt, answer in pairs):
             raise InputError("A prompt or an answer has no tokens. Is this the model's own tokenizer?")
-        longest = max((len(prompt) + len(answer) - 1 for prompt, answer in pairs), default=0)
-        self._check_fit(longest, (ids for pair in pairs for ids in pair))
-        if self.model.config.is_encoder_decoder:
-            groups = defaultdict(list)
-            for index, (prompt, answer) in enumerate(pairs):
-                groups[prompt].append((index, answer))
-            parts = self._in_batches(list(groups.items()), longest, lambda b: [score_encoded(self.model, b)])
-        else:
-            prefix = self._prefix(context, [prompt for prompt, _ in pairs])
-            start, branching = len(prefix.ids), reads_trees(self.model, longest)
-            trees = pack([(ids[start:], answer) for ids, answer in pairs], TREE_TOKENS if branching else None)
-            trees.sort(key=lambda tree: len(tree.tokens))
-            width = start + len(trees[-1].tokens) if trees else 0
-            parts = self._in_batches(trees, width, lambda b: [score_trees(self.model, b, branching, prefix)])
+        self._check_fit(max(map(_length, pairs), default=0), (ids for pair in pairs for ids in pair))
+        prefix = self._prefix(context, [prompt for prompt, _ in pairs])
+        by_scale = defaultdict(list)
+        for index, pair in enumerate(pairs):
+            by_scale[rope_scale(self.model, _length(pair))].append(index)
         totals = torch.zeros(len(pairs), dtype=torch.float64)
-        for indices, values in parts:
-            totals = totals.index_add(0, torch.tensor(indices), values.cpu().double())
+        for scale, indices in by_scale.items():
+            group = [pairs[index] for index in indices]
+            cached = prefix if rope_scale(self.model, len(prefix.ids)) == scale else NO_PREFIX
+            values = self._fast(group, cached) if self._is_exact(group, cached) else self._plain(group)
+            totals = totals.index_add(0, torch.tensor(indices), values)
         check_finite(totals)
         return totals
 
@@ -146,11 +159,82 @@ class LocalModel(ScoredModel):
         by_length = defaultdict(list)
         for ids in dict.fromkeys(encoded):
             by_length[len(ids)].append(ids)
-        write = partial(continue_greedily, self.model, self.prompter, max_tokens=max_tokens, prefix=prefix)
         replies: dict[Ids, str] = {}
         for length, group in by_length.items():
+            if self._can_generate() and keeps_scale(self.model, length, max_tokens):
+                cached = prefix if self._can_write_after(prefix, group[0]) else NO_PREFIX
+                write = partial(continue_greedily, self.model, self.prompter, prefix=cached)
+            else:
+                write = partial(continue_plainly, self.model, self.prompter)
+            write = partial(write, max_tokens=max_tokens)
             replies.update(zip(group, self._in_batches(group, length + max_tokens, write), strict=True))
         return [replies[ids] for ids in encoded]
+
+    def _fast(self, pairs: Sequence[Pair], prefix: Prefix) -> torch.Tensor:
+        """Score in padded batches, where prompts share what they can."""
+        longest = max(map(_length, pairs))
+        parts: list[Scores]
+        if self.model.config.is_encoder_decoder:
+            groups = defaultdict(list)
+            for index, (prompt, answer) in enumerate(pairs):
+                groups[prompt].append((index, answer))
+            parts = self._in_batches(list(groups.items()), longest, lambda b: [score_encoded(self.model, b)])
+        else:
+            start, branching = len(prefix.ids), reads_trees(self.model, longest)
+            trees = pack([(ids[start:], answer) for ids, answer in pairs], TREE_TOKENS if branching else None)
+            trees.sort(key=lambda tree: len(tree.tokens))
+            width = start + len(trees[-1].tokens)
+            parts = self._in_batches(trees, width, lambda b: [score_trees(self.model, b, branching, prefix)])
+        totals = torch.zeros(len(pairs), dtype=torch.float64)
+        for indices, values in parts:
+            totals = totals.index_add(0, torch.tensor(indices), values.cpu().double())
+        return totals
+
+    def _plain(self, pairs: Sequence[Pair]) -> torch.Tensor:
+        """Score each pair in a forward pass of its own."""
+
+        def score(batch: Sequence[Pair]) -> list[torch.Tensor]:
+            return [score_plainly(self.model, *pair).cpu().double().sum() for pair in batch]
+
+        return torch.stack(self._in_batches(pairs, max(map(_length, pairs)), score))
+
+    @torch.no_grad()
+    def _is_exact(self, pairs: Sequence[Pair], prefix: Prefix) -> bool:
+        """Whether `_fast` agrees with `_plain` on a few of the pairs.
+
+        That is tried again only for another path, a batch with more to pad, or prompts of twice the length.
+        """
+        shortest, longest = min(pairs, key=_length), max(pairs, key=_length)
+        branching, length = reads_trees(self.model, _length(longest)), _length(longest)
+        case = branching, bool(prefix.ids), shortest == longest, length.bit_length()
+        if case not in self._exact:
+            # The shortest is padded the most, and the last in a tree has every other branch before it.
+            compared = list(dict.fromkeys([shortest, max(pairs)]))
+            plain = self._plain(compared)
+            check_finite(plain)
+            try:
+                fast = self._fast([*compared, longest, min(pairs)], prefix)[: len(compared)]
+                exact = equal_but_for_rounding(fast, plain, self.model.dtype)
+            except InputError:  # the model takes only a plain call
+                exact = False
+            if not exact and all(self._exact.values()):
+                say("Batches or a cached context would change this model's scores, so it is asked without.")
+            self._exact[case] = exact
+        return self._exact[case]
+
+    def _can_generate(self) -> bool:
+        """Whether transformers' `generate`, with its cache, runs this model as a plain pass does."""
+        if self._generates is None:
+            try:
+                (self._generates,) = self._in_batches([()], 1, lambda _: [generate_is_exact(self.model)])
+            except InputError:
+                self._generates = False
+        return self._generates
+
+    def _can_write_after(self, prefix: Prefix, prompt: Ids) -> bool:
+        if not prefix.ids or rope_scale(self.model, len(prefix.ids)) != rope_scale(self.model, len(prompt)):
+            return False
+        return self._is_exact([(prompt, prompt[-1:])], prefix)  # any token will do as an answer
 
     def _prefix(self, context: str, prompts: Sequence[Ids]) -> Prefix:
         """The context's tokens, as far as every prompt has them too, encoded."""
@@ -162,7 +246,10 @@ class LocalModel(ScoredModel):
             return NO_PREFIX
         if self._kept and self._kept.ids == ids:
             return self._kept
-        (prefix,) = self._in_batches([ids], len(ids), lambda _: [Prefix.encode(self.model, ids)])
+        try:
+            (prefix,) = self._in_batches([ids], len(ids), lambda _: [Prefix.encode(self.model, ids)])
+        except InputError:  # if the cache is not at fault, the plain pass says what is
+            return NO_PREFIX
         if self._kept is not None:
             self._kept = prefix
         return prefix
@@ -171,11 +258,11 @@ class LocalModel(ScoredModel):
         self, items: Sequence[Item], width: int, work: Callable[[Sequence[Item]], list[Output]]
     ) -> list[Output]:
         """Run `work` on batches of items of `width` tokens, halving the batch when memory runs out."""
-        self.check()
+        self._check_causal()
         budget = BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"])
         outputs: list[Output] = []
         done = 0
-        with without_dropout(self.model), float32_head(self.model):
+        with without_dropout(self.model), self._refusing_failures(), float32_head(self.model):
             while done < len(items):
                 batch = items[done : done + (self.batch_size or max(1, budget // width))]
                 try:
@@ -190,6 +277,19 @@ class LocalModel(ScoredModel):
                     say(f"Out of memory: the batch shrinks to {self.batch_size}.")
         return outputs
 
+    @contextmanager
+    def _refusing_failures(self) -> Iterator[None]:
+        """transformers has hundreds of architectures, and some need more than token ids."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"This {self.model.config.model_type} model fails on text, with {type(error).__name__}: "
+                f"{error}. If it runs in code of yours, give a function that calls it as the model."
+            ) from error
+
     def _check_fit(self, tokens: int, texts: Iterable[Ids]) -> None:
         limit = context_length(self.model)
         if limit is not None and tokens > limit:
@@ -202,6 +302,11 @@ class LocalModel(ScoredModel):
 def context_length(model: Any) -> int | None:
     config = model.config.get_text_config()
     return getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
+
+
+def _length(pair: Pair) -> int:
+    """How many tokens the model reads to score it."""
+    return len(pair[0]) + len(pair[1]) - 1
 
 
 def _out_of_memory(error: Exception) -> bool:

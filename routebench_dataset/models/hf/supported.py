@@ -39,6 +39,27 @@ def reads_trees(model: Any, longest: int) -> bool:
     )
 
 
+def rope_scale(model: Any, length: int) -> int:
+    """Which of its rotary scales a model takes for a whole pass of `length` tokens. Most have only one.
+
+    Texts that would each get another scale must share neither a batch nor a cache. Dynamic NTK scaling needs
+    no such care: it begins beyond the context length, where every prompt is refused.
+    """
+    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+    return sum(
+        length > layer["original_max_position_embeddings"]
+        for layer in (rope, *rope.values())  # some models have settings for each type of layer
+        if isinstance(layer, dict) and layer.get("rope_type") == "longrope"
+    )
+
+
+def equal_but_for_rounding(fast: torch.Tensor, plain: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Whether the log-probabilities of a fast path are those of the plain one."""
+    # Another order of sums alone moves one of Pythia-70M by 0.003 in float32, and by 0.4 in bfloat16.
+    tolerance = 0.5 if dtype in (torch.bfloat16, torch.float16) else 0.02
+    return torch.allclose(fast, plain, rtol=tolerance / 25, atol=tolerance)
+
+
 def check_adapter(config: Mapping[str, Any]) -> None:
     """Refuse, by name, an adapter that our batches would not run as PEFT runs a single prompt."""
     method, task = (getattr(value, "value", value) for value in map(config.get, ("peft_type", "task_type")))

@@ -6,7 +6,7 @@ import torch
 
 from routebench_dataset.episodes import Stream
 from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING
-from routebench_dataset.models.dense.lean import final_states
+from routebench_dataset.models.dense.lean import final_states, is_exact, query_states
 from routebench_dataset.models.dense.network import FULL, WINDOWED
 from routebench_dataset.models.dense.vocabulary import VALUES
 from routebench_dataset.training.dense.settings import dense_settings
@@ -45,9 +45,26 @@ def with_gradients(network, states):
 @pytest.mark.parametrize("changes", KINDS)
 def test_the_states_and_gradients_are_the_stock_ones(changes):
     network, batch, wanted = network_and_batch(changes)
+    assert is_exact(network, batch)
     lean = with_gradients(network, final_states(network, batch, wanted))
     stock = with_gradients(network, network(batch).last_hidden_state[wanted])
     torch.testing.assert_close(lean, stock, atol=5e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("changes", KINDS)
+def test_the_query_states_from_the_first_layers_output_are_the_stock_ones(changes):
+    network, batch, _ = network_and_batch(changes)
+    outputs = []
+    network.backbone.layers[0].register_forward_hook(lambda *call: outputs.append(call[-1]))
+    stock = batch.at_queries(network(batch).last_hidden_state)
+    torch.testing.assert_close(query_states(network, batch, outputs[0], 1), stock, atol=5e-5, rtol=1e-3)
+
+
+def test_a_backbone_with_other_arithmetic_gets_the_stock_pass():
+    network, batch, wanted = network_and_batch({})
+    for layer in network.backbone.layers:
+        layer.mlp.act_fn = torch.nn.ReLU()
+    assert torch.equal(final_states(network, batch, wanted), network(batch).last_hidden_state[wanted])
 
 
 def test_a_thinned_pass_is_the_stock_one_with_the_kept_tokens_weighed_and_the_rest_hidden():

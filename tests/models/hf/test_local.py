@@ -89,7 +89,7 @@ def test_in_a_tree_each_answer_token_sees_exactly_its_own_past(pairs, size):
 
 def test_the_head_runs_only_where_an_answer_is_read():
     model = local("llama")
-    model.check()
+    model.score([(QUESTIONS[0].prompt, "Cedar")])  # the first call makes trial passes too
     widths = []
     model.model.lm_head.register_forward_hook(lambda module, args, output: widths.append(output.shape[1]))
     model.score([(QUESTIONS[0].prompt, "Cedar")])

@@ -47,6 +47,8 @@ def test_a_context_is_encoded_once(chat):
     tokenizer.chat_template = "{% for m in messages %}[{{ m.role }}] {{ m.content }} {% endfor %}"
     model, context = LocalModel(network, tokenizer, name="llama", chat=chat), CONTEXT * 20
     whole = [score.log_probability for score in model.score([(context + p, name) for p, name in PAIRS])]
+    for pair in PAIRS:  # the first calls compare the cache with plain passes
+        model.score_after(context, [pair])
     counts = count_tokens(model)
     with model.keeping_context():
         scores = [model.score_after(context, [pair])[0].log_probability for pair in PAIRS]
