@@ -121,16 +121,17 @@ def _first_guess(means: Tensor, labels: Tensor, rank: int) -> Tensor:
 
     From a random start, descent mostly flees to directions that hold nothing, where a patch does no damage.
     """
+    device, means = means.device, means.cpu()  # Apple's GPUs have no eigh
     centres = torch.stack([means[:, labels == label].mean(1) for label in torch.unique(labels)], dim=1)
     differences = (centres[:, 1:] - centres[:, :1]).flatten(0, 1)
     principal = torch.linalg.eigh(means[0].T.cov()).eigenvectors.flip(1)
     guess: Tensor = torch.linalg.qr(torch.cat([differences.T, principal], dim=1)[:, :rank]).Q
     # With entries of about 1, a learning rate is an angle at any width.
-    return guess.mul(len(guess) ** 0.5).requires_grad_()
+    return guess.mul(len(guess) ** 0.5).to(device).requires_grad_()
 
 
 def _edits(site: Site, extents: Sequence[Extent], spans: Sequence[Tensor]) -> list[Edit]:
-    bases = [torch.linalg.qr(span).Q for span in spans]
+    bases = [torch.linalg.qr(span.cpu()).Q.to(span.device) for span in spans]
     return [
         Edit(site, extent.positions, Subspace(basis, basis.T))
         for extent, basis in zip(extents, bases, strict=True)

@@ -21,7 +21,7 @@ from routebench_dataset.interpret.subject import Announce, Ask, Places, Row, Sub
 from routebench_dataset.models.arrays import ArrayFunction
 from routebench_dataset.models.base import Model, Regressor
 from routebench_dataset.models.dense.encoding import SUPPORT, Batch
-from routebench_dataset.models.dense.lean import query_states
+from routebench_dataset.models.dense.lean import is_exact, query_states
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.hf.local import LocalModel, context_length
 from routebench_dataset.models.hf.prompting import Ids
@@ -49,7 +49,9 @@ class DenseSubject(NumericSubject):
             own = Batch(*(tensor[episodes] for tensor in batch))
             return model.network.decode(query_states(model.network, own, hidden, layer))
 
-        lean = model.dtype == torch.float32 and not model.architecture.experts
+        lean = (
+            model.dtype == torch.float32 and not model.architecture.experts and is_exact(model.network, batch)
+        )
         return Encoded(answer, batch.queries, batch.segments == SUPPORT, shortcut if lean else None)
 
     def untrained(self, seed: int) -> Self:

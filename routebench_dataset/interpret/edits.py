@@ -19,6 +19,7 @@ from routebench_dataset.results.interpret import (
     SteeringCurve,
 )
 from routebench_dataset.scoring.routing_split import Mask
+from routebench_dataset.statistics import bias_correction
 
 CONTROLS = ("random_source", "same_route", "wrong_route", "random_subspace")
 STRENGTHS = (-1.0, 0.0, 0.5, 1.0, 2.0, 4.0)
@@ -110,7 +111,9 @@ def selectivity(
     matched: PatchEffect[Floats], controls: Iterable[PatchEffect[Floats]]
 ) -> PatchSelectivity[Floats]:
     """The matched patch against the strongest control, and against the damage that it does."""
+    # Of controls that are about as strong, the luckiest wins.
+    strongest = np.max([own["target_flip"] for own in controls], axis=0)
     return {
-        "over_controls": matched["target_flip"] - np.max([own["target_flip"] for own in controls], axis=0),
+        "over_controls": matched["target_flip"] - np.clip(strongest + bias_correction(strongest), 0, 100),
         "over_damage": matched["target_flip"] - (100 - matched["retention"]),
     }

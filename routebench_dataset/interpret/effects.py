@@ -9,8 +9,9 @@ from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.pairs import Pairs
 from routebench_dataset.results.interpret import AnswerQuality, LearnedReadouts, PatchReadouts, SteeringEffect
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, nearest_solver
-from routebench_dataset.scoring.routing_bootstrap import ratio
+from routebench_dataset.scoring.routing_cells import mean_of_defined
 from routebench_dataset.scoring.routing_split import Mask
+from routebench_dataset.statistics import MIN_ROWS, ratio, resampled_if
 
 READOUTS = {"single": slice(0, 1), "multi": slice(1, None)}
 
@@ -55,7 +56,9 @@ class Effects:
             sums = self._pairs.bootstrap.sums(np.flatnonzero(eligible), np.column_stack([old, new])[eligible])
             figures[readout] = {
                 **effect,
-                "distance_closed": 100 * (1 - ratio(sums[:, 1], sums[:, 0])),
+                "distance_closed": resampled_if(
+                    effect["eligible"] >= MIN_ROWS, 100 * (1 - ratio(sums[:, 1], sums[:, 0]))
+                ),
                 "source_answer": self._percent(to_source < new, eligible),
             }
         return figures
@@ -80,13 +83,14 @@ class Effects:
         return nearest_solver(answers[:, READOUTS[readout]], self._pairs.bank[:, READOUTS[readout]])
 
     def _percent(self, events: Mask, among: Mask) -> Floats:
-        return 100 * self._pairs.bootstrap.mean(np.flatnonzero(among), events[among].astype(float))
+        return 100 * self._pairs.bootstrap.rate(np.flatnonzero(among), events[among])
 
     def _quality(self, after: Floats, among: Mask) -> AnswerQuality[Floats]:
         """NRMSE on the prompt's query, by regime and then averaged. A model at 1 has nothing to retain."""
         pairs, regimes = self._pairs, []
         squared = (np.column_stack([self._before[:, 0], after[:, 0]]) - pairs.target[:, None]) ** 2
-        for name in np.unique(pairs.stratum):
+        names = np.unique(pairs.stratum[among] if among.any() else pairs.stratum)
+        for name in names:
             rows = np.flatnonzero(pairs.stratum == name)
             target, counted = pairs.target[rows], among[rows]
             # As in the routing metric, an answer that is not a number is charged the regime's worst error.
@@ -97,6 +101,8 @@ class Effects:
             )
             count, total, squares, eligible = sums[:, :4].T
             variance = ratio(squares, count) - ratio(total, count) ** 2
-            regimes.append(np.sqrt(ratio(sums[:, 4:], (eligible * variance)[:, None])))
-        old, new = ratio(np.nansum(regimes, axis=0), np.isfinite(regimes).sum(axis=0)).T
+            slip = np.array([0, np.mean((pairs.bank[rows, 0] - target[:, None]) ** 2, axis=0).max()])
+            nrmse = pairs.bootstrap.nrmse(sums[:, 4:], eligible * variance, errors, target, len(names), slip)
+            regimes.append(np.where(eligible[:, None] > 0, nrmse, np.nan))
+        old, new = resampled_if(bool(among.sum() >= MIN_ROWS), mean_of_defined(regimes)).T
         return {"retention": 100 * ratio(1 - new, 1 - old), "delta_nrmse": new - old}

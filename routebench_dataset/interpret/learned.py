@@ -25,8 +25,8 @@ from routebench_dataset.results.interpret import (
     LearnedSelectivity,
     StudyScores,
 )
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
 from routebench_dataset.scoring.routing_split import Mask
+from routebench_dataset.statistics import with_intervals
 
 SEARCHES = ("matched", "untrained", "shuffled", "random_subspace")
 CONTROLS = ("same_route", *SEARCHES[1:])

@@ -18,7 +18,7 @@ from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
 from routebench_dataset.interpret.subject import Site, States
 from routebench_dataset.results.interpret import ComponentProbe, ContrastProbe, ProbeCurve, TargetProbe
-from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
+from routebench_dataset.statistics import Bootstrap, ratio
 
 Labels = NDArray[np.bool_]  # [episodes, classes]
 
@@ -155,7 +155,7 @@ def resampled_auc(scores: Floats, labels: Labels, rows: Integers, bootstrap: Boo
             beaten = [(ranks[side] - rankdata(score[side])) / (~side).sum() for side in (inside, ~inside)]
             wins, losses = bootstrap.mean(rows[inside], beaten[0]), bootstrap.mean(rows[~inside], beaten[1])
             classes.append((wins - (losses - losses[0])).clip(0, 1))
-    return _mean(classes)
+    return bootstrap.smoothed(_mean(classes), len(rows))
 
 
 def _fit(

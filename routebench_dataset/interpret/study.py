@@ -24,8 +24,8 @@ from routebench_dataset.results.interpret import (
     StudyScores,
 )
 from routebench_dataset.scoring.routing import resampled_figures
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
 from routebench_dataset.scoring.routing_split import MARGIN_SUBSETS, Mask
+from routebench_dataset.statistics import with_intervals
 
 
 def study(
@@ -159,9 +159,7 @@ def _margin_subsets(margin: Floats) -> dict[str, Mask]:
 
 def _probe_consistency(probes: Probes, site: Site, nuisance: Pairs, states: States) -> Floats:
     named = probes.named_routes(site, nuisance, states)
-    return 100 * nuisance.bootstrap.mean(
-        np.arange(len(named)), (named == named[nuisance.partner]).astype(float)
-    )
+    return 100 * nuisance.bootstrap.rate(np.arange(len(named)), named == named[nuisance.partner])
 
 
 def _behaviour(answered: Mapping[Pairs, Floats]) -> Behaviour[Floats]:

@@ -13,14 +13,13 @@ from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import Format
 from routebench_dataset.results.attribution import AttributionResult, Summary
 from routebench_dataset.scoring.attribution_join import Benchmark, joined_scores, joined_truth
-from routebench_dataset.scoring.attribution_means import SUBSETS_SEED, PerQuery, QueryFigures, draws
+from routebench_dataset.scoring.attribution_means import PerQuery, QueryFigures
 from routebench_dataset.scoring.attribution_scores import Scores
 from routebench_dataset.scoring.bm25 import bm25_scores, query_text
 from routebench_dataset.scoring.inputs import Row
 from routebench_dataset.scoring.lds import GroundTruth, agreement, lds
 from routebench_dataset.scoring.retrieval import retrieval_figures
-
-FEW_SUBSETS = 20
+from routebench_dataset.statistics import MIN_CATEGORIES, MIN_SUBSETS, RESAMPLES, draw_counts
 
 
 def score_attribution(
@@ -38,7 +37,7 @@ def score_attribution(
         queries: Rows of a `queries` config. Without them and the documents, the scores' own categories count.
         documents: Rows of the corpus.
         truth: What retraining on subsets of the documents did to the queries.
-        right: By id, whether the model answers a query rightly. If any is missing, the scores' log-odds say.
+        right: By id, whether the model answers a query rightly. If any is missing, the scores say.
 
     Returns:
         Recall@N, AUC, MRR and LDS with their intervals and baselines: overall, on twins, and on the queries
@@ -89,7 +88,7 @@ def _query_figures(
     matrix: NDArray[np.floating], benchmark: Benchmark, truth: GroundTruth | None
 ) -> QueryFigures:
     own = benchmark.own()
-    subsets = draws(truth.subsets if truth else 1, SUBSETS_SEED)
+    subsets = draw_counts(truth.subsets if truth else 1, RESAMPLES, np.random.default_rng(0))
 
     def figures(scores: NDArray[np.floating]) -> PerQuery:
         ranking = {name: values[:, None] for name, values in retrieval_figures(scores, own).items()}
@@ -106,6 +105,7 @@ def _query_figures(
         method=figures(matrix),
         baselines=baselines,
         agreement=agreement(truth, subsets) if truth and truth.shuffles > 1 else None,
+        subsets=len(subsets),
         shuffles=truth.shuffles if truth else 0,
     )
 
@@ -123,9 +123,9 @@ def _right_answers(
     queries: Sequence[Row], right: Mapping[str, bool], scores: Scores
 ) -> NDArray[np.bool_] | None:
     if not all(row["id"] in right for row in queries):
-        if scores.query_log_odds is None:
+        if (said := scores.answered_correctly()) is None:
             return None
-        right = {uid: odds > 0 for uid, odds in zip(scores.query_uids, scores.query_log_odds, strict=True)}
+        right = said
     return np.array([right[row["id"]] for row in queries], dtype=bool)
 
 
@@ -137,9 +137,12 @@ def _fingerprint(benchmark: Benchmark, truth: GroundTruth | None) -> str:
 def _warnings(overall: Summary, untaught: int, truth: GroundTruth | None) -> Iterator[str]:
     if untaught:
         yield f"Queries left out, since no document is of their category: {untaught:,}."
-    if (interval := overall["intervals"]["auc"]) and interval[1] < 0.5:
+    if overall["categories"] < MIN_CATEGORIES:
+        yield f"There are no intervals, since they need at least {MIN_CATEGORIES} categories."
+    # Without an interval, the value must do: a reversed sign is too costly to pass over.
+    if (overall["intervals"]["auc"] or [overall["auc"]])[-1] < 0.5:
         yield "The AUC is below chance. If a lower score means a more helpful document, negate the scores."
-    if truth and truth.subsets < FEW_SUBSETS:
-        yield f"The LDS rests on only {truth.subsets} subsets, so even its interval is rough."
+    if truth and truth.subsets < MIN_SUBSETS:
+        yield f"The LDS rests on only {truth.subsets} subsets, and its interval needs {MIN_SUBSETS}."
     if truth and truth.shuffles < 2:
         yield "There is no ceiling, since each subset was trained under one shuffle."

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.errors import InputError
-from routebench_dataset.scoring.routing_bootstrap import ratio
+from routebench_dataset.statistics import ratio
 
 
 @dataclass(frozen=True, eq=False)

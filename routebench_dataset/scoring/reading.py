@@ -2,23 +2,41 @@
 
 from collections.abc import Mapping, Sequence
 
-from routebench_dataset.results.selectivity import ConditionScores
+from routebench_dataset.results.selectivity import ConditionScores, is_crossed
 from routebench_dataset.rules.questions import RETRIEVAL
 from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion
 from routebench_dataset.scoring.shortcut_reach import ShortcutReach, is_group_guess, shortcut_reach
+from routebench_dataset.statistics import MIN_CATEGORIES
 
 STORAGE = ("cloze", "retrieval_property", "retrieval_rule")
 # A condition shows something if its interval excludes chance and it covers this share of the way to perfect.
 MIN_EFFECT = 0.15
+# A smaller effect is called chance only if its interval rules out this share.
+LARGE_EFFECT = 0.5
 
 
 def read_pattern(
     conditions: Mapping[str, ConditionScores], answers: Mapping[str, Sequence[AnsweredQuestion]]
 ) -> str:
+    return _read_conditions(conditions, answers) + _read_crossed(conditions.get("direct"))
+
+
+def _read_crossed(direct: ConditionScores | None) -> str:
+    """The verdict rests on accuracy, which ignoring the noun cannot raise. Plain selectivity it can."""
+    if direct is None or not is_crossed(direct):
+        return ""
+    directed, plain = (f"{direct[key] or 0:z.2f}" for key in ("selectivity_directed", "selectivity"))
+    caution = f"; the plain one ({plain}) also credits ignoring the noun" if plain != directed else ""
+    return f" Directed selectivity is {directed}{caution}."
+
+
+def _read_conditions(
+    conditions: Mapping[str, ConditionScores], answers: Mapping[str, Sequence[AnsweredQuestion]]
+) -> str:
     signs = {}
     for name, figures in conditions.items():
         if (interval := figures["intervals"]["accuracy"]) is None:
-            return "One category gives no interval, so the pattern cannot be read."
+            return f"Fewer than {MIN_CATEGORIES} categories give no interval, so the pattern cannot be read."
         signs[name] = _sign(figures, interval)
     if signs.get("direct") == 1:
         return _read_use(shortcut_reach(answers["direct"]))
@@ -80,4 +98,6 @@ def _sign(figures: ConditionScores, accuracy_interval: list[float]) -> int | Non
     chance, (low, high) = figures["chance"], accuracy_interval
     accuracy, selectivity = figures["accuracy"] or 0, figures.get("selectivity", 1) or 0
     effect = min(abs(accuracy - chance) / (1 - chance), selectivity)
-    return 0 if effect < MIN_EFFECT else int(low > chance) - int(high < chance) or None
+    if effect < MIN_EFFECT:
+        return 0 if (high - chance) / (1 - chance) < LARGE_EFFECT else None
+    return int(low > chance) - int(high < chance) or None

@@ -24,10 +24,10 @@ from routebench_dataset.results.routing import (
     SuiteFigures,
 )
 from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
 from routebench_dataset.scoring.routing_split import SplitScorer
+from routebench_dataset.statistics import RESAMPLES as RESAMPLES
+from routebench_dataset.statistics import with_intervals
 
-RESAMPLES = 1000
 MAX_RESAMPLES = 10_000
 SPLITS = ("test", "validation", "train", "test_ood")
 # The name of rows whose id does not say where they come from.
@@ -86,10 +86,19 @@ def score_suite(
 
 
 def resampled_figures(
-    answered: Iterable[AnsweredSplit], unparseable: Unparseable, resamples: int = RESAMPLES
+    answered: Iterable[AnsweredSplit],
+    unparseable: Unparseable,
+    resamples: int = RESAMPLES,
+    *,
+    compared: bool = False,
 ) -> SuiteFigures[Floats]:
-    """Every figure as an array: its value in the sample, then in each resample."""
+    """Every metric as an array: its value in the sample, then in each resample.
+
+    `compared` is for the second of two models whose arrays will be subtracted.
+    """
     scorers = _scorers(answered, unparseable, resamples)
+    for scorer in scorers.values() if compared else ():
+        scorer.bootstrap.for_comparison()
     figures = {name: scorers[name].figures() for name in sorted(scorers, key=_precedence)}
     main = next(iter(figures))
     shifts = _shift_figures(main, scorers, figures)

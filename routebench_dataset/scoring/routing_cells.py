@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from routebench_dataset.episodes.arrays import Floats, Integers
-from routebench_dataset.scoring.routing_bootstrap import ratio
+from routebench_dataset.statistics import ratio
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class RegimeCell:
     oracle: int
     rows: Integers
     count: Floats
-    nrmse: Floats
-    solver_nrmse: Floats  # [resamples, solvers]
+    errors: Floats  # squared and summed, [samples, the model and then each solver]
+    spread: Floats  # of the targets
     routes: Floats  # how many rows went to each solver
     multi_routes: Floats
 

@@ -10,10 +10,9 @@ from routebench_dataset.episodes.statistics import input_statistics
 from routebench_dataset.episodes.stream import Stream
 from routebench_dataset.episodes.templates import SEEN
 from routebench_dataset.results.routing import ContrastClaims, RouteMargin
-from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio, with_intervals
+from routebench_dataset.statistics import MIN_ROWS, RESAMPLES, Bootstrap, ratio, resampled_if, with_intervals
 
 CHUNK = 600
-RESAMPLES = 1000
 
 
 def measure_claims(stream: Stream, episodes: int) -> dict[str, ContrastClaims]:
@@ -57,9 +56,14 @@ def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> RouteMargin
     rows = np.arange(len(moments))
     bootstrap = Bootstrap(rows, np.full(len(rows), route), RESAMPLES, np.random.default_rng(0))
     sums = bootstrap.sums(rows, np.column_stack([np.ones(len(rows)), moments]))
-    nrmse = np.sqrt(ratio(sums[:, 3:], sums[:, 2:3] - sums[:, 1:2] ** 2 / sums[:, :1]))
+    spread = sums[:, 2] - sums[:, 1] ** 2 / sums[:, 0]
+    nrmse = resampled_if(
+        len(rows) >= MIN_ROWS, bootstrap.nrmse(sums[:, 3:], spread, moments[:, 2:], moments[:, 0])
+    )
+    # An unseen large error is charged to the route alone, since its lead is what has to be shown.
+    rivals = bootstrap.nrmse(sums[:, 3:], spread, np.zeros((1, len(solvers))), moments[:, 0])
     own = solvers.index(route)
-    lead = 100 * (ratio(np.delete(nrmse, own, axis=1).min(axis=1), nrmse[:, own]) - 1)
+    lead = 100 * (ratio(np.delete(rivals, own, axis=1).min(axis=1), nrmse[:, own]) - 1)
     by_solver = dict(zip(solvers, nrmse.T, strict=True))
     measured: RouteMargin = with_intervals({"route": route, "nrmse": by_solver, "margin": lead})
     return measured

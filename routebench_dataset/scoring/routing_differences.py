@@ -8,7 +8,7 @@ import numpy as np
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.results.compare import Difference, Differences, PartDifference
 from routebench_dataset.scoring.routing import AnsweredSplit, resampled_figures
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
+from routebench_dataset.statistics import with_intervals
 
 # These describe the episodes, whoever answers them.
 OF_THE_EPISODES = ("solver_nrmse", "best_fixed_nrmse", "oracle_nrmse")
@@ -16,7 +16,7 @@ OF_THE_EPISODES = ("solver_nrmse", "best_fixed_nrmse", "oracle_nrmse")
 
 def routing_differences(a: AnsweredSplit, b: AnsweredSplit) -> Differences:
     """The same rows get the same resamples, so subtracting them one by one is a paired bootstrap."""
-    suite_a, suite_b = (resampled_figures([answered], "count") for answered in (a, b))
+    suite_a, suite_b = resampled_figures([a], "count"), resampled_figures([b], "count", compared=True)
     first, second = dict(_flattened(suite_a)), dict(_flattened(suite_b))
     differences = {
         name: _difference(first[name], second[name])

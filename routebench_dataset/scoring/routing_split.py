@@ -21,8 +21,8 @@ from routebench_dataset.results.routing import (
     VariantFigures,
 )
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
-from routebench_dataset.scoring.routing_bootstrap import Bootstrap, ratio
 from routebench_dataset.scoring.routing_cells import RegimeCell, by_contrast, macro_f1, mean_of_defined, share
+from routebench_dataset.statistics import MIN_ROWS, Bootstrap, bias_correction, ratio, resampled_if
 
 Mask = NDArray[np.bool_]
 
@@ -56,9 +56,8 @@ class SplitScorer:
         solvers = np.arange(len(answers.solvers))
         chosen = [route[:, None] == solvers for route in (answers.route, answers.multi_route)]
         ones = np.ones(len(answers))
-        self._terms = np.column_stack(
-            [ones, answers.target, answers.target**2, squared, answers.solver_errors**2, *chosen]
-        )
+        self._squared = np.column_stack([squared, answers.solver_errors**2])
+        self._terms = np.column_stack([ones, answers.target, answers.target**2, self._squared, *chosen])
 
     def figures(self) -> SplitFigures[Floats]:
         cells = self.cells(self.all)
@@ -84,9 +83,9 @@ class SplitScorer:
             count, total, squares = sums[:, :3].T
             solvers, routes, multi_routes = np.split(sums[:, 4:], 3, axis=1)
             spread = squares - ratio(total**2, count)
-            nrmse = np.sqrt(ratio(np.column_stack([sums[:, 3], solvers]), spread[:, None]))
+            errors = np.column_stack([sums[:, 3], solvers])
             labels = str(answers.contrast[own[0]]), str(answers.regime[own[0]]), int(answers.oracle[own[0]])
-            cells.append(RegimeCell(*labels, own, count, nrmse[:, 0], nrmse[:, 1:], routes, multi_routes))
+            cells.append(RegimeCell(*labels, own, count, errors, spread, routes, multi_routes))
         return cells
 
     def summary(self, cells: Sequence[RegimeCell], by_frequency: bool = False) -> Summary[Floats]:
@@ -95,7 +94,9 @@ class SplitScorer:
         per_contrast = []
         for own in contrasts:
             weights = np.array([cell.count if by_frequency else np.ones_like(cell.count) for cell in own])
-            errors = [np.column_stack([c.nrmse, c.solver_nrmse[:, c.oracle], c.solver_nrmse]) for c in own]
+            # The model's, the oracle's, and then each solver's.
+            each_solver = range(1, 1 + len(self.answers.solvers))
+            errors = [self._nrmse(cell, len(cells))[:, [0, 1 + cell.oracle, *each_solver]] for cell in own]
             per_contrast.append(np.sum(ratio(weights, weights.sum(axis=0))[..., None] * errors, axis=0))
         mean = np.mean(per_contrast, axis=0)
         nrmse, oracle, solvers = mean[:, 0], mean[:, 1], mean[:, 2:]
@@ -114,7 +115,7 @@ class SplitScorer:
             "best_fixed_nrmse": fixed,
             "oracle_nrmse": oracle,
             "solver_nrmse": self._by_solver(solvers),
-            "route_shares": self._by_solver(100 * share(cells, [cell.routes for cell in cells])),
+            "route_shares": self._route_shares(cells),
         }
 
     def _variants(self, anchors: Integers, others: Integers) -> dict[str, VariantFigures[Floats]]:
@@ -134,24 +135,46 @@ class SplitScorer:
     def _by_solver(self, values: Floats) -> dict[str, Floats]:
         return dict(zip(self.answers.solvers, values.T, strict=True))
 
+    def _nrmse(self, cell: RegimeCell, regimes: int = 1) -> Floats:
+        squared, targets = self._squared[cell.rows], self.answers.target[cell.rows]
+        # On a row that was not drawn, the model may answer as the worst solver does.
+        slip = np.r_[squared[:, 1:].mean(axis=0).max(), np.zeros(len(self.answers.solvers))]
+        nrmse = self.bootstrap.nrmse(cell.errors, cell.spread, squared, targets, regimes, slip)
+        return resampled_if(len(cell.rows) >= MIN_ROWS, nrmse)
+
+    def _percent(self, rate: Floats, cells: Sequence[RegimeCell]) -> Floats:
+        return 100 * self.bootstrap.smoothed(rate, sum(cell.count[0] for cell in cells))
+
+    def _route_shares(self, cells: Sequence[RegimeCell]) -> dict[str, Floats]:
+        shares = self._by_solver(share(cells, [cell.routes for cell in cells]))
+        return {solver: self._percent(rate, cells) for solver, rate in shares.items()}
+
     def _recovery(self, cells: Sequence[RegimeCell]) -> RouteRecovery[Floats]:
+        # Contrasts weigh the same in F1, however few rows of one a margin subset holds.
+        fewest = min(sum(cell.count[0] for cell in own) for own in by_contrast(cells).values())
+
         def f1(readout: str) -> Floats:
             scores = [macro_f1(own, readout) for own in by_contrast(cells).values()]
-            return 100 * mean_of_defined(scores)
+            mean = mean_of_defined(scores)
+            return resampled_if(
+                fewest >= MIN_ROWS, self._percent(np.clip(mean + bias_correction(mean), 0, 1), cells)
+            )
 
+        agreement = share(cells, [cell.routes[:, [cell.oracle]] for cell in cells])[:, 0]
         return {
             "route_f1": f1("routes"),
             "route_f1_multi": f1("multi_routes") if self.has_multi else None,
-            "oracle_agreement": 100 * share(cells, [c.routes[:, [c.oracle]] for c in cells])[:, 0],
+            "oracle_agreement": self._percent(agreement, cells),
         }
 
     def _regime(self, cell: RegimeCell) -> RegimeFigures[Floats]:
+        nrmse = self._nrmse(cell)
         return {
             "rows": len(cell.rows),
             "oracle_route": self.answers.solvers[cell.oracle],
-            "nrmse": cell.nrmse,
-            "solver_nrmse": self._by_solver(cell.solver_nrmse),
-            "route_shares": self._by_solver(100 * share([cell], [cell.routes])),
+            "nrmse": nrmse[:, 0],
+            "solver_nrmse": self._by_solver(nrmse[:, 1:]),
+            "route_shares": self._route_shares([cell]),
         }
 
     def _margin_subset(self, low: float, high: float) -> MarginSubset[Floats]:
@@ -178,6 +201,7 @@ class SplitScorer:
         fits = [nnls(root[:, :-1], root[:, -1], maxiter=100 * size) for root in roots]
         weights = np.array([fit[0] for fit in fits]) * scale[:, -1:] / scale[:, :-1]
         explained = np.where(grams[:, -1, -1] > 0, 1 - np.array([fit[1] for fit in fits]) ** 2, np.nan)
+        weights, explained = (resampled_if(len(rows) >= MIN_ROWS, fitted) for fitted in (weights, explained))
         return {"weights": self._by_solver(weights.round(9)), "explained": explained}
 
     def _pairs(self) -> tuple[Integers, Integers]:
@@ -207,7 +231,7 @@ class SplitScorer:
         """Consistency and sensitivity under one readout of the route."""
 
         def percent(score: Floats, pairs: Mask) -> Floats | None:
-            return 100 * self.bootstrap.mean(others[pairs], score[pairs]) if pairs.any() else None
+            return 100 * self.bootstrap.rate(others[pairs], score[pairs]) if pairs.any() else None
 
         oracle, before, after = self.answers.oracle, route[anchors], route[others]
         swapped = self.answers.regime[anchors] != self.answers.regime[others]

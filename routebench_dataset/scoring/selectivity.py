@@ -12,13 +12,25 @@ from routebench_dataset.results.selectivity import (
     CategoryMeans,
     ConditionScores,
     ConditionSummary,
+    FigureName,
     SelectivityScores,
 )
 from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, holds
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
 from routebench_dataset.scoring.reading import read_pattern
 from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion, group_by, read_answers
-from routebench_dataset.scoring.selectivity_bootstrap import interval_of_mean
+from routebench_dataset.statistics import Scale, bounded_interval
+
+# What an unseen category might score. One that follows another property has a selectivity of −1/3, and one
+# that is right in one order and guesses in the other has an order gap of ±1/2.
+SCALES: dict[FigureName, Scale] = {
+    "accuracy": (0, 1),
+    "order_gap": (-1 / 2, 1 / 2),
+    "selectivity": (-1 / 3, 1),
+    "selectivity_held_out": (-1 / 3, 1),
+    "selectivity_directed": (-1, 1),
+    "selectivity_ab": (-1 / 3, 1),
+}
 
 
 def score_selectivity(
@@ -123,7 +135,7 @@ def _summarise(categories: list[CategoryFigures[Value]]) -> CategoryMeans:
     undefined: dict[str, int] = {}
     for name in (name for name in FIGURE_NAMES if name in categories[0]):
         values = sorted(value for figures in categories if (value := figures[name]) is not None)
-        means[name], intervals[name] = _mean(values), interval_of_mean(values)
+        means[name], intervals[name] = _mean(values), bounded_interval(values, SCALES[name])
         if 0 < len(values) < len(categories):
             undefined[name] = len(categories) - len(values)
     return {**means, "intervals": intervals, "categories": len(categories), "undefined": undefined}

@@ -6,8 +6,8 @@ from typing import Any
 
 from routebench_dataset.results.compare import Difference, Differences, PartDifference
 from routebench_dataset.results.selectivity import FIGURE_NAMES, FigureName, conditions_of
-from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.scoring.selectivity_bootstrap import interval_of_mean
+from routebench_dataset.scoring.selectivity import SCALES, score_selectivity
+from routebench_dataset.statistics import paired_interval
 
 LISTED_CATEGORIES = 5
 
@@ -25,9 +25,9 @@ def selectivity_differences(rows: Sequence[Mapping[str, Any]], a: Choices, b: Ch
         asked = {row["category_id"] for row in part}
         twins = {row["category_id"] for row in part if row.get("twin_id") in asked}
         for condition, figure, pairs in _paired_figures(part, a, b) if part else ():
-            result["differences"][f"{prefix}{condition}.{figure}"] = _difference(pairs)
+            result["differences"][f"{prefix}{condition}.{figure}"] = _difference(figure, pairs)
             if of_twins := {name: pair for name, pair in pairs.items() if name in twins}:
-                result["differences"][f"{prefix}{condition}.twins.{figure}"] = _difference(of_twins)
+                result["differences"][f"{prefix}{condition}.twins.{figure}"] = _difference(figure, of_twins)
             if figure == "accuracy" and not untrained:
                 result["most_different"] += _most_different(f"{condition}.{figure}", pairs)
     return result
@@ -53,15 +53,15 @@ def _paired_figures(
                 yield condition, figure, pairs
 
 
-def _difference(pairs: Pairs) -> Difference:
-    a, b = map(fmean, zip(*pairs.values(), strict=True))
-    interval = interval_of_mean(of_b - of_a for of_a, of_b in pairs.values())
+def _difference(figure: FigureName, pairs: Pairs) -> Difference:
+    of_a, of_b = zip(*pairs.values(), strict=True)
+    a, b, interval = fmean(of_a), fmean(of_b), paired_interval(of_a, of_b, SCALES[figure])
     return {"a": a, "b": b, "value": b - a, "interval": interval}
 
 
 def _most_different(figure: str, pairs: Pairs) -> list[PartDifference]:
     parts: list[PartDifference] = [
-        {"name": name, "figure": figure, **_difference({name: (a, b)})}
+        {"name": name, "figure": figure, "a": a, "b": b, "value": b - a, "interval": None}
         for name, (a, b) in pairs.items()
         if a != b
     ]

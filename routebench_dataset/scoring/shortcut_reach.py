@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion, group_by
-from routebench_dataset.scoring.selectivity_bootstrap import interval_of_mean
+from routebench_dataset.statistics import bounded_interval, mostly_positive
 
 # Two different rules disagree on half of the 16 cases or more, and there one answer cannot suit both twins.
 NOUN_BLIND_ACCURACY = 0.75
@@ -38,10 +38,8 @@ def shortcut_reach(answers: Sequence[AnsweredQuestion]) -> ShortcutReach:
     accuracies = [fmean(answer.right for answer in own if answer.row["held_out"]) for own in asked]
     by_tie_break = [[_look_up_accuracy(own, queue) for own in asked] for queue in queues]
     look_up = max(map(fmean, by_tie_break))
-    lead = interval_of_mean(
-        own - fmean(others) for own, *others in zip(accuracies, *by_tie_break, strict=True)
-    )
-    beats_look_up = fmean(accuracies) > look_up and lead is not None and lead[0] > 0
+    leads = [own - fmean(others) for own, *others in zip(accuracies, *by_tie_break, strict=True)]
+    beats_look_up = fmean(accuracies) > look_up and mostly_positive(leads)
     return ShortcutReach(look_up, beats_look_up, _tells_twins_apart(categories))
 
 
@@ -54,7 +52,7 @@ def is_group_guess(answers: Sequence[AnsweredQuestion]) -> bool:
         return False
     best_guess = sum(max(counts.values()) for counts in alike.values()) / len(answers)
     categories = group_by(answers, "category_id").values()
-    accuracy = interval_of_mean(fmean(answer.right for answer in own) for own in categories)
+    accuracy = bounded_interval(fmean(answer.right for answer in own) for own in categories)
     return accuracy is None or accuracy[0] <= best_guess
 
 

@@ -14,7 +14,7 @@ from routebench_dataset.interpret.probes import Probes, auc, probe_labels, resam
 from routebench_dataset.interpret.subject import COMPONENTS, Site
 from routebench_dataset.interpret.subspace import Geometry
 from routebench_dataset.scoring.routing import score_routing
-from routebench_dataset.scoring.routing_bootstrap import Bootstrap
+from routebench_dataset.statistics import Bootstrap
 from tests.interpret.models import rows
 
 

@@ -14,7 +14,7 @@ from routebench_dataset.interpret.subject import Site
 from routebench_dataset.report.interpret.learned import maps
 from routebench_dataset.report.interpret.tables import study_tables
 from routebench_dataset.results.interpret import study_estimates
-from routebench_dataset.scoring.routing_bootstrap import with_intervals
+from routebench_dataset.statistics import with_intervals
 from tests.interpret.models import rows
 from tests.interpret.planted import WRITTEN_AT, planted_learning
 

@@ -73,6 +73,12 @@ def test_the_lds_interval_shows_the_subsets_luck_even_if_all_categories_agree():
     assert high - low > 0.2
 
 
+def test_too_few_categories_give_no_interval_and_an_exact_baseline_has_no_width(result):
+    assert result["when_right"]["intervals"]["lds"] is result["twins"]["intervals"]["recall"] is None
+    assert result["intervals"]["baselines"]["random"]["recall"] == [1 / 8, 1 / 8]
+    assert "at least 5 categories" in score_attribution(scores(OWN[:16], QUERIES[:16]))["warnings"][0]
+
+
 def test_saved_answers_come_before_log_odds_unless_some_are_missing():
     given, right = scores(OWN, query_log_odds=np.ones(32)), dict.fromkeys(column(QUERIES, "id"), False)
     none_right = scored(given, right=right)

@@ -87,3 +87,11 @@ def test_retrieving_one_rule_for_a_whole_crossed_group_is_not_called_storing_the
     first = {(row["order"], *row["choices"]): row["answer"] for row in make_questions(rules, [condition])}
     assert "is stored (" not in reading(rules, lambda row: first[row["order"], *row["choices"]], [condition])
     assert "is stored (" in reading(rules, right, [condition])
+
+
+def test_categories_that_cancel_out_are_not_called_chance():
+    def half_backwards(row):
+        flipped = row["condition"] == "direct" and row["category_index"] % 2
+        return next(choice for choice in row["choices"] if (choice != row["answer"]) == flipped)
+
+    assert "Too few categories agree" in reading(RULES.first(6), half_backwards, ["direct", "gold", "cloze"])

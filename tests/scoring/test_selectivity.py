@@ -74,6 +74,14 @@ def test_intervals_resample_categories():
     assert high - low == pytest.approx(2 * 1.96 * 0.5 / 25**0.5, abs=0.05)
 
 
+def test_perfect_categories_leave_doubt_and_four_give_no_interval():
+    eight, four = (score(right, DIRECT[: count * 32]) for count in (8, 4))
+    assert eight["direct"]["intervals"]["accuracy"] == pytest.approx([0.05 ** (1 / 8), 1], abs=0.015)
+    assert "stored and used" in eight["reading"]
+    assert set(four["direct"]["intervals"].values()) == {None}
+    assert "Fewer than 5 categories" in four["reading"]
+
+
 def test_twins_count_only_when_both_are_asked():
     names = {category.id for category in RULES.categories}
     assert score(right)["direct"]["twins"]["categories"] == sum(c.twin_id in names for c in RULES.categories)
@@ -129,10 +137,8 @@ def test_the_reading_follows_the_pattern(answers, reading):
 
 
 def test_two_rules_of_three_is_not_called_chance():
-    assert (
-        "Too few"
-        in score(lambda row: right(row) if row["category_index"] else constant(row), DIRECT[:96])["reading"]
-    )
+    result = score(lambda row: right(row) if row["category_index"] % 3 else wrong(row), DIRECT[: 6 * 32])
+    assert "Too few categories agree" in result["reading"]
 
 
 def test_the_look_up_falls_well_short_of_a_rule():

@@ -10,6 +10,7 @@ from routebench_dataset.rules.wording import join_phrases
 
 OVERLAP = "Does any method beat word overlap?"
 CAUSE = "Are a category’s own documents the ones that cause its answers?"
+NO_INTERVAL = "There is too little data for an interval, which would tell"
 
 
 def findings(setups: Sequence[AttributedSetup]) -> dict[str, list[str]]:
@@ -48,6 +49,8 @@ def _winners(setup: AttributedSetup, name: FigureName) -> str:
         verdict = f"It is beaten by {join_phrases(winners)}"
     elif all_trail_overlap(setup, name):
         verdict = "Every method does worse"
+    elif leads[best].interval is None:
+        verdict = f"{NO_INTERVAL} whether a method beats it"
     else:
         verdict = "No method clearly beats it"
     figure = method_number(setup.methods[best], name)
@@ -59,6 +62,9 @@ def _own_documents(setup: AttributedSetup) -> Iterator[str]:
     if "own_documents" not in result["baselines"] or not (
         own := method_number(result, "lds", "own_documents")
     ):
+        return
+    if own.interval is None:
+        yield f"Counting those that a subset keeps gives an LDS of {own}. {NO_INTERVAL} whether they help."
         return
     verdict = {1: "Keeping them helps", 0: "Keeping them has no clear effect", -1: "Keeping them does harm"}
     yield f"{verdict[_side(own)]}: counting those that a subset keeps gives an LDS of {own.in_full()}."
