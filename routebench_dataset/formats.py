@@ -29,7 +29,7 @@ class Format(Enum):
     MANIFEST = "manifest", 1  # manifest.json, in a dataset, a run, a page or a Hub repo
     CATEGORIES = "categories", 1  # a user's categories, in TOML
     JOURNAL = "journal", 1  # replies.jsonl: the paraphrase writer's paid replies
-    ANSWERS = "answers", 1  # the file of --save
+    ANSWERS = "answers", 2  # the file of --save
     TAUGHT_RULES = "taught_rules", 1  # routebench.json, beside an adapter
     MODEL_RECORD = "model_record", 1  # in the config of an adapter or an export
     DENSE_MODEL = "dense_model", 1  # dense.json, beside a model trained from scratch

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.released_replies import read_again
+from routebench_dataset.evaluation.released_replies import lacks_replies, read_again
 from routebench_dataset.evaluation.same_model import (
     is_telling,
     python_state,
@@ -168,6 +168,9 @@ class AnswerFile(Generic[Line]):
                 self._check(line, path)
             file.truncate(len(whole))
         saved: dict[str, Any] = {line["id"]: line for line in lines if line["id"] in self._questions}
+        saved = {
+            key: line for key, line in saved.items() if not lacks_replies(line)
+        }  # so they are asked again
         self.answers |= read_again(saved, self._references, path)
 
     def _check(self, line: Mapping[str, Any], path: Path) -> None:

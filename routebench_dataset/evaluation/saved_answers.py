@@ -31,7 +31,8 @@ class SavedAnswers:
         benchmarks = {"episodes" if "extra_predictions" in line else "rules" for line in lines.values()}
         if len(benchmarks) > 1 or len({line["model"] for line in lines.values()}) > 1:
             raise InputError(f"{path} mixes several models or benchmarks. Save each to a file of its own.")
-        return cls(Path(path), benchmarks.pop(), lines)
+        saved = cls(Path(path), benchmarks.pop(), lines)
+        return saved.with_references(saved.column("reference")) if saved.has_references else saved
 
     @property
     def has_references(self) -> bool:
@@ -39,7 +40,7 @@ class SavedAnswers:
         return all("reference" in line for line in self.lines.values())
 
     def with_references(self, references: Mapping[str, Mapping[str, Any]]) -> Self:
-        """Lines that lack one are the first release's, so their replies are read again too."""
+        """For the lines that lack one. An earlier release's replies are read again too."""
         lines = read_again(self.lines, references, self.path)
         return replace(self, lines={key: {"reference": references[key]} | own for key, own in lines.items()})
 

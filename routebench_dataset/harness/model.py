@@ -30,12 +30,13 @@ class HarnessModel:
         if (model := arguments.get("pretrained")) is None or arguments.get("gguf_file"):
             named = {"pretrained", "model", "base_url"} & arguments.keys()
             return cls(ModelRecord(doubt=None if named else UNNAMED))
+        revision = arguments.get("revision")
         if hasattr(model, "config"):
             record, config = record_of(model), model.config.to_dict()
             source = model.name_or_path
         else:
             place = Location.parse(model) / arguments.get("subfolder", "")
-            source = str(place if place.is_local else replace(place, revision=arguments.get("revision")))
+            source = str(place if place.is_local else replace(place, revision=revision))
             model = resolve_checkpoint(source)
             if model.kind == "adapter":  # transformers loads the base that it names
                 record = read_record(model.location)
@@ -45,7 +46,8 @@ class HarnessModel:
                 config = read_config(model.location.require(CONFIG))
                 record = pretrained_record(config, model.location)
         if adapter := arguments.get("peft") or arguments.get("lora_local_path"):
-            record = read_record(Location.parse(adapter).pinned())
+            place = Location.parse(adapter)  # lm-eval gives its one revision to the adapter too
+            record = read_record(place if place.is_local else replace(place, revision=revision).pinned())
         allowed = check_base(record, model, "The adapter", allow) if record.adapter else []
 
         tokenizer = arguments.get("tokenizer") or source or None

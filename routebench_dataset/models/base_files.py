@@ -8,12 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from xxhash import xxh3_128
 
-from routebench_dataset.files import StrPath, write_json
-from routebench_dataset.formats import Format
+from routebench_dataset.files import StrPath
 from routebench_dataset.models.builtin import BUILTINS, local_folder
 
 # The weights, the config, the tokenizer and any code. A card or the defaults for sampling may change freely.
@@ -59,22 +57,11 @@ def base_files(name: StrPath) -> dict[str, str]:
     return {path.name: _checksum(path.resolve(), _version(path)) for path in sorted(paths)}
 
 
-def files_of(model: Any) -> dict[str, str]:
-    """Those of a loaded model: as they were when it was loaded, if we loaded it."""
-    return base_files(getattr(model, "name_or_path", ""))
-
-
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> str:
     """Their names, or nothing if none differs or either side is not known."""
     if not (then and now):
         return ""
     return ", ".join(name for name in sorted({*then, *now}) if then.get(name) != now.get(name))
-
-
-def save_base_record(model: Any, folder: Path) -> None:
-    """Note beside an adapter which files its base model had."""
-    if files := files_of(model):
-        write_json(folder / "base_files.json", {"format_version": Format.RUN.version, "files": files})
 
 
 def _version(path: Path) -> tuple[int, ...]:

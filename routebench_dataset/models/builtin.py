@@ -8,8 +8,7 @@ from typing import Any
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, is_pocket, unfamiliar
-from routebench_dataset.rules import RuleSet
+from routebench_dataset.models.pocket import HELD_OUT_TEXT, POCKET, WEIGHTS, is_pocket
 
 PREFIX = "builtin:"
 TINY = "builtin:tiny"
@@ -25,8 +24,7 @@ class Builtin:
     make: Callable[[], tuple[Any, Any]] | None = None
     perplexity_text: Path | None = None
     """Held-out text of its own kind, for a model that knows no general text."""
-    check_rules: Callable[[RuleSet], list[str]] | None = None
-    """Gives a warning for whatever the model cannot read in a rule set."""
+    model_organism: bool = False
 
 
 def _random_qwen() -> tuple[Any, Any]:
@@ -36,7 +34,7 @@ def _random_qwen() -> tuple[Any, Any]:
 
 
 def _pocket(folder: Path) -> Builtin:
-    return Builtin(folder=folder, perplexity_text=folder / HELD_OUT_TEXT, check_rules=unfamiliar)
+    return Builtin(folder=folder, perplexity_text=folder / HELD_OUT_TEXT, model_organism=True)
 
 
 BUILTINS = {
@@ -76,15 +74,9 @@ def own_perplexity_text(name: str) -> Path | None:
     return _our_own(name).perplexity_text
 
 
-def rule_warnings(name: str, rules: RuleSet) -> list[str]:
-    """What one of our own models has to say against these rules. Any other model has nothing."""
-    check = _our_own(name).check_rules
-    return check(rules) if check else []
-
-
 def is_model_organism(name: str) -> bool:
     """Whether it is a pocket model, under any name."""
-    return _our_own(name).check_rules is unfamiliar
+    return _our_own(name).model_organism
 
 
 def _our_own(name: str) -> Builtin:

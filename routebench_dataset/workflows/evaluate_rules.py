@@ -111,7 +111,7 @@ def evaluate_rules(
         asked.record, asked.tokenizer, description
     )
     with asked.keeping_context():
-        answers = ask_questions(asked, rows + control_rows, save)
+        answers = ask_questions(asked, rows + control_rows, save, description, request.allow)
     scores = score_choices(rows, answers)
     if request.context:
         scores["reading"] += " The documents were in context, so the rule may have been read there."

@@ -135,3 +135,20 @@ def test_reading_passes_over_a_cut_line_and_leaves_it(path):
     path.write_bytes(cut := path.read_bytes()[:-9])
     assert [line["id"] for line in read_answer_lines(path)] == ["first"]
     assert path.read_bytes() == cut
+
+
+def test_the_last_releases_replies_are_read_again_or_asked_again(path):
+    choice = {"method": "parsed reply", "prediction": "Cedar"}
+    lines = [
+        choice | {"id": "0", "reply": "Not Cedar."},
+        choice | {"id": "1", "reply": "Cedar.\nThe next one was sent to Birch."},
+        choice | {"id": "2", "reply": "Cedar", "prediction": None},  # it was cut off
+        {"id": "3", "reply": "0.5", "prediction": 0.5, "extra_predictions": [1.0]},
+    ]
+    references = {key: {"choices": ["Cedar", "Birch"]} for key in MANY}
+    AnswerFile(path, MODEL, MANY, references).add(lines)
+    assert len(AnswerFile(path, MODEL, MANY, references).answers) == 4
+    path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 1'))
+    answers = AnswerFile(path, MODEL, MANY, references).answers
+    assert answers.pop("0")["prediction"] != "Cedar"
+    assert {key: line["prediction"] for key, line in answers.items()} == {"1": "Cedar", "2": None}

@@ -13,7 +13,7 @@ from routebench_dataset.rules.wording import fixed_rule
 from tests.tiny import tiny
 
 RULES = default_rules()
-ANSWERS = {row["prompt"]: row["answer"] for row in make_questions(RULES.first(3))}
+ANSWERS = {row["prompt"]: row["answer"] for row in make_questions(RULES.first(5))}
 
 
 class Recaller:
@@ -37,10 +37,10 @@ class Recaller:
 
 def test_self_is_asked_under_the_models_own_recollection():
     model = Recaller()
-    result = evaluate_rules(model, categories=3)
+    result = evaluate_rules(model, categories=5)
     assert [result[name]["selectivity"] for name in ("direct", "cloze", "gold", "self")] == [0, 0, 1, 1]
     assert result["self"]["recollections"]["sofa"] == fixed_rule(RULES.categories[0], RULES.queues, "sofa")
-    assert sum(prompt.startswith("State the rule") for prompt in model.prompts) == 3
+    assert sum(prompt.startswith("State the rule") for prompt in model.prompts) == 5
     assert "but not used" in result["reading"]
 
 
