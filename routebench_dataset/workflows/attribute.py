@@ -57,7 +57,8 @@ def attribute(
     dtype = chosen.dtype if "dtype" in METHODS[method].options else None
     write_scores(out, label_scores(stored, method, METHODS[method].score(stored, chosen), dtype))
     result: AttributeResult = {
-        **Format.ATTRIBUTE.tag,
+        "kind": Format.ATTRIBUTE.kind,
+        "format_version": Format.ATTRIBUTE.version,
         "method": method,
         "run": str(run),
         "out": str(out),
