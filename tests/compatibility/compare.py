@@ -1,10 +1,15 @@
 """Comparing what today's code returns with what the release stored. Today's may hold more."""
 
 import json
+import re
 
 import pytest
 
 from tests.compatibility.calls import read_json
+
+# The first release's intervals covered less than 95%. They have changed, and so has the reading that rests on
+# them. tests/test_statistics.py checks today's.
+MENDED = re.compile(r"interval|/reading$")
 
 
 def leaves(value, path=""):
@@ -19,5 +24,7 @@ def assert_holds(result, stored_file):
     """Every stored value is in the result, to within the rounding of another CPU."""
     released, today = leaves(read_json(stored_file)), leaves(json.loads(json.dumps(result)))
     for path, value in released.items():
+        if MENDED.search(path):
+            continue
         expected = pytest.approx(value, rel=1e-4, abs=1e-6) if isinstance(value, float) else value
         assert today[path] == expected, f"{path} is {today[path]!r}, and the release stored {value!r}"

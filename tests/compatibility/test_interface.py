@@ -9,8 +9,12 @@ import pytest
 from tests.compatibility.interface import describe_commands, describe_name, public_names
 
 RELEASED = json.loads((Path(__file__).parent / "stored" / "interface.json").read_text(encoding="utf-8"))
-# The one default that has changed on purpose: the demo teaches a model that needs no download.
+# Changed on purpose. The demo teaches a model that needs no download.
 RELEASED["names"]["routebench_dataset:demo"]["calls"]["()"]["model"]["default"] = "builtin:pocket"
+# None means the same conditions, and lets `train_lora` refuse those that would have no effect.
+RELEASED["names"]["routebench_dataset:train_lora"]["calls"]["()"]["conditions"]["default"] = None
+for subclassed in ("models.base:Model", "models.scored:ScoredModel"):  # it is now part of `record`
+    RELEASED["names"][f"routebench_dataset.{subclassed}"]["members"].remove("taught")
 
 
 def test_every_name_is_still_exported():
