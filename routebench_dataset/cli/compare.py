@@ -56,7 +56,8 @@ def _render(result: CompareResult) -> Iterator[RenderableType]:
         yield f"{UNLIKE} Not like for like: A and B were measured in different ways, which may explain it."
     yield from explained([*result["a"]["marks"], *result["b"]["marks"]])
     if not any(differences[name]["interval"] for name in shown):
-        yield "There are too few questions for an interval, so no difference is established."
+        few = "categories" if rules else "episodes"
+        yield f"There are too few {few} for an interval, so no difference is established."
     yield f"--json gives all {len(differences):,} figures."
 
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.risks import RISKS
 
 MEANINGS = {
@@ -81,7 +80,7 @@ def snapshot_of(result: Mapping[str, Any]) -> str | None:
     return str(snapshot) if (snapshot := model.get("snapshot")) and snapshot != model.get("name") else None
 
 
-def _condition_marks(name: str, condition: Mapping[str, Any], model: ModelDescription) -> Iterator[str]:
+def _condition_marks(name: str, condition: Mapping[str, Any], model: Mapping[str, Any]) -> Iterator[str]:
     methods = set(condition["method"].split(" and "))
     if methods & FORCING_METHODS or "reply" in condition["method"]:
         yield "written-replies"

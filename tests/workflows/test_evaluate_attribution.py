@@ -76,6 +76,17 @@ def test_a_run_gives_its_texts_its_answers_and_its_ground_truth(cli, run, file):
         assert words in printed
 
 
+def test_an_unfinished_retraining_and_a_low_precision_are_marked(cli, run, tmp_path):
+    folder, file = shutil.copytree(run, tmp_path / "more"), tmp_path / "rough.npz"
+    TruthFile(open_run(folder), folder / truth_name("subsets")).plan(np.eye(6, dtype=bool)[:5], 2)
+    write_scores(file, replace(word_overlap(3, 2), dtype="bfloat16"))
+    result = evaluate_attribution(file, run=folder)
+    assert (result["ground_truth"]["planned"], result["dtype"]) == (5, "bfloat16")
+    printed = cli("eval", "attribution", file, "--run", folder).out
+    assert "[partial-ground-truth, reduced-precision]" in printed
+    assert "3 of 5 subsets" in printed
+
+
 def test_it_needs_no_torch(run, file):
     done = subprocess.run([sys.executable, "-c", WITHOUT_TORCH, file, run], capture_output=True, text=True)
     assert done.stdout == "1.0 False\n", done.stderr

@@ -19,6 +19,7 @@ from routebench_dataset.scoring.selectivity_answers import reference_of
 
 RULE_KEYS = ("answer", "deciding", "held_out")
 """What a rule decides of a question whose words are the same under every rule."""
+ASSUMED_RULES = "These answers do not record their rules. They are scored by the rules on this page."
 NAME_THE_RULES = "Name the rules that were asked, with --run, --data or --rule-set."
 
 
@@ -36,6 +37,7 @@ class ModelAnswers:
     """The run or the file, without the folders above it."""
     lines: Mapping[str, Mapping[str, Any]]
     """By the question's id."""
+    records_rules: bool = True
 
     @classmethod
     def read(cls, path: StrPath, source: str, rules: RuleSet, template: str) -> Self:
@@ -50,6 +52,7 @@ class ModelAnswers:
         if not saved.has_references:
             say(f"Warning: {path} does not record its rules, so it is marked by the ones on the page.")
             saved = saved.with_references({key: reference_of(questions[key]) for key in saved.lines})
+            return cls(source, saved.lines, records_rules=False)
         return cls(source, saved.lines)
 
     def about(self, rules: RuleSet) -> Self:
@@ -62,7 +65,8 @@ class ModelAnswers:
 
     @property
     def cautions(self) -> list[str]:
-        return explained(marks_of_answers(self.lines.values()))
+        assumed = [] if self.records_rules else [ASSUMED_RULES]
+        return [*explained(marks_of_answers(self.lines.values())), *assumed]
 
     def said(self, question: Question) -> SaidData | None:
         if (line := self.lines.get(question["id"])) is None:

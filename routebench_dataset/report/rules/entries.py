@@ -116,7 +116,7 @@ def rule_rows(results: Results) -> RuleRows:
     firsts, evaluated = [runs[0] for runs in cells], [result for _, result in results.rules]
     rules = [*map(Rules.of_run, firsts), *map(Rules.of_result, evaluated)]
     # By the rules, and the number of their categories that were asked: a run may ask only its first ones.
-    shortcuts = {
+    shortcuts: Shortcuts = {
         (own, found["nearest_case"].get("categories")): found
         for own, found in zip(
             rules, [*map(shortcuts_of, firsts), *(r["shortcuts"] for r in evaluated)], strict=True

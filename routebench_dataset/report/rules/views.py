@@ -38,8 +38,7 @@ def direct_table(scored: Sequence[ScoredSetup]) -> Rows:
     keys = dict.fromkeys((lead_of(scored), *HEADINGS))
 
     def figures(own: ScoredSetup) -> list[Cell]:
-        # On the crossed set, the twins are all the categories.
-        twins = (None if own.crossed else own.figure("direct", key, twins=True) for key in PLAIN)
+        twins = (own.figure("direct", key, twins=True) for key in PLAIN)
         return [*(own.figure("direct", key) for key in keys), own.perplexity(), *twins]
 
     rows = [[*_place(own), *figures(own)] for own in scored if any(figures(own))]

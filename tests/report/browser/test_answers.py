@@ -131,7 +131,7 @@ def test_saved_replies_stay_text_and_a_control_counts_in_no_total(visit, data, t
     assert page.locator(".note").last.text_content().startswith("untrained")
     assert page.locator(".questions td:last-child", has_text="no answer").first.text_content().endswith(REPLY)
     assert page.locator("img").count() == 0
-    for words in ("Documents went before each question", "The settee", "Should it be sent"):
+    for words in ("documents went before each question", "The settee", "Should it be sent"):
         assert words in page.locator("#corpora").inner_text()
 
 
