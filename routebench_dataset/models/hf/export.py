@@ -32,8 +32,7 @@ PROBE = "The chair is painted and has no lid, so it goes to the Cedar queue and 
 PEFT_PREFIX = "base_model.model."
 # vLLM reads these beside a vision-language model, even to serve only text.
 PROCESSOR_FILES = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
-FLOAT32_NOISE = 2e-5, 1e-4
-"""What a right export may be off by, as shares of the largest logit and of the adapter's effect."""
+NOISE_MARGIN = 10  # how far a right export may be off, in multiples of the model's rounding noise
 MOST_ROUNDED_AWAY = 0.1  # of the adapter's effect
 
 
@@ -118,7 +117,8 @@ class Exporter:
             base = self._base_as_trained()
         before = _logits(base, ids)
         model = self.adapter.attach_in_place(base, self._allow)
-        return model, _Probe(ids, before, _logits(model, ids))
+        after = _logits(model, ids)
+        return model, _Probe(ids, before, after, _rounding_noise(model, ids, after))
 
     def _base_as_trained(self, multimodal: bool = False) -> Any:
         """In float32, with the run's rounding. A cast would also round the buffers that no file stores."""
@@ -159,14 +159,15 @@ class _Probe:
     ids: Tensor
     before: Tensor
     after: Tensor
+    noise: float
 
     @property
     def effect(self) -> float:
         return _gap(self.after, self.before)
 
     def check(self, model: Any, expected: Tensor) -> LogitCheck:
-        logits, (of_logits, of_effect) = _logits(model, self.ids), FLOAT32_NOISE
-        if not (gap := _gap(logits, expected)) <= of_logits * expected.abs().max() + of_effect * self.effect:
+        logits = _logits(model, self.ids)
+        if not (gap := _gap(logits, expected)) <= NOISE_MARGIN * self.noise:
             raise InputError(
                 f"The export's logits differ from the run's by {gap:.3g}, which is too much to pass for "
                 "rounding. Nothing was written. Use the run's adapter with PEFT instead."
@@ -201,6 +202,20 @@ def _round_weights(model: Any, precisions: Mapping[str, torch.dtype]) -> None:
     for name, weight in model.state_dict().items():
         if weight.is_floating_point():
             weight.copy_(weight.to(precisions.get(name, weight.dtype)))
+
+
+@torch.no_grad()
+def _rounding_noise(model: Any, ids: Tensor, logits: Tensor) -> float:
+    """How far the logits move when every weight's last bit does. Models differ in this a hundredfold."""
+
+    def nudge(towards: float) -> None:
+        for weight in model.parameters():
+            weight.nextafter_(torch.tensor(towards))
+
+    nudge(torch.inf)
+    noise = _gap(_logits(model, ids), logits)
+    nudge(-torch.inf)
+    return max(noise, torch.finfo().eps * float(logits.abs().max()))
 
 
 def _gap(first: Tensor, second: Tensor) -> float:
