@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from routebench_dataset.errors import require
+from routebench_dataset.data.load_rules import document_mix, find_corpora, read_provenance
+from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath
 from routebench_dataset.results.sweeps import PlanEntry, SweepCheck, SweepEstimate, SweepStatus
 from routebench_dataset.sweeps.estimate import estimate
@@ -16,6 +17,7 @@ from routebench_dataset.sweeps.recipes import matching, read_recipe, recipe_path
 from routebench_dataset.sweeps.status import sweep_status
 from routebench_dataset.sweeps.worker import WorkerOrders
 from routebench_dataset.training.dense.recipe import DenseRecipe
+from routebench_dataset.training.lora.recipe import LoraRecipe
 
 
 def sweep(
@@ -82,6 +84,8 @@ def sweep(
         return _status(folder, plan_entries(runs), only)
 
     require("train")
+    if data is not None and isinstance(described, LoraRecipe):
+        _check_cells_nest(described, data)
     orders = WorkerOrders(
         recipe=str(path.resolve()),
         out=str(folder.path.resolve()),
@@ -103,6 +107,20 @@ def sweep(
 
         return check_sweep(job)
     return job.run()
+
+
+def _check_cells_nest(recipe: LoraRecipe, data: StrPath) -> None:
+    """A sweep's table puts a difference between cells down to their sizes."""
+    if len(recipe.layouts or ()) > 1 or len(recipe.wordings or ()) > 1:
+        return  # it asks for cells of several kinds, and its table names them
+    manifest = find_corpora(data, recipe.rule_set)
+    names = {f"c{categories}_d{docs}" for categories in recipe.categories for docs in recipe.docs}
+    cells = {name: made for name, made in read_provenance(manifest).items() if name in names}
+    if mix := document_mix(manifest, cells):
+        raise InputError(
+            f"The cells of {data} differ in their seed, layout, wording or bank ({mix}), so they cannot be "
+            "compared. Build them together, with --overwrite or another --out."
+        )
 
 
 def _status(folder: SweepFolder, plan: Sequence[PlanEntry], only: Sequence[str] | None) -> SweepStatus:

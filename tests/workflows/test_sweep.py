@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 
-from routebench_dataset import InputError, sweep, verify
+from routebench_dataset import InputError, build, sweep, verify
 from routebench_dataset.models.hf import pretrained
 from routebench_dataset.sweeps import launch
 from tests.workflows.sweeps import stamps, write_recipe
@@ -223,6 +223,13 @@ def test_a_sweep_trains_on_the_device_that_it_is_told(tmp_path, monkeypatch, kin
 def test_a_check_is_never_skipped_for_another_flag(cli, flag):
     done = cli("sweep", "--recipe", "smoke", "--check", flag)
     assert (done.status, "--check" in done.err) == (2, True)
+
+
+def test_cells_of_two_layouts_are_not_swept_as_two_sizes(tmp_path):
+    build("corpora", tmp_path, configs=["c2_d1"])
+    build("corpora", tmp_path, configs=["c2_d2"], layout="rule_first")
+    with pytest.raises(InputError, match="c2_d1 against c2_d2"):
+        sweep(write_recipe(tmp_path), tmp_path / "out", data=tmp_path)
 
 
 def test_a_folder_of_the_users_is_refused(tmp_path):
