@@ -167,8 +167,8 @@ class Archive:
             theirs = other["model"].get("revision")
             if elsewhere and commit and theirs not in (None, commit) and other["settings"]["model"] == model:
                 raise HubError(
-                    f"{self.repo.name} has a {other['name']} on commit {theirs} of {model}, and {new['name']} "
-                    f"is on {commit}. Use another repo."
+                    f"{self.repo.name} has a {other['name']} on commit {theirs} of {model}, and "
+                    f"{new['name']} is on {commit}. Use another repo."
                 )
 
     def _results(self, state: RepoState) -> list[RunResult]:

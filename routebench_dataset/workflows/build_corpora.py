@@ -259,7 +259,9 @@ def _warnings(plan: CorporaPlan, manifest: Manifest) -> list[str]:
     ]
     paid = plan.folder.with_name(EDITIONS[plan.rules.name].paraphrases)
     if plan.bank_sources == [FRAME_SOURCE] and holds_paid_bank(paid):
-        warnings.append(f"the rules are stated by frames. To use the API's bank, add --paraphrases {paid}.")
+        warnings.append(
+            f"the rules are stated by frames. To use the API's bank, add --paraphrases {paid} --overwrite."
+        )
     if mix := rule_mix(manifest):
         warnings.append(f"the folder now mixes rule sets ({mix}), so training and scoring will refuse it.")
     elif mix := document_mix(manifest, read_provenance(manifest)):

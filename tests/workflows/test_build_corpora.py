@@ -116,7 +116,7 @@ def test_a_mix_of_layouts_is_never_chosen_between_in_silence(tmp_path):
 
 def test_the_grid_shrinks_and_a_whole_build_leaves_nothing_stale(tmp_path):
     build_corpora(tmp_path, configs=["c25_d1"])
-    build_corpora(tmp_path, categories_file=write(tmp_path, "a.toml", TOML))
+    build_corpora(tmp_path, categories_file=write(tmp_path, "a.toml", TOML), overwrite=True)
     cells = [f"c3_d{docs}" for docs in (1, 5, 10, 20, 30, 40, 50)]
     assert list(read_manifest(tmp_path / NAME).configs) == [*cells, "categories", "questions", "queries"]
     assert failures(tmp_path) == []

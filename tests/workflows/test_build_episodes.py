@@ -135,6 +135,6 @@ def test_without_torch_the_other_baselines_still_run(data, monkeypatch):
 
 def test_pairs_with_other_settings_stay_out_of_the_suite(data, tmp_path):
     shutil.copytree(data / "routebench", tmp_path / "routebench")
-    build_episodes(tmp_path, configs=["nuisance_tiny"], rows=12, settings=Settings(noise=1.0))
+    build_episodes(tmp_path, configs=["nuisance_tiny"], rows=12, settings=Settings(noise=1.0), overwrite=True)
     score = baselines("pairwise_tiny", tmp_path, only=["ridge"], resamples=0)["baselines"]["ridge"]
     assert (score["nuisance_consistency"], score["regime_sensitivity"]) == (None, 0)

@@ -38,7 +38,7 @@ def test_a_paid_bank_goes_into_a_corpus(api, tmp_path):
     assert {row["source"] for row in rows} == {"Anthropic API: some-model-dated"}
 
     assert "add --paraphrases" in build_corpora(tmp_path, configs=["c1_d2"])["warnings"][0]
-    assert build_corpora(tmp_path, configs=["c1_d2"], paraphrases=tmp_path)["warnings"] == []
+    assert build_corpora(tmp_path, configs=["c1_d2"], paraphrases=tmp_path, overwrite=True)["warnings"] == []
     for document, row in zip(load_corpus(tmp_path, categories=1, docs=2).rows, rows, strict=False):
         assert document["paraphrase_id"] == row["id"]
         assert document["text"].endswith(row["text"].replace("{noun}", document["noun"]))
@@ -50,13 +50,13 @@ def test_a_paid_bank_goes_into_a_corpus(api, tmp_path):
 
 def test_a_bank_on_the_hub_is_found_by_owner_repo_or_tag(api, hub, tmp_path):
     def statement(source, **options):
-        build_corpora(tmp_path / "out", configs=["c1_d1"], paraphrases=source, **options)
+        build_corpora(tmp_path / "out", configs=["c1_d1"], paraphrases=source, overwrite=True, **options)
         [document] = load_corpus(tmp_path / "out", categories=1, docs=1).rows
         return document["text"].rpartition("Rule: ")[2].replace(document["noun"], "{noun}")
 
     texts = {}
     for tag, options in (("v1", {"categories": 1}), ("v2", PAID)):
-        build_paraphrases(tmp_path, **options)
+        build_paraphrases(tmp_path, overwrite=True, **options)
         texts[tag] = load_split(tmp_path, NAME, "default", "train")[0]["text"]
         push(tmp_path / NAME, f"org/{NAME}", tag=tag)
     assert statement(f"org/{NAME}@v1") == texts["v1"] != texts["v2"]
