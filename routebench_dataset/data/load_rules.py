@@ -180,7 +180,8 @@ def _stored_rules(data: StrPath, manifest: Manifest, seed: int) -> RuleSet:
     # Training on one rule set and asking about another would look like a model that learned nothing.
     if mix := rule_mix(manifest):
         raise InputError(
-            f"{data} mixes rule sets ({mix}). Build it again without --config, or give each its own --out."
+            f"{data} mixes rule sets ({mix}). Build it again with --overwrite and without --config, or "
+            "give each its own --out."
         )
     seeds = sorted({record.seed for record in manifest.configs.values()})
     if not seeds:

@@ -25,7 +25,7 @@ def python_state(model: Any) -> str | None:
     """A hash of a model's code and of all that it holds, or None if some of that cannot be serialised."""
     from datasets.utils._dill import Pickler  # unlike pickle's, its bytes are the same in every process
 
-    class StatePickler(Pickler):  # type: ignore[misc]
+    class StatePickler(Pickler):
         def persistent_id(self, value: Any) -> str | None:
             """A tensor is hashed by itself, since a pickle would hold a copy of every weight at once."""
             torch = sys.modules.get("torch")

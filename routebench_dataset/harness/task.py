@@ -70,7 +70,7 @@ class CedarBirch(ConfigurableTask):
             **options,
         )
         model = HarnessModel.named_by(given, request.allow)
-        rules, questions, *_ = request.questions(model.record, model.tokenizer, model.marks)
+        rules, questions, _control, _context = request.questions(model.record, model.tokenizer, model.marks)
         model.check_fit(questions)
         # lm-eval saves the metadata with its results.
         given |= model.marks | {"asked": {"categories": len(rules), "rules": rules.fingerprint()[:16]}}

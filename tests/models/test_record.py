@@ -198,3 +198,13 @@ def test_a_model_without_safetensors_is_not_named_to_the_conversion_service(hub,
     with pytest.raises(InputError, match="safetensors"):
         load_model("org/pickled@main")
     convert.assert_not_called()
+
+
+def test_lm_eval_neither_templates_nor_caches_the_requests(monkeypatch):
+    task = CedarBirch({"task": "cedar_birch_cloze", "metadata": {"categories": 1, "seed": 0}})
+    with pytest.raises(InputError, match="eval rules --chat"):
+        task.build_all_requests(apply_chat_template=True)
+    monkeypatch.setattr("lm_eval.api.task.save_to_cache", save := Mock())
+    task.build_all_requests(cache_requests=True)
+    assert task.instances
+    save.assert_not_called()

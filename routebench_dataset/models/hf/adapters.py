@@ -169,8 +169,11 @@ def load_adapted(
         tokenizer = load_tokenizer(pretrained_checkpoint(name), trust_remote_code)
     if found:
         return found.attach(base, allow), tokenizer, label
-    for record in _adapter_records(base):
-        base.routebench_allowed = check_base(record, base, "The loaded adapter", allow)
+    if records := _adapter_records(base):
+        needed = {
+            risk for record in records for risk in check_base(record, base, "The loaded adapter", allow)
+        }
+        cast(Any, base).routebench_allowed = sorted(needed)
     return base, tokenizer, label
 
 
