@@ -50,6 +50,11 @@ def routing(noise, config="pairwise", count=120, suite=False):
     return score_suite(answered, resamples=40)
 
 
+def judged(noise, suite=True):
+    """On enough episodes for the intervals that a verdict rests on."""
+    return routing(noise, count=360, suite=suite)
+
+
 def evaluated(name, scores, **model):
     return scores | Format.EPISODES.tag | {"model": {"name": name, **model}}
 

@@ -4,7 +4,7 @@ import pytest
 
 from routebench_dataset.report.answers.criteria import Outcome, combined
 from tests.interpret.planted import planted_learning, planted_study
-from tests.report.stored import asked, attributed, evaluated, guesses, knows, routing, taught
+from tests.report.stored import asked, attributed, evaluated, guesses, judged, knows, taught
 
 
 @pytest.fixture
@@ -89,11 +89,11 @@ def test_rules_that_were_read_in_the_prompt_are_not_called_learned(answer):
 def test_routing_needs_all_three_tests(answer, noise, used, headline, words):
     studies = [] if used is None else [planted_study(written=True, used=used)]
     model = studies[0]["model"] if studies else {"name": "m"}
-    said = answer("routing", evaluated(scores=routing(noise, suite=True), **model), *studies)
+    said = answer("routing", evaluated(scores=judged(noise), **model), *studies)
     assert (said.headline, words in said.sentence) == (headline, True)
     own = said.chart.series[0].points
     assert {x: y.value for x, y in own} == {
-        name: regime["nrmse"] for name, regime in routing(noise, suite=True)["per_regime"].items()
+        name: regime["nrmse"] for name, regime in judged(noise)["per_regime"].items()
     }
 
 
@@ -117,14 +117,14 @@ def test_two_studies_of_the_same_weights_are_one_model_and_the_fuller_counts(ans
     worked["intervals"] = plain["intervals"] | {
         "learned": planted_learning(True, True, False)["intervals"]["learned"]
     }
-    said = answer("routing", evaluated(scores=routing(0.001, suite=True), **plain["model"]), plain, worked)
+    said = answer("routing", evaluated(scores=judged(0.001), **plain["model"]), plain, worked)
     assert said.headline == "Yes."
     assert said.sentence.endswith("switches that choice. That rests on the learned patch.")
     assert "1 more sample or study" in dict(said.evidence)["Also measured."]
 
 
 def test_models_that_differ_are_each_named_with_their_own_answer(answer):
-    said = answer("routing", evaluated("bad", routing(0.5)), evaluated("good", routing(0.001, suite=True)))
+    said = answer("routing", evaluated("bad", judged(0.5, suite=False)), evaluated("good", judged(0.001)))
     assert said.headline == "It depends on the model."
     assert said.sentence.startswith("Of 2 models, “good” comes first. Its answers follow")
     each = dict(said.evidence)["All the models."]
@@ -152,7 +152,10 @@ def test_verdicts_that_disagree_are_not_rounded_up_or_down(parts, whole):
 )
 def test_attribution_opens_with_whether_word_overlap_is_beaten(answer, method, headline):
     """The noise is part of what retraining follows, but says nothing of the own documents."""
-    said = answer("attribution", attributed(method, method))
+    result = attributed(method, method)
+    if method == "backwards":  # as with more categories: eight cannot tell a recall of 0 from 1/8
+        result["intervals"]["lead_over"]["bm25"]["recall"] = [-0.2, -0.05]
+    said = answer("attribution", result)
     assert said.headline == headline
     points = {x: y.value for x, y in said.chart.series[0].points}
     assert points[method] == attributed(method, method)["lds"]

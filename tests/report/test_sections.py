@@ -12,7 +12,7 @@ from routebench_dataset.report.table import Number
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.selectivity import score_selectivity
 from tests.interpret.planted import planted_study
-from tests.report.stored import dense, evaluated, lora, routing, selectivity, store, table_rows
+from tests.report.stored import dense, evaluated, judged, lora, routing, selectivity, store, table_rows
 
 
 @pytest.fixture
@@ -105,9 +105,11 @@ def test_a_grid_is_one_line_even_when_its_steps_follow_from_epochs(sections):
 
 def test_the_verdict_tells_a_used_route_from_one_that_is_only_there(sections):
     used, unused = (planted_study(written=True, used=used) for used in (True, False))
-    scored = evaluated("scored", routing(0.001, suite=True), weights=used["model"]["weights"])
+    scored = evaluated("scored", judged(0.001), weights=used["model"]["weights"])
     verdicts = {}
-    for row in table_rows(sections(used, unused, scored, evaluated("other", routing(0.5)))["verdict"]):
+    for row in table_rows(
+        sections(used, unused, scored, evaluated("other", judged(0.5, suite=False)))["verdict"]
+    ):
         verdicts.setdefault(row["Model"].split(",")[0], []).append(row["Verdict"])
     assert verdicts == {
         "scored": ["Met"] * 6,
