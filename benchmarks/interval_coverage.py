@@ -1,9 +1,9 @@
 """How often each 95% interval covers the truth, and how often each verdict is right, in seeded simulations.
 
-    python -m benchmarks.interval_coverage [--trials 400] [--seed 2] [PART ...]
+    python -m benchmarks.interval_coverage [--trials 400] [--seed 3] [PART ...]
 
 `Needed` is the width of the middle 95% of the estimates: what an interval would need if it knew their spread.
-The methods were chosen on seed 1. tests/test_statistics.py runs a few of these simulations.
+The methods were chosen on seeds 1 and 2. tests/test_statistics.py runs a few of these simulations.
 """
 
 import argparse
@@ -41,6 +41,7 @@ from routebench_dataset.statistics import (
     RESAMPLES,
     Bootstrap,
     bounded_interval,
+    calibrated,
     effect_interval,
     paired_interval,
     percentile_interval,
@@ -211,7 +212,10 @@ def routing(rng: Generator, trials: int, sizes: tuple[int, ...] = (30, 300)) -> 
             _routing_metrics(a, resamples, seed, tracked=tracked),
             _routing_metrics(b, resamples, seed, compared=True),
         )
-        return first | {f"{name}, B − A": second[name] - first[name] for name in ("nrmse", "route_f1")}
+        return first | {
+            "nrmse, B − A": calibrated(second["nrmse"] - first["nrmse"]),
+            "route_f1, B − A": second["route_f1"] - first["route_f1"],
+        }
 
     for model, predictions in models.items():
         answers = read_answers(predictions, rows, None, "error")
@@ -282,10 +286,10 @@ def interpret(rng: Generator, trials: int) -> Iterator[Row]:
             yield from tally(
                 f"{size * len(kinds)} pairs, {share:.0%} flip, {control:.0%} by controls", found, truth
             )
-    yield from _probes_and_fits(rng, trials)
 
 
-def _probes_and_fits(rng: Generator, trials: int) -> Iterator[Row]:
+def probes(rng: Generator, trials: int) -> Iterator[Row]:
+    """A probe's AUC, and a metric that spans several fits."""
     for size in (40, 400):
         rows = np.arange(size)
         labels, found = rows[:, None] % 2 == [0, 1], defaultdict(list)
@@ -312,14 +316,14 @@ def reading(rng: Generator, trials: int, counts: tuple[int, ...] = (5, 8, 25)) -
             {case: rules.queues[one.queue(case)] for case in one.train_assignments}
             for one in rules.categories
         ]
-        votes = [nearest_votes(row["assignment"], trained[row["category_index"]]) for row in rows]
+        votes = [nearest_votes(row["assignment"] or 0, trained[row["category_index"]]) for row in rows]
         look_up = np.array(
             [one.count(row["answer"]) / len(one) for one, row in zip(votes, rows, strict=True)]
         )
         for model in ("a coin", "a look-up", "the rule, either way round", "the rule, 15% errors"):
             right = []
             for _ in range(trials):
-                chances = {"a coin": 0.5, "a look-up": look_up, "the rule, 15% errors": 0.85}
+                chances: dict[str, Any] = {"a coin": 0.5, "a look-up": look_up, "the rule, 15% errors": 0.85}
                 correct = rng.random(len(rows)) < chances.get(model, rng.integers(2, size=count)[category])
                 chosen = [
                     next(choice for choice in row["choices"] if (choice == row["answer"]) == is_correct)
@@ -331,7 +335,7 @@ def reading(rng: Generator, trials: int, counts: tuple[int, ...] = (5, 8, 25)) -
 
 
 PARTS: dict[str, Callable[[Generator, int], Iterator[Row]]] = {
-    part.__name__: part for part in (categories, reading, attribution, routing, verify, interpret)
+    part.__name__: part for part in (categories, reading, attribution, routing, verify, interpret, probes)
 }
 
 
@@ -339,7 +343,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     options = parser.parse_args()
     print("| Interval | Scenario | Coverage | Width | Needed |\n|---|---|---|---|---|")
     for part in options.parts or PARTS:

@@ -33,6 +33,8 @@ CATEGORY_RESAMPLES = 10_000
 MAX_BUNDLES = 1000
 # The mean of what lies beyond the largest squared error, in the heaviest Pareto tail that has a variance.
 BEYOND_LARGEST = 2
+# z(95%) / z(88%): in simulations, comparisons of heavy-tailed errors were covered about 88% of the time.
+CALIBRATION = 1.25
 
 
 def bounded_interval(per_category: Iterable[float], scale: Scale = (0, 1)) -> Interval:
@@ -173,6 +175,11 @@ def bias_correction(metric: Floats) -> Floats:
     correction = np.zeros_like(metric)
     correction[1:] = -2 * bias
     return correction
+
+
+def calibrated(metric: Floats) -> Floats:
+    """Spread out the resamples of a comparison of errors, in which the pseudo-row mostly cancels."""
+    return np.concatenate([metric[:1], metric[0] + CALIBRATION * (metric[1:] - metric[0])])
 
 
 def resampled_if(enough: bool, metric: Floats) -> Floats:

@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import binom, binomtest, ttest_1samp
 
-from benchmarks.interval_coverage import attribution_trial, categories, tally
+from benchmarks.interval_coverage import attribution_trial, categories, probes, tally
 from routebench_dataset.statistics import (
     Bootstrap,
     bounded_interval,
@@ -66,6 +66,11 @@ def test_the_nrmse_of_heavy_tailed_errors_is_covered():
         low, high = percentile_interval(nrmse[:, 0])
         covered.append(low <= errors.mean() ** 0.5 <= high)
     assert np.mean(covered) >= 0.92
+
+
+def test_a_probes_auc_and_a_metric_over_fits_are_covered():
+    rows = list(probes(np.random.default_rng(3), 150))
+    assert [row for row in rows if not row.coverage >= 0.9] == []
 
 
 def test_the_lds_interval_covers_and_is_no_wider_than_it_needs_to_be():

@@ -11,7 +11,7 @@ from routebench_dataset.results.interpret import AnswerQuality, LearnedReadouts,
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, nearest_solver
 from routebench_dataset.scoring.routing_cells import mean_of_defined
 from routebench_dataset.scoring.routing_split import Mask
-from routebench_dataset.statistics import MIN_ROWS, ratio, resampled_if
+from routebench_dataset.statistics import MIN_ROWS, calibrated, ratio, resampled_if
 
 READOUTS = {"single": slice(0, 1), "multi": slice(1, None)}
 
@@ -57,7 +57,8 @@ class Effects:
             figures[readout] = {
                 **effect,
                 "distance_closed": resampled_if(
-                    effect["eligible"] >= MIN_ROWS, 100 * (1 - ratio(sums[:, 1], sums[:, 0]))
+                    effect["eligible"] >= MIN_ROWS,
+                    100 * (1 - calibrated(ratio(sums[:, 1], sums[:, 0])).clip(min=0)),
                 ),
                 "source_answer": self._percent(to_source < new, eligible),
             }

@@ -72,6 +72,8 @@ class AttributionResult(Tag, Summary):
     """A hash of the queries, the documents and the ground truth. Results that share it can be compared."""
     documents: int
     ground_truth: TruthSize | None
+    own_documents_ties: NotRequired[float | None]
+    """The most LDS that counting a category's documents can lose because subsets hold equally many."""
     twins: Summary | None
     queries_right: int | None
     """How many of the `queries` the model answers rightly, if that is known."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,9 @@ from routebench_dataset.scoring.attribution_means import PerQuery, QueryFigures
 from routebench_dataset.scoring.attribution_scores import Scores
 from routebench_dataset.scoring.bm25 import bm25_scores, query_text
 from routebench_dataset.scoring.inputs import Row
-from routebench_dataset.scoring.lds import GroundTruth, agreement, lds
+from routebench_dataset.scoring.lds import GroundTruth, agreement, lds, lost_to_ties
 from routebench_dataset.scoring.retrieval import retrieval_figures
-from routebench_dataset.statistics import MIN_CATEGORIES, MIN_SUBSETS, RESAMPLES, draw_counts
+from routebench_dataset.statistics import MIN_CATEGORIES, MIN_SUBSETS, RESAMPLES, draw_counts, rounded
 
 
 def score_attribution(
@@ -64,13 +64,15 @@ def score_attribution(
     categories = set(figures.categories)
     twins = np.array([row.get("twin_id") in categories for row in rows])
     is_right = _right_answers(rows, right or {}, scores)
-    return {
+    ties = rounded(lost_to_ties(own[taught], measured)) if measured and measured.subsets > 1 else None
+    result = {
         **Format.ATTRIBUTION.tag,
         "method": scores.method,
         "run": None,
         "benchmark": _fingerprint(benchmark, measured),
         "documents": len(benchmark.documents),
         "ground_truth": {"subsets": measured.subsets, "shuffles": measured.shuffles} if measured else None,
+        "own_documents_ties": ties,
         **overall,
         "twins": figures.summary(twins) if twins.any() else None,
         "queries_right": None if is_right is None else int(is_right.sum()),
@@ -78,6 +80,7 @@ def score_attribution(
         "per_category": figures.per_category(),
         "warnings": list(_warnings(overall, int((~taught).sum()), truth)),
     }
+    return cast(AttributionResult, result)
 
 
 def _on_queries(truth: GroundTruth, kept: NDArray[np.bool_]) -> GroundTruth:

@@ -77,7 +77,7 @@ class QueryFigures:
         }
 
     def _means(self, metrics: Mapping[str, Floats], exact: bool = False) -> dict[str, Estimate]:
-        means = dict.fromkeys(FIGURE_HEADINGS, MISSING)
+        means: dict[str, Estimate] = dict.fromkeys(FIGURE_HEADINGS, MISSING)
         for name, metric in metrics.items():
             if name == "lds":
                 means[name] = self._correlation(metric)
@@ -87,7 +87,7 @@ class QueryFigures:
         return means
 
     def _leads(self, method: Mapping[str, Floats], baseline: Mapping[str, Floats]) -> dict[str, Estimate]:
-        leads = dict.fromkeys(FIGURE_HEADINGS, MISSING)
+        leads: dict[str, Estimate] = dict.fromkeys(FIGURE_HEADINGS, MISSING)
         for name in method:
             lead = (method[name] - baseline[name]).round(12)  # rounding error would pass for a lead
             if name == "lds":

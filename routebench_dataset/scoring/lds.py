@@ -74,6 +74,13 @@ def ceiling_of_mean(one_against_one: float | Floats, shuffles: int) -> Any:
     return np.sqrt(shuffles * shared / (1 + (shuffles - 1) * shared))
 
 
+def lost_to_ties(marked: NDArray[np.bool_], truth: GroundTruth) -> float:
+    """The most LDS that counting each query's `marked` documents loses, where only that count matters."""
+    ranks = _Ranks(np.ones((truth.subsets, 1)))
+    counts = [ranks.of(row) for row in marked.astype(np.float64) @ truth.masks.T]
+    return 1 - float(np.mean([ranks.correlation(count, count) for count in counts]))
+
+
 def agreement(truth: GroundTruth, draws: Floats) -> Floats:
     """Queries × samples: the mean correlation of one shuffle with another."""
     ranks, totals = _Ranks(draws), []

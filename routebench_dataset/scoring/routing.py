@@ -25,8 +25,7 @@ from routebench_dataset.results.routing import (
 )
 from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
 from routebench_dataset.scoring.routing_split import SplitScorer
-from routebench_dataset.statistics import RESAMPLES as RESAMPLES
-from routebench_dataset.statistics import with_intervals
+from routebench_dataset.statistics import RESAMPLES, with_intervals
 
 MAX_RESAMPLES = 10_000
 SPLITS = ("test", "validation", "train", "test_ood")

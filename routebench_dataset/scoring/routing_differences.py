@@ -8,7 +8,7 @@ import numpy as np
 from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.results.compare import Difference, Differences, PartDifference
 from routebench_dataset.scoring.routing import AnsweredSplit, resampled_figures
-from routebench_dataset.statistics import with_intervals
+from routebench_dataset.statistics import calibrated, with_intervals
 
 # These describe the episodes, whoever answers them.
 OF_THE_EPISODES = ("solver_nrmse", "best_fixed_nrmse", "oracle_nrmse")
@@ -19,7 +19,7 @@ def routing_differences(a: AnsweredSplit, b: AnsweredSplit) -> Differences:
     suite_a, suite_b = resampled_figures([a], "count"), resampled_figures([b], "count", compared=True)
     first, second = dict(_flattened(suite_a)), dict(_flattened(suite_b))
     differences = {
-        name: _difference(first[name], second[name])
+        name: _difference(name, first[name], second[name])
         for name in first
         if name in second and np.isfinite(first[name][0] - second[name][0])
     }
@@ -42,6 +42,7 @@ def _flattened(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
             yield prefix + name, figure
 
 
-def _difference(a: Floats, b: Floats) -> Difference:
-    own = with_intervals({"a": a[:1], "b": b[:1], "value": b - a})
+def _difference(name: str, a: Floats, b: Floats) -> Difference:
+    difference = calibrated(b - a) if "nrmse" in name else b - a
+    own = with_intervals({"a": a[:1], "b": b[:1], "value": difference})
     return {"a": own["a"], "b": own["b"], "value": own["value"], "interval": own["intervals"]["value"]}

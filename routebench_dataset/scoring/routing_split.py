@@ -22,7 +22,14 @@ from routebench_dataset.results.routing import (
 )
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
 from routebench_dataset.scoring.routing_cells import RegimeCell, by_contrast, macro_f1, mean_of_defined, share
-from routebench_dataset.statistics import MIN_ROWS, Bootstrap, bias_correction, ratio, resampled_if
+from routebench_dataset.statistics import (
+    MIN_ROWS,
+    Bootstrap,
+    bias_correction,
+    calibrated,
+    ratio,
+    resampled_if,
+)
 
 Mask = NDArray[np.bool_]
 
@@ -109,8 +116,8 @@ class SplitScorer:
             "unparseable_extra": int(np.sum(self.answers.multi_route[rows] == NO_ROUTE)),
             "nrmse": nrmse,
             **self._recovery(cells),
-            "gap_closed": 100 * ratio(fixed - nrmse, fixed - oracle),
-            "gap_closed_within": 100 * ratio(fixed_within - nrmse, fixed_within - oracle),
+            "gap_closed": calibrated(100 * ratio(fixed - nrmse, fixed - oracle)),
+            "gap_closed_within": calibrated(100 * ratio(fixed_within - nrmse, fixed_within - oracle)),
             "best_fixed": self.answers.solvers[solvers[0].argmin()] if np.isfinite(fixed[0]) else None,
             "best_fixed_nrmse": fixed,
             "oracle_nrmse": oracle,
@@ -129,7 +136,7 @@ class SplitScorer:
         for name, pairs in _grouped(self.answers.variant[others], np.arange(len(others))):
             before, after = (self.summary(self.cells(rows[pairs]))["nrmse"] for rows in (anchors, others))
             paired = self._paired(anchors[pairs], others[pairs])
-            figures[name] = {**figures[name], **paired, "delta_nrmse": after - before}
+            figures[name] = {**figures[name], **paired, "delta_nrmse": calibrated(after - before)}
         return figures
 
     def _by_solver(self, values: Floats) -> dict[str, Floats]:
@@ -201,8 +208,11 @@ class SplitScorer:
         fits = [nnls(root[:, :-1], root[:, -1], maxiter=100 * size) for root in roots]
         weights = np.array([fit[0] for fit in fits]) * scale[:, -1:] / scale[:, :-1]
         explained = np.where(grams[:, -1, -1] > 0, 1 - np.array([fit[1] for fit in fits]) ** 2, np.nan)
-        weights, explained = (resampled_if(len(rows) >= MIN_ROWS, fitted) for fitted in (weights, explained))
-        return {"weights": self._by_solver(weights.round(9)), "explained": explained}
+        weights, explained = (
+            resampled_if(len(rows) >= MIN_ROWS, calibrated(fitted)).clip(min=0)
+            for fitted in (weights, explained)
+        )
+        return {"weights": self._by_solver(weights.round(9)), "explained": explained.clip(max=1)}
 
     def _pairs(self) -> tuple[Integers, Integers]:
         """Each row that has a partner, beside the anchor of its group."""

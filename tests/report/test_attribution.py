@@ -31,7 +31,7 @@ def test_one_table_has_every_method_and_keeps_ground_truths_apart(section):
     [
         (["effects", "noise", "own"], "It is beaten by effects and own. The best is own at 1.00"),
         (["noise", "backwards"], "No method clearly beats it. The best is noise"),
-        (["backwards"], "Every method does worse"),
+        (["backwards"], "No method clearly beats it"),  # eight categories cannot tell 0 from 1/8
     ],
 )
 def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods, words):
@@ -40,10 +40,21 @@ def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods
 
 
 @pytest.mark.parametrize(
+    ("interval", "words"), [([-0.2, -0.05], "Every method does worse"), (None, "too little data")]
+)
+def test_trailing_word_overlap_needs_an_interval_below_0(section, interval, words):
+    result = attributed("backwards", "backwards")
+    result["intervals"]["lead_over"]["bm25"]["recall"] = interval
+    assert words in section(result).findings[OVERLAP][0].partition("LDS")[0]
+
+
+@pytest.mark.parametrize(
     ("truth", "sentences"),
     [
         ({}, ["Keeping them helps", "is left to differences", "predicted better by m"]),
         ({"cause": "own", "noise": 1.5}, ["Keeping them helps", "no clear evidence", "No method clearly"]),
+        ({"cause": "own", "noise": 0.2, "subsets": 100}, ["Ties in the count", "no clear evidence"]),
+        ({"subsets": 9}, ["too little data"]),
         ({"cause": "noise"}, ["no clear effect", "is left to differences"]),
         ({"cause": "backwards"}, ["does harm"]),
         ({"noise": 1000}, ["no clear effect", "do not clearly agree"]),

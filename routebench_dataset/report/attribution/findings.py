@@ -75,9 +75,13 @@ def _own_documents(setup: AttributedSetup) -> Iterator[str]:
     else:
         shortfall = Number(gap, DIGITS, result["intervals"]["own_documents_shortfall"])
         yield f"A perfect method would get about {Number(own.value + gap, DIGITS)}."
+        # A count ties where the log-odds do not, which leaves a gap even if nothing else matters.
+        ties = result.get("own_documents_ties") or 0
+        if ties:
+            yield f"Ties in the count can cost up to {Number(ties, DIGITS)}."
         yield f"The gap of {shortfall.in_full()} " + (
             "is left to differences among them, to other documents, and to effects that do not add up."
-            if _side(shortfall) > 0
+            if shortfall.interval and shortfall.interval[0] > ties
             else "is no clear evidence that anything else matters."
         )
     better = [label for label, one in setup.methods.items() if _side(_lead(one, "lds", "own_documents")) > 0]
