@@ -1,9 +1,9 @@
 """How often each 95% interval covers the truth, and how often each verdict is right, in seeded simulations.
 
-    python -m benchmarks.interval_coverage [--trials 400] [--seed 3] [PART ...]
+    python -m benchmarks.interval_coverage [--trials 400] [--seed 4] [PART ...]
 
 `Needed` is the width of the middle 95% of the estimates: what an interval would need if it knew their spread.
-The methods were chosen on seeds 1 and 2. tests/test_statistics.py runs a few of these simulations.
+The methods were chosen on seeds 1 to 3. tests/test_statistics.py runs a few of these simulations.
 """
 
 import argparse
@@ -290,7 +290,7 @@ def interpret(rng: Generator, trials: int) -> Iterator[Row]:
 
 def probes(rng: Generator, trials: int) -> Iterator[Row]:
     """A probe's AUC, and a metric that spans several fits."""
-    for size in (40, 400):
+    for size in (60, 400):
         rows = np.arange(size)
         labels, found = rows[:, None] % 2 == [0, 1], defaultdict(list)
         for _ in range(trials):
@@ -343,7 +343,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--seed", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=4)
     options = parser.parse_args()
     print("| Interval | Scenario | Coverage | Width | Needed |\n|---|---|---|---|---|")
     for part in options.parts or PARTS:

@@ -106,4 +106,4 @@ class Effects:
             nrmse = pairs.bootstrap.nrmse(sums[:, 4:], eligible * variance, errors, target, len(names), slip)
             regimes.append(np.where(eligible[:, None] > 0, nrmse, np.nan))
         old, new = resampled_if(bool(among.sum() >= MIN_ROWS), mean_of_defined(regimes)).T
-        return {"retention": 100 * ratio(1 - new, 1 - old), "delta_nrmse": new - old}
+        return {"retention": calibrated(100 * ratio(1 - new, 1 - old)), "delta_nrmse": calibrated(new - old)}

@@ -25,7 +25,7 @@ from routebench_dataset.results.routing import (
 )
 from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
 from routebench_dataset.scoring.routing_split import SplitScorer
-from routebench_dataset.statistics import RESAMPLES, with_intervals
+from routebench_dataset.statistics import RESAMPLES, calibrated, with_intervals
 
 MAX_RESAMPLES = 10_000
 SPLITS = ("test", "validation", "train", "test_ood")
@@ -191,7 +191,8 @@ def _shift_figures(
         rows = ood.all[ood.answers.variant == shift]
         # With a regime on one side only, the difference would measure that instead.
         if name != main and set(ood.stratum[rows]) == set(scorers[main].stratum):
-            shifts["delta_nrmse"][shift] = ood.summary(ood.cells(rows))["nrmse"] - figures[main]["nrmse"]
+            shifted = ood.summary(ood.cells(rows))["nrmse"]
+            shifts["delta_nrmse"][shift] = calibrated(shifted - figures[main]["nrmse"])
     return shifts
 
 

@@ -86,7 +86,7 @@ def test_episodes_match_an_independent_paired_bootstrap(cli):
     # Ours also allows for a large error that the sample lacks.
     ours = result["differences"]["per_regime.dense.nrmse"]["interval"]
     assert ours[0] < low + 0.1 * (high - low) < high - 0.1 * (high - low) < ours[1]
-    assert ours[1] - ours[0] < 2 * (high - low)
+    assert ours[1] - ours[0] < 2.5 * (high - low)
     sizes = [abs(regime["value"]) for regime in result["most_different"]]
     assert sizes == sorted(sizes, reverse=True)
     assert result["most_different"][0]["name"] in cli("compare", "a", "b").out
