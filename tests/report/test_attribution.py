@@ -1,5 +1,7 @@
 """The attribution table, and that its sentences follow the truth that was planted."""
 
+from copy import deepcopy
+
 import pytest
 
 from routebench_dataset.report.attribution.findings import CAUSE, OVERLAP
@@ -43,7 +45,7 @@ def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods
     ("interval", "words"), [([-0.2, -0.05], "Every method does worse"), (None, "too little data")]
 )
 def test_trailing_word_overlap_needs_an_interval_below_0(section, interval, words):
-    result = attributed("backwards", "backwards")
+    result = deepcopy(attributed("backwards", "backwards"))
     result["intervals"]["lead_over"]["bm25"]["recall"] = interval
     assert words in section(result).findings[OVERLAP][0].partition("LDS")[0]
 
