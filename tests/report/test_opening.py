@@ -1,5 +1,7 @@
 """That the answers which open the report follow what was planted in the results."""
 
+from copy import deepcopy
+
 import pytest
 
 from routebench_dataset.report.answers.criteria import Outcome, combined
@@ -152,7 +154,7 @@ def test_verdicts_that_disagree_are_not_rounded_up_or_down(parts, whole):
 )
 def test_attribution_opens_with_whether_word_overlap_is_beaten(answer, method, headline):
     """The noise is part of what retraining follows, but says nothing of the own documents."""
-    result = attributed(method, method)
+    result = deepcopy(attributed(method, method))
     if method == "backwards":  # as with more categories: eight cannot tell a recall of 0 from 1/8
         result["intervals"]["lead_over"]["bm25"]["recall"] = [-0.2, -0.05]
     said = answer("attribution", result)
