@@ -167,7 +167,8 @@ class _Probe:
 
     def check(self, model: Any, expected: Tensor) -> LogitCheck:
         logits = _logits(model, self.ids)
-        if not (gap := _gap(logits, expected)) <= NOISE_MARGIN * self.noise:
+        most = torch.finfo().eps ** 0.5 * float(expected.abs().max())  # however noisy the model is
+        if not (gap := _gap(logits, expected)) <= min(NOISE_MARGIN * self.noise, most):
             raise InputError(
                 f"The export's logits differ from the run's by {gap:.3g}, which is too much to pass for "
                 "rounding. Nothing was written. Use the run's adapter with PEFT instead."
