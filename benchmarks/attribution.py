@@ -23,7 +23,7 @@ import numpy as np
 
 from examples.bergson_methods import Bergson
 from routebench_dataset import load_run, train_lora
-from routebench_dataset.attribution.gradients.examples import document_examples, query_examples
+from routebench_dataset.attribution.gradients import document_examples, query_examples
 from routebench_dataset.attribution.methods import METHODS
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.stored_run import StoredRun, open_run

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchmarks.pocket_results import DOCS, Run, markdown, read_digest
-from routebench_dataset.report.table import Number
+from routebench_dataset.attribution.results import CategoryEffects
 from routebench_dataset.results.attribution import CEILING_NAMES
-from routebench_dataset.results.retrain import CategoryEffects
+from routebench_dataset.tables import Number
 
 NAME = "attribution"
 SETTINGS = DOCS.parent / "train" / "attribution.toml"

@@ -11,7 +11,7 @@ from typing import Any
 
 from solvers import report
 
-from routebench_dataset.workflows.build_corpora import build_corpora
+from routebench_dataset.rules.build import build_corpora
 
 
 def seconds(**options: Any) -> float:

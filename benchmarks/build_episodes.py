@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from routebench_dataset.workflows.build_episodes import build_episodes
+from routebench_dataset.episodes.build import build_episodes
 
 
 def _build(options: dict[str, Any]) -> dict[str, float]:

@@ -16,7 +16,7 @@ from transformers import TrainerCallback
 
 from routebench_dataset.training.dense.scores import Validation
 from routebench_dataset.training.dense.settings import DenseSettings, dense_runtime, dense_settings
-from routebench_dataset.training.dense.train import (
+from routebench_dataset.training.dense.trainer import (
     MAX_GRAD_NORM,
     DenseTrainer,
     EpisodeFeed,

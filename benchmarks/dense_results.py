@@ -11,9 +11,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 from benchmarks.pocket_results import DOCS, Run, digest_path, markdown, read_digest
-from routebench_dataset.report.chart import PERCENT, Chart, Series
-from routebench_dataset.report.table import Number
+from routebench_dataset.charts import PERCENT, Chart, Series
 from routebench_dataset.sweeps.recipes import read_recipe
+from routebench_dataset.tables import Number
 from routebench_dataset.training.run import read_result
 
 RECIPE = "dense-laptop"

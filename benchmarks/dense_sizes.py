@@ -21,9 +21,9 @@ import torch
 from transformers import TrainerCallback
 
 from routebench_dataset.models.dense.encoding import PADDING
-from routebench_dataset.models.hf.identity import fingerprint
+from routebench_dataset.models.hf.pretrained import fingerprint
 from routebench_dataset.training.dense.settings import PAPER_RATES, dense_runtime, dense_settings
-from routebench_dataset.training.dense.train import DenseTrainer, new_model
+from routebench_dataset.training.dense.trainer import DenseTrainer, new_model
 
 
 class Stopwatch(TrainerCallback):

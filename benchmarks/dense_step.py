@@ -14,7 +14,7 @@ import torch
 
 from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.training.dense.settings import DenseSettings, dense_settings
-from routebench_dataset.training.dense.train import (
+from routebench_dataset.training.dense.trainer import (
     MAX_GRAD_NORM,
     EpisodeFeed,
     Objective,

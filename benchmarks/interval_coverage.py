@@ -17,29 +17,26 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtr
 
-from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.episodes.bank import solve
-from routebench_dataset.episodes.registry import REGIMES
-from routebench_dataset.episodes.stream import Stream
-from routebench_dataset.interpret.edits import selectivity
-from routebench_dataset.interpret.effects import Effects
-from routebench_dataset.interpret.fits import across_fits
+from routebench_dataset.episodes.draw import Stream
+from routebench_dataset.episodes.registry import REGIMES, solve
+from routebench_dataset.episodes.splits import load_episodes
+from routebench_dataset.episodes.verify import leak_auc, margin
+from routebench_dataset.interpret.edits import Effects, across_fits, selectivity
 from routebench_dataset.interpret.pairs import Pairs
 from routebench_dataset.interpret.probes import resampled_auc
-from routebench_dataset.results.figures import Estimate
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.attribution import score_attribution
-from routebench_dataset.scoring.attribution_scores import Scores
+from routebench_dataset.scoring.attribution_inputs import Scores
 from routebench_dataset.scoring.lds import GroundTruth
+from routebench_dataset.scoring.reading import nearest_votes
 from routebench_dataset.scoring.routing_answers import Answers, read_answers
-from routebench_dataset.scoring.routing_claims import leak_auc, margin
 from routebench_dataset.scoring.routing_split import SplitScorer
 from routebench_dataset.scoring.selectivity import SCALES, score_selectivity
-from routebench_dataset.scoring.shortcut_reach import nearest_votes
 from routebench_dataset.statistics import (
     RESAMPLES,
     Bootstrap,
+    Estimate,
     bounded_interval,
     calibrated,
     effect_interval,

@@ -15,9 +15,8 @@ from pathlib import Path
 
 from benchmarks.pocket_results import DOCS
 from benchmarks.solvers import report
-from routebench_dataset.report.interpret.charts import probes
-from routebench_dataset.report.interpret.learned import maps
-from routebench_dataset.results.interpret import InterpretResult, study_estimates
+from routebench_dataset.interpret.results import InterpretResult, study_estimates
+from routebench_dataset.interpret.tables import maps, probe_charts
 
 MODEL, LEAD, SECONDS = "builtin:tiny", 25, 300
 FIGURES = {
@@ -47,7 +46,7 @@ def leads_in_two_contrasts(result: InterpretResult, readout: str) -> bool:
 
 def draw(result: InterpretResult) -> None:
     study = study_estimates(result)
-    charts = {chart.name: chart for chart in (*probes(MODEL, study), *maps(MODEL, study))}
+    charts = {chart.name: chart for chart in (*probe_charts(MODEL, study), *maps(MODEL, study))}
     for name, file in FIGURES.items():
         (DOCS / "figures" / file).write_text(charts[name].svg(), encoding="utf-8")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 from solvers import report
 
-from routebench_dataset.workflows.write_browser import write_browser
+from routebench_dataset.report.browser.page import write_browser
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

@@ -19,14 +19,14 @@ from peft import LoraConfig
 from transformers import PrinterCallback, set_seed
 from trl import SFTConfig, SFTTrainer
 
-from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.models.hf.adapters import share_weights
 from routebench_dataset.models.hf.pretrained import load_pretrained
 from routebench_dataset.rules import QUEUES
+from routebench_dataset.rules.load import load_corpus
 from routebench_dataset.training.lora.settings import LoraSettings
-from routebench_dataset.training.lora.train import train_adapter
+from routebench_dataset.training.lora.trainer import train_adapter
 from routebench_dataset.training.runtime import LoraRuntime
 
 TARGET = 1.5

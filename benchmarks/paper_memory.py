@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest_run
 from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents, step_loss
-from routebench_dataset.training.lora.train import _new_adapter as new_adapter
+from routebench_dataset.training.lora.trainer import _new_adapter as new_adapter
 
 
 def put_on_cpu(model: torch.nn.Module) -> None:

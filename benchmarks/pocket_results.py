@@ -10,10 +10,10 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from routebench_dataset.report.chart import FRACTION, Chart, Series
-from routebench_dataset.report.table import Number
+from routebench_dataset.charts import FRACTION, Chart, Series
 from routebench_dataset.rules import default_rules
-from routebench_dataset.scoring.shortcuts import score_shortcuts
+from routebench_dataset.scoring.selectivity import score_shortcuts
+from routebench_dataset.tables import Number
 
 DOCS = Path(__file__).parents[1] / "docs"
 FIGURE = DOCS / "figures" / "pocket-sweep.svg"

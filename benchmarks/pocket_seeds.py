@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 from routebench_dataset import train_lora
 from routebench_dataset.files import read_toml
-from routebench_dataset.models.pocket import POCKET
+from routebench_dataset.models.builtin import POCKET
+from routebench_dataset.quickstart import POCKET_LESSON
 from routebench_dataset.sweeps.recipes import recipe_path
-from routebench_dataset.workflows.demo import POCKET_LESSON
 
 TARGETS = {"direct": 0.8, "twins": 0.7}
 

@@ -20,7 +20,7 @@ import requests
 from huggingface_hub import snapshot_download
 
 from benchmarks.llama_gguf import write_gguf
-from routebench_dataset.evaluation.ask_rules import ChoiceLine, ask_questions
+from routebench_dataset.evaluation.rules import ChoiceLine, ask_questions
 from routebench_dataset.models.api.server import ServerModel
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.builtin import local_folder

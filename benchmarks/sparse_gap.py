@@ -12,15 +12,15 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import Settings
 from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.episodes.features import privileged_statistics
 from routebench_dataset.episodes.registry import SOLVERS
 from routebench_dataset.episodes.settings import settings_for
-from routebench_dataset.episodes.statistics import privileged_statistics
-from routebench_dataset.interpret.backends import DenseSubject
-from routebench_dataset.interpret.replay import Replay
-from routebench_dataset.interpret.subject import Row
+from routebench_dataset.episodes.splits import load_episodes
+from routebench_dataset.interpret.alignment import Replay
+from routebench_dataset.interpret.backends import HookedDense
+from routebench_dataset.interpret.hooks import Row
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.load import load_model
 
@@ -52,7 +52,7 @@ def sizes(weights: Floats) -> Floats:
     return np.sort(np.abs(weights), axis=1)
 
 
-def mean_states(subject: DenseSubject, rows: Sequence[Row]) -> dict[str, list[Floats]]:
+def mean_states(subject: HookedDense, rows: Sequence[Row]) -> dict[str, list[Floats]]:
     """By positions and then by layer, [episodes, width]."""
     replay, every = Replay(subject, rows), torch.arange(len(rows))
     states = [replay.states(site, every).double() for site in subject.stream]
@@ -91,7 +91,7 @@ def main() -> None:
     model = load_model("builtin:tiny")
     assert isinstance(model, DenseRegressor)
     for name, own in {"builtin:tiny": model, "untrained": model.untrained(SEED)}.items():
-        for positions, layers in mean_states(DenseSubject(own), rows).items():
+        for positions, layers in mean_states(HookedDense(own), rows).items():
             where = f"{name}, {positions}:"
             classifier.show(f"{where} the state, fitted on few episodes", layers, AS_INTERPRET)
             classifier.show(f"{where} the state", layers)

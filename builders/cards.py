@@ -4,9 +4,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from routebench_dataset import build
+from routebench_dataset.episodes.build import DATASET
 from routebench_dataset.episodes.configs import DEFAULT_ROWS
 from routebench_dataset.release import read_manifest
-from routebench_dataset.workflows.build_episodes import DATASET
 
 CARDS = Path(__file__).parents[1] / "cards"
 

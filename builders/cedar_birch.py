@@ -5,7 +5,7 @@ BANK is the folder or Hub name of a paraphrase bank. Without one, the frames sta
 
 import sys
 
-from routebench_dataset.workflows.build_corpora import build_corpora
+from routebench_dataset.rules.build import build_corpora
 
 
 def main(out: str = ".", bank: str | None = None) -> None:

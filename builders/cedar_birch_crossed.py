@@ -5,7 +5,7 @@ BANK is the folder or Hub name of a crossed paraphrase bank. Without one, the fr
 
 import sys
 
-from routebench_dataset.workflows.build_corpora import build_corpora
+from routebench_dataset.rules.build import build_corpora
 
 
 def main(out: str = ".", bank: str | None = None) -> None:

@@ -5,7 +5,7 @@ WRITER is `frames`, or `anthropic`, which needs ANTHROPIC_API_KEY and costs mone
 
 import sys
 
-from routebench_dataset.workflows.build_paraphrases import build_paraphrases
+from routebench_dataset.rules.build_bank import build_paraphrases
 
 
 def main(out: str = ".", writer: str = "frames") -> None:

@@ -2,7 +2,7 @@
 
 import sys
 
-from routebench_dataset.workflows.build_episodes import build_episodes
+from routebench_dataset.episodes.build import build_episodes
 
 if __name__ == "__main__":
     print(build_episodes(sys.argv[1] if len(sys.argv) > 1 else ".")["folder"])

@@ -26,9 +26,9 @@ from datasets import Dataset
 from numpy.typing import NDArray
 
 from routebench_dataset import InputError
-from routebench_dataset.attribution.gradients.examples import document_examples, query_examples
+from routebench_dataset.attribution.files import write_scores
+from routebench_dataset.attribution.gradients import document_examples, query_examples
 from routebench_dataset.attribution.methods import label_scores
-from routebench_dataset.attribution.scores_file import write_scores
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint

@@ -6,37 +6,32 @@ Each command is a function here. They load on first use, so importing the packag
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from routebench_dataset import machine
-
-__version__ = "0.1.0"
-
-machine.shorten_spinning()  # here, since it must come before torch is imported
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from routebench_dataset.attribution.attribute import attribute
+    from routebench_dataset.attribution.evaluate import evaluate_attribution
+    from routebench_dataset.attribution.retrain import retrain
     from routebench_dataset.errors import InputError
+    from routebench_dataset.evaluation.baselines import baselines
+    from routebench_dataset.evaluation.compare import compare
+    from routebench_dataset.evaluation.episodes import evaluate_episodes
+    from routebench_dataset.evaluation.rules import evaluate_rules
     from routebench_dataset.harness import lm_eval_path
+    from routebench_dataset.interpret.run import interpret_model
     from routebench_dataset.metrics import metric_path
     from routebench_dataset.models.builtin import model_path
-    from routebench_dataset.workflows.attribute import attribute
-    from routebench_dataset.workflows.baselines import baselines
-    from routebench_dataset.workflows.build import build
-    from routebench_dataset.workflows.compare import compare
-    from routebench_dataset.workflows.demo import demo
-    from routebench_dataset.workflows.evaluate_attribution import evaluate_attribution
-    from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
-    from routebench_dataset.workflows.evaluate_rules import evaluate_rules
-    from routebench_dataset.workflows.export import export
-    from routebench_dataset.workflows.interpret_model import interpret_model
-    from routebench_dataset.workflows.load_run import load_run
-    from routebench_dataset.workflows.push import push
-    from routebench_dataset.workflows.retrain import retrain
-    from routebench_dataset.workflows.sweep import sweep
-    from routebench_dataset.workflows.train_dense import train_dense
-    from routebench_dataset.workflows.train_lora import train_lora
-    from routebench_dataset.workflows.train_pocket import train_pocket
-    from routebench_dataset.workflows.verify import verify
-    from routebench_dataset.workflows.write_browser import write_browser
-    from routebench_dataset.workflows.write_report import write_report
+    from routebench_dataset.publishing.datasets import build, verify
+    from routebench_dataset.publishing.export import export
+    from routebench_dataset.publishing.push import push
+    from routebench_dataset.quickstart import demo
+    from routebench_dataset.report.browser.page import write_browser
+    from routebench_dataset.report.page import write_report
+    from routebench_dataset.sweeps.archive import load_run
+    from routebench_dataset.sweeps.sweep import sweep
+    from routebench_dataset.training.dense.run import train_dense
+    from routebench_dataset.training.lora.recipe import train_lora
+    from routebench_dataset.training.pocket.run import train_pocket
 
 __all__ = [
     "InputError",
@@ -65,19 +60,38 @@ __all__ = [
     "write_report",
 ]
 
-# Every other name lives in the workflow of that name.
 _MODULES = {
     "InputError": "errors",
+    "attribute": "attribution.attribute",
+    "baselines": "evaluation.baselines",
+    "build": "publishing.datasets",
+    "compare": "evaluation.compare",
+    "demo": "quickstart",
+    "evaluate_attribution": "attribution.evaluate",
+    "evaluate_episodes": "evaluation.episodes",
+    "evaluate_rules": "evaluation.rules",
+    "export": "publishing.export",
+    "interpret_model": "interpret.run",
     "lm_eval_path": "harness",
+    "load_run": "sweeps.archive",
     "metric_path": "metrics",
     "model_path": "models.builtin",
+    "push": "publishing.push",
+    "retrain": "attribution.retrain",
+    "sweep": "sweeps.sweep",
+    "train_dense": "training.dense.run",
+    "train_lora": "training.lora.recipe",
+    "train_pocket": "training.pocket.run",
+    "verify": "publishing.datasets",
+    "write_browser": "report.browser.page",
+    "write_report": "report.page",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, f'workflows.{name}')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Two settings of the process that users would otherwise have to make. Their own always win."""
+"""The cores that this process may use, and its settings of OpenMP and malloc."""
 
 import ctypes
 import os
@@ -33,3 +33,13 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def usable_cores() -> int:
+    """Within this process's affinity, its container's quota and what Slurm gave it."""
+    import joblib
+
+    # Slurm does not confine a task to its cores on every cluster.
+    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE") or ""
+    cores = int(joblib.cpu_count())
+    return min(cores, int(granted)) if granted.isdecimal() else cores

@@ -1,21 +1,58 @@
-"""Every 95% interval. benchmarks/interval_coverage.py measures how often each covers the truth.
-
-A plain bootstrap can only show what the sample holds, so it has no width if no category fails, and is too
-narrow if large errors are rare. So each resample has one pseudo-observation more, at the low extreme in
-half of the resamples and at the high one in the rest. For scores of 0 or 1, the Bayesian bootstrap (Rubin,
-1981) then gives the mid-p Clopper-Pearson interval.
-"""
+"""Metrics with their 95% intervals: the types, and the methods behind every interval."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import bdtrc, stdtrit
 
-from routebench_dataset.results.figures import Estimate, Interval, Intervals
+# The three forms that a figure takes, on its way from scoring to a table.
+#
+# A shape that is generic in `Score` is declared once, and mypy checks it in all three:
+#
+# - `Shape[Floats]` while it is scored. Each figure is an array: the sample's value, then each resample's.
+# - `Shape[Value]` in a result, where `intervals` mirrors it.
+# - `Shape[Estimate | None]` in a table, with each value beside its interval.
+
+Score = TypeVar("Score")
+
+Value = float | None
+"""None if the rows do not allow the figure."""
+Interval = list[float] | None
+"""The low and the high end, at 95%."""
+Intervals = dict[str, Any]
+"""Nested as the result is, with an `Interval` in the place of each figure."""
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval = None
+
+
+def estimate(value: Value, interval: Interval = None) -> Estimate | None:
+    return None if value is None else Estimate(value, interval)
+
+
+def join_intervals(values: Mapping[str, Any], intervals: Mapping[str, Any]) -> Any:
+    """Turn a `Shape[Value]` and its intervals into a `Shape[Estimate | None]`."""
+    joined = dict(values)
+    for name in values.keys() & intervals.keys():
+        if isinstance(values[name], dict):
+            joined[name] = join_intervals(values[name], intervals[name] or {})
+        elif isinstance(values[name], float):
+            joined[name] = Estimate(values[name], intervals[name])
+    return joined
+
+
+# Every 95% interval. benchmarks/interval_coverage.py measures how often each covers the truth.
+#
+# A plain bootstrap can only show what the sample holds, so it has no width if no category fails, and is too
+# narrow if large errors are rare. So each resample has one pseudo-observation more, at the low extreme in
+# half of the resamples and at the high one in the rest. For scores of 0 or 1, the Bayesian bootstrap (Rubin,
+# 1981) then gives the mid-p Clopper-Pearson interval.
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

@@ -2,10 +2,9 @@
 
 import pytest
 
-from routebench_dataset.anthropic_api import Client
-from routebench_dataset.api_keys import server_key
+from routebench_dataset.anthropic_api import Client, server_key
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.api.connection import PLAIN, Connection
+from routebench_dataset.models.api.endpoint import PLAIN, Connection
 from tests.loopback import Server
 
 

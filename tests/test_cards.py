@@ -11,11 +11,12 @@ from huggingface_hub import DatasetCard, ModelCard, SpaceCard
 
 from builders.cards import CARDS, render_cards
 from routebench_dataset import __version__, build, metric_path
-from routebench_dataset.citation import CATT, PROJECT, ROUTEBENCH, bibtex, with_citation
+from routebench_dataset.cards import CATT, PROJECT, ROUTEBENCH, bibtex, with_citation
 from routebench_dataset.metrics import METRICS
-from routebench_dataset.models import dense, pocket
-from routebench_dataset.release.card import size_category
-from routebench_dataset.report.model_card import model_card
+from routebench_dataset.models import builtin as pocket
+from routebench_dataset.models import dense
+from routebench_dataset.release.write import size_category
+from routebench_dataset.sweeps.cards import model_card
 from tests.report.stored import RELEASED_RUNS
 
 

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import example, given, seed
 from hypothesis import strategies as st
 
-from routebench_dataset.data.load_texts import read_corpus, read_texts
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import (
     decode_text,
@@ -21,6 +20,7 @@ from routebench_dataset.files import (
     read_toml,
 )
 from routebench_dataset.formats import Format
+from routebench_dataset.training.lora.texts import read_corpus, read_texts
 
 ANY_CHARACTER = st.characters(codec="utf-8", exclude_characters="\r\n\ufeff")
 ACCENTED = st.sampled_from("abc ,ÉéèüñçßØ€’×−±σ")

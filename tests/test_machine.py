@@ -17,6 +17,14 @@ before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 bytearray(64 << 20)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
+COMMAND_THEN_TORCH = """
+from routebench_dataset.cli.app import main
+
+try:
+    main(["--version"])
+except SystemExit:
+    import torch
+"""
 on_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="these are GNU's libraries")
 
 
@@ -38,8 +46,13 @@ def run_python(code, **variables):
     ],
 )
 def test_torchs_threads_spin_briefly_unless_the_user_says_otherwise(users, spins):
-    shown = run_python("import routebench_dataset, torch", OMP_DISPLAY_ENV="VERBOSE", **users)
+    shown = run_python(COMMAND_THEN_TORCH, OMP_DISPLAY_ENV="VERBOSE", **users)
     assert f"GOMP_SPINCOUNT = '{spins}'" in shown
+
+
+def test_importing_the_package_leaves_the_environment_alone():
+    code = "import os; before = dict(os.environ); import routebench_dataset; print(before == os.environ)"
+    assert run_python(code) == "True\n"
 
 
 @on_glibc

@@ -11,16 +11,16 @@ from safetensors.torch import load_file
 
 from benchmarks.gpu.bench import Bench, stop_after
 from routebench_dataset import evaluate_episodes, evaluate_rules, train_lora
-from routebench_dataset.evaluation.answer_file import read_answer_lines
+from routebench_dataset.evaluation.answers import read_answer_lines
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.hf.adapters import WEIGHTS
 from routebench_dataset.models.hf.random_qwen import random_qwen
 from routebench_dataset.rules import QUEUES, default_rules, make_documents
 from routebench_dataset.training.lora.run import ANSWERS, STEPS
 from routebench_dataset.training.lora.settings import INITIAL, LoraSettings
-from routebench_dataset.training.lora.train import train_adapter
+from routebench_dataset.training.lora.trainer import train_adapter
+from routebench_dataset.training.run import watch_steps
 from routebench_dataset.training.runtime import LoraRuntime
-from routebench_dataset.training.watch import watch_steps
 
 POCKET = {
     "rank": 16,

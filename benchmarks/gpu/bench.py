@@ -18,8 +18,7 @@ from routebench_dataset.files import write_json  # isort: skip  # the package mu
 import torch
 from accelerate.utils.memory import clear_device_cache
 
-from routebench_dataset.training.run import LIBRARIES
-from routebench_dataset.training.watch import watch_steps
+from routebench_dataset.training.run import LIBRARIES, watch_steps
 
 FORMAT_VERSION = 1
 

@@ -16,13 +16,12 @@ from transformers import AutoModelForCausalLM
 from benchmarks.gpu.bench import Bench
 from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest_run
 from routebench_dataset.models.builtin import BUILTINS, Builtin
-from routebench_dataset.results.runs import LoraResult
 from routebench_dataset.rules import QUEUES
 from routebench_dataset.training.lora.base import load_base, release_base
 from routebench_dataset.training.lora.run import LoraExperiment
-from routebench_dataset.training.lora.train import lora_trainer
-from routebench_dataset.training.run import complete
-from routebench_dataset.training.watch import watch_steps
+from routebench_dataset.training.lora.trainer import lora_trainer
+from routebench_dataset.training.results import LoraResult
+from routebench_dataset.training.run import complete, watch_steps
 
 NAME = "builtin:random-qwen3.5-4b"
 REHEARSED_SHAPE = {

@@ -16,10 +16,9 @@ from typing import Any
 from benchmarks.gpu.bench import Bench, PausedError
 from routebench_dataset import train_dense
 from routebench_dataset.files import json_sha256
-from routebench_dataset.training.dense.mixture import Mixture
-from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.training.dense.settings import Mixture, dense_settings
+from routebench_dataset.training.run import watch_steps
 from routebench_dataset.training.tracking import watch_log
-from routebench_dataset.training.watch import watch_steps
 
 AIM, PAPER = 90, 80.9
 """Gap closed. The paper's is that of its 306M model, on its own episodes."""

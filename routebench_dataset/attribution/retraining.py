@@ -1,22 +1,30 @@
-"""One retraining: a run's own training again, with some of its documents masked."""
+"""A worker of `retrain`: it trains a run again with some of its documents masked."""
 
+import gc
 import shutil
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from routebench_dataset.attribution.stored_run import StoredRun, loading_base
-from routebench_dataset.attribution.truth import LogOdds
+from routebench_dataset.attribution.stored_run import StoredRun, loading_base, open_run
+from routebench_dataset.attribution.truth import Design, LogOdds, TruthFile, truth_name
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.locks import BusyError, locked
+from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.models.base import ForcedChoice
 from routebench_dataset.models.hf.adapters import Adapter
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.training.lora.base import BaseModelSpec, load_base
-from routebench_dataset.training.lora.train import lora_trainer
+from routebench_dataset.progress import progress
+from routebench_dataset.sweeps.launch import claim_hardware
+from routebench_dataset.sweeps.worker import POLL_SECONDS
+from routebench_dataset.training.lora.base import BaseModelSpec, load_base, release_base
+from routebench_dataset.training.lora.trainer import lora_trainer
 from routebench_dataset.training.runtime import LoraRuntime
 
 
@@ -70,3 +78,51 @@ class Retrainer:
         scores = np.array([answer.scores for answer in model.choose(list(map(ForcedChoice.of, queries)))])
         signs = [1 if query["answer"] == query["choices"][0] else -1 for query in queries]
         return np.asarray((scores[:, 0] - scores[:, 1]) * signs, np.float32)
+
+
+@dataclass(frozen=True)
+class RetrainConfig:
+    """What a worker is told. Plain data, so that it can cross to another process or machine."""
+
+    run: str
+    data: str | None
+    design: Design
+    runtime: LoraRuntime
+    base: str | None = None
+
+
+def retrain_missing(orders: RetrainConfig, wait: bool = True) -> None:
+    """Take subsets until none is left. With `wait`, stay for those that others hold, in case they die."""
+    file = TruthFile(open_run(orders.run, data=orders.data), Path(orders.run, truth_name(orders.design)))
+    if not (missing := file.missing()).any():
+        return
+
+    claim_hardware()
+    keep_freed_memory()
+    try:
+        retrainer = Retrainer(file.run, orders.runtime, file.path.parent, orders.base)
+        with progress("Retraining", missing.size, "run", int((~missing).sum())) as bar:
+            while subsets := [subset for subset, shuffles in enumerate(missing) if shuffles.any()]:
+                if not any(_take(subset, file, retrainer) for subset in subsets):
+                    if not wait:
+                        return
+                    time.sleep(POLL_SECONDS)
+                missing = file.missing()
+                bar.update(int((~missing).sum()) - bar.n)
+    finally:
+        gc.unfreeze()
+        release_base()
+
+
+def _take(subset: int, file: TruthFile, retrainer: "Retrainer") -> bool:
+    """Do what is left of a subset. False if another worker holds it."""
+    try:
+        with locked(file.lock(subset), busy="Another worker has it."):
+            masks, _ = file.read()
+            for shuffle in file.missing()[subset].nonzero()[0].tolist():
+                file.add(subset, shuffle, retrainer.log_odds(masks[subset], shuffle))
+                gc.collect()  # a trainer is a reference cycle that holds its optimizer's memory
+                gc.freeze()  # what is left is mostly the libraries, which are slow to go through
+    except BusyError:
+        return False
+    return True

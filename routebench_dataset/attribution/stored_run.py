@@ -5,18 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
-from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, read_json, validate
 from routebench_dataset.formats import RESULT_FILE, Format
-from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, find_marked
-from routebench_dataset.models.location import Location, UnavailableError
-from routebench_dataset.models.record import TaughtRules, read_record
-from routebench_dataset.results.runs import LoraResult
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, Location, UnavailableError, find_marked
+from routebench_dataset.models.record import TrainingRules, read_record
 from routebench_dataset.rules import Document, Question
-from routebench_dataset.rules.queries import make_queries
+from routebench_dataset.rules.load import load_corpus
+from routebench_dataset.rules.questions import make_queries
 from routebench_dataset.training.lora.run import corpus_sha256
 from routebench_dataset.training.lora.settings import LoraSettings
+from routebench_dataset.training.results import LoraResult
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class StoredRun:
     """Of the final adapter, which a run that was pushed alone has at its root."""
     result: LoraResult
     settings: LoraSettings
-    taught: TaughtRules
+    taught: TrainingRules
     corpus: list[Document]
     """The list that training shuffled, with any documents that were masked."""
     documents: list[Document]

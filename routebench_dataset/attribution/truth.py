@@ -1,22 +1,83 @@
-"""A run's ground truth on disk: `retrained/subsets.npz` and `retrained/categories.npz`.
+"""A run's ground truth: the subsets, their retrained log-odds on disk, and each category's effect."""
 
-Each holds the masks and every query's log-odds, with NaN for a retraining that is still to come. Workers
-rewrite it in one step, under a lock, so it is whole whenever they are stopped.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
 
-from routebench_dataset.attribution.arrays import Expected, read_arrays, write_arrays
+from routebench_dataset.attribution.files import Expected, read_arrays, write_arrays
+from routebench_dataset.attribution.results import CategoryEffects, Effect
 from routebench_dataset.attribution.stored_run import StoredRun
-from routebench_dataset.attribution.subsets import Design, Masks
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import RETRAINED, Format
 from routebench_dataset.locks import locked
+from routebench_dataset.rules import Document
 from routebench_dataset.scoring.lds import GroundTruth
+from routebench_dataset.statistics import effect_interval
+
+Design = Literal["subsets", "categories"]
+Masks = NDArray[np.bool_]
+
+MAX_SUBSETS = 10_000
+MAX_SHUFFLES = 100
+
+
+class RetrainPlan(BaseModel):
+    """The retrainings to make.
+
+    Args:
+        subsets: How many random subsets. With None, each category is left out in turn.
+        keep: The share of the documents in a random subset.
+        shuffles: Retrainings on each subset.
+        seed: Draws the subsets.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    subsets: int | None = Field(ge=2, le=MAX_SUBSETS)
+    keep: float = Field(0.5, gt=0, lt=1)
+    shuffles: int = Field(3, ge=1, le=MAX_SHUFFLES)
+    seed: int = Field(0, ge=0)
+
+    @property
+    def design(self) -> Design:
+        return "categories" if self.subsets is None else "subsets"
+
+    def masks(self, documents: Sequence[Document]) -> Masks:
+        if self.subsets is None:
+            return without_each_category(documents)
+        return random_subsets(len(documents), self.subsets, self.keep, self.seed)
+
+
+def random_subsets(documents: int, subsets: int, keep: float, seed: int) -> Masks:
+    """All of one size, and blind to the categories. More subsets begin with the same ones."""
+    size = round(keep * documents)
+    if not 0 < size < documents:
+        raise InputError(f"A share of {keep:g} keeps {size} of {documents} documents, so no subsets differ.")
+    draws = (np.random.default_rng([seed, index]) for index in range(subsets))
+    return np.array([draw.permutation(documents) < size for draw in draws])
+
+
+def without_each_category(documents: Sequence[Document]) -> Masks:
+    """The first keeps everything, to compare with. Then each category is left out, in their order."""
+    categories = np.array([document["category_id"] for document in documents])
+    names = list(dict.fromkeys(categories))
+    if len(names) < 2:
+        raise InputError("The run has one category, so without it there is nothing to train on.")
+    return np.array([np.ones(len(documents), bool), *(categories != name for name in names)])
+
+
+# A run's ground truth on disk: `retrained/subsets.npz` and `retrained/categories.npz`.
+#
+# Each holds the masks and every query's log-odds, with NaN for a retraining that is still to come. Workers
+# rewrite it in one step, under a lock, so it is whole whenever they are stopped.
 
 LogOdds = NDArray[np.float32]
 
@@ -104,3 +165,37 @@ def read_truth(run: StoredRun) -> GroundTruth | None:
         return None
     truth = TruthFile(run, path).finished()
     return truth if truth.subsets > 1 else None
+
+
+def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
+    """From the retrainings of `without_each_category`. A category that the run never read does not count."""
+    left_out = np.array([run.documents[int(mask.argmin())]["category_id"] for mask in truth.masks[1:]])
+    asked = np.array([query["category_id"] for query in run.queries])
+    taught = np.isin(asked, left_out)
+    asked, log_odds = asked[taught], truth.log_odds[..., taught].astype(float)
+    whole, without = log_odds[:1], log_odds[1:]
+
+    # Each of these is categories left out × queries.
+    change = (without - whole).mean(axis=1)
+    properties = {category.id: frozenset(category.properties) for category in run.taught.rules.categories}
+    own = left_out[:, None] == asked
+    alike = np.array([[properties[one] == properties[other] for other in asked] for one in left_out])
+
+    def effect(chosen: NDArray[np.bool_]) -> Effect:
+        columns = [asked == name for name in left_out if chosen[:, asked == name].any()]
+        changes = [float(change[chosen & column].mean()) for column in columns]
+        return {
+            "accuracy": float((without > 0).mean(axis=1)[chosen].mean()),
+            "log_odds": float(without.mean(axis=1)[chosen].mean()),
+            "change": float(np.mean(changes)),
+            "change_interval": effect_interval(changes),
+        }
+
+    return {
+        "accuracy": float((whole > 0).mean()),
+        "log_odds": float(whole.mean()),
+        "without_own": effect(own),
+        "without_alike": effect(alike & ~own) if (alike & ~own).any() else None,
+        "without_other": effect(~alike) if not alike.all() else None,
+        "own_matters_most": float((left_out[change.argmin(axis=0)] == asked).mean()),
+    }

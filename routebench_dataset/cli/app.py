@@ -30,6 +30,7 @@ from routebench_dataset.cli import (
 )
 from routebench_dataset.cli.declared import add_command
 from routebench_dataset.errors import InputError
+from routebench_dataset.machine import shorten_spinning
 
 
 def _group(summary: str) -> Typer:
@@ -82,6 +83,7 @@ def _options(version: Annotated[bool, Option("--version", help="Print the versio
 
 def main(args: list[str] | None = None) -> None:
     # Libraries read these when they are imported. The user's own values win.
+    shorten_spinning()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():

@@ -7,13 +7,12 @@ from typing import Any
 from rich.console import RenderableType
 
 import routebench_dataset
+from routebench_dataset.attribution.results import AttributeResult
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
-from routebench_dataset.results.attribute import AttributeResult
+from routebench_dataset.cli.output import Json, run
 
 
-@options_of("workflows.attribute:attribute", "RUN --method --out --data --overwrite")
+@options_of("attribution.attribute:attribute", "RUN --method --out --data --overwrite")
 @options_of(
     "attribution.methods.options:MethodOptions",
     "--seed --base --memory --batch-tokens --device --dtype --trust-remote-code",

@@ -7,13 +7,12 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
+from routebench_dataset.cli.output import Json, run
 from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
 from routebench_dataset.results.routing import BaselinesResult
 
 
-@options_of("workflows.baselines:baselines", "--config --data --only --limit --seed --settings")
+@options_of("evaluation.baselines:baselines", "--config --data --only --limit --seed --settings")
 def baselines(as_json: Json = False, **options: Any) -> None:
     """Score the fixed solvers, mixtures, routers and reference rows on RouteBench."""
     run(lambda: routebench_dataset.baselines(**options), _render, as_json)

@@ -5,13 +5,12 @@ from typing import Any
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
-from routebench_dataset.results.pages import BrowserResult
+from routebench_dataset.cli.output import Json, run
+from routebench_dataset.report.collect import BrowserResult
 
 
 @options_of(
-    "workflows.write_browser:write_browser",
+    "report.browser.page:write_browser",
     "--out --data --rule-set --config --run --answers --question-template --scores",
 )
 def browse(as_json: Json = False, **options: Any) -> None:

@@ -7,21 +7,18 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run, table
-from routebench_dataset.results.build import (
-    BuildResult,
-)
+from routebench_dataset.cli.output import Json, run, table
+from routebench_dataset.release.results import BuildResult
 
 
-@options_of("workflows.build:build", "WHAT --out --config")
-@options_of("workflows.build_episodes:build_episodes", "--seed --rows --workers --settings --overwrite")
+@options_of("publishing.datasets:build", "WHAT --out --config")
+@options_of("episodes.build:build_episodes", "--seed --rows --workers --settings --overwrite")
 @options_of(
-    "workflows.build_corpora:build_corpora",
+    "rules.build:build_corpora",
     "--rule-set --categories-file --queues --layout --wording --paraphrases",
 )
 @options_of(
-    "workflows.build_paraphrases:build_paraphrases",
+    "rules.build_bank:build_paraphrases",
     "--writer --model --categories --rounds --concurrency --dry-run",
 )
 def build(as_json: Json = False, **options: Any) -> None:

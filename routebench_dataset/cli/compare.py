@@ -7,20 +7,19 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, interval_text, run, table
+from routebench_dataset.cli.output import Json, figure, interval_text, run, table
 from routebench_dataset.cli.routing_tables import FURTHER, MAIN
+from routebench_dataset.marks import explained, marked
 from routebench_dataset.results.compare import CompareResult, Difference
-from routebench_dataset.results.marks import explained, marked
 
 COLUMNS = ("A", "B", "B − A", "95% interval")
 UNLIKE = "≠"
 EPISODES = {str(name): column for name, column in (MAIN | FURTHER).items()}
-RULE_FIGURES = ("accuracy", "selectivity", "selectivity_held_out", "selectivity_directed")
+RULE_METRICS = ("accuracy", "selectivity", "selectivity_held_out", "selectivity_directed")
 
 
 @options_of(
-    "workflows.compare:compare",
+    "evaluation.compare:compare",
     "A B --data --categories-file --seed --queues --question-template --untrained",
 )
 def compare(as_json: Json = False, **options: Any) -> None:
@@ -65,7 +64,7 @@ def _rule_metrics(result: CompareResult) -> dict[str, tuple[str, int]]:
     """Each with its heading and digits. A condition starts with its leading metric."""
     by_condition: dict[str, list[str]] = {}
     for name in result["differences"]:
-        if name.endswith(RULE_FIGURES) and ".twins." not in name:
+        if name.endswith(RULE_METRICS) and ".twins." not in name:
             by_condition.setdefault(name.rpartition(".")[0], []).append(name)
     return {
         name: (name, 2)

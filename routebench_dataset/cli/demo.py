@@ -10,15 +10,14 @@ from rich.console import RenderableType
 import routebench_dataset
 from routebench_dataset.cli.build import build_tables
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, run, show, table
+from routebench_dataset.cli.output import Json, figure, run, show, table
 from routebench_dataset.cli.report import answer_lines
 from routebench_dataset.cli.routing_tables import comparison_table, oracle_gap, solver_table
-from routebench_dataset.results.interpret import InterpretResult
-from routebench_dataset.results.selectivity import FigureName, SelectivityScores, conditions_of
+from routebench_dataset.interpret.results import InterpretResult
+from routebench_dataset.results.selectivity import MetricName, SelectivityScores, conditions_of
 
 
-@options_of("workflows.demo:demo", "--out --model")
+@options_of("quickstart:demo", "--out --model")
 def demo(as_json: Json = False, **options: Any) -> None:
     """Run the whole pipeline, small: build, score, train and score again. No network or GPU needed."""
     stdout = sys.stdout
@@ -56,7 +55,7 @@ def _render_stage(name: str, result: Any) -> Iterator[RenderableType]:
 
 
 def _before_and_after(before: SelectivityScores, after: SelectivityScores) -> RenderableType:
-    keys: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out", "accuracy")
+    keys: tuple[MetricName, ...] = ("selectivity", "selectivity_held_out", "accuracy")
     trained = conditions_of(after)
     rows = [
         [name, *(f"{figure(own[key], 2)} → {figure(trained[name][key], 2)}" for key in keys)]

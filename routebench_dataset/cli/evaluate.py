@@ -7,11 +7,10 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
+from routebench_dataset.cli.output import Json, run
 from routebench_dataset.cli.routing_tables import routing_tables
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
-from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.marks import ModelDescription
 from routebench_dataset.results.selectivity import RulesResult
 
 model_options = options_of(
@@ -22,7 +21,7 @@ model_options = options_of(
 
 
 @options_of(
-    "workflows.evaluate_rules:evaluate_rules",
+    "evaluation.rules:evaluate_rules",
     "MODEL --categories --condition --untrained --all-nouns --question-template --data --categories-file "
     "--rule-set --seed --queues --context --context-docs --layout --wording --no-rule-line --save",
 )
@@ -38,7 +37,7 @@ def rules(as_json: Json = False, **options: Any) -> None:
 
 
 @options_of(
-    "workflows.evaluate_episodes:evaluate_episodes",
+    "evaluation.episodes:evaluate_episodes",
     "MODEL --config --split --suite --limit --extra-queries --data --seed --save",
 )
 @model_options

@@ -8,20 +8,19 @@ from rich.table import Table
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, interval_text, run, table
+from routebench_dataset.cli.output import Json, figure, interval_text, run, table
+from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.results.attribution import (
     BASELINE_NAMES,
     CEILING_NAMES,
     CEILINGS_EXPLAINED,
-    FIGURE_HEADINGS,
+    METRIC_HEADINGS,
     AttributionResult,
     Summary,
 )
-from routebench_dataset.results.marks import marked, marks_of
 
 
-@options_of("workflows.evaluate_attribution:evaluate_attribution", "SCORES --run --data --config --rule-set")
+@options_of("attribution.evaluate:evaluate_attribution", "SCORES --run --data --config --rule-set")
 def attribution(as_json: Json = False, **options: Any) -> None:
     """Score a data-attribution method: Recall@N, AUC, MRR and LDS, beside random and BM25."""
     run(lambda: routebench_dataset.evaluate_attribution(**options), _render, as_json)
@@ -52,7 +51,7 @@ def _render(result: AttributionResult) -> Iterator[RenderableType]:
 def _table(title: str, method: str, summary: Summary) -> Table:
     """Each figure has its 95% interval beside it."""
     intervals = summary["intervals"]
-    shown = [name for name in FIGURE_HEADINGS if summary[name] is not None]
+    shown = [name for name in METRIC_HEADINGS if summary[name] is not None]
     rows = [[method, *(_cell(summary[name], intervals[name]) for name in shown)]]
     for baseline, figures in summary["baselines"].items():
         own = intervals["baselines"][baseline]
@@ -61,7 +60,7 @@ def _table(title: str, method: str, summary: Summary) -> Table:
         if summary[name] is not None:
             rows.append([f"({label})", *[""] * (len(shown) - 1), _cell(summary[name], intervals[name])])
     heading = f"{title}: {summary['queries']:,} queries of {summary['categories']:,} categories"
-    return table(heading, ["Method", *(FIGURE_HEADINGS[name] for name in shown)], rows)
+    return table(heading, ["Method", *(METRIC_HEADINGS[name] for name in shown)], rows)
 
 
 def _cell(value: float | None, interval: list[float] | None) -> str:

@@ -7,13 +7,12 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
-from routebench_dataset.results.export import ExportResult
+from routebench_dataset.cli.output import Json, run
+from routebench_dataset.training.results import ExportResult
 
 
 @options_of(
-    "workflows.export:export", "SOURCE --out --format --run --checkpoint --dtype --base --trust-remote-code"
+    "publishing.export:export", "SOURCE --out --format --run --checkpoint --dtype --base --trust-remote-code"
 )
 def export(as_json: Json = False, **options: Any) -> None:
     """Write a LoRA run as a merged model, or as an adapter for vLLM."""

@@ -7,13 +7,12 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run, table
-from routebench_dataset.results.interpret import InterpretResult
+from routebench_dataset.cli.output import Json, run, table
+from routebench_dataset.interpret.results import InterpretResult
 
 
 @options_of(
-    "workflows.interpret_model:interpret_model",
+    "interpret.run:interpret_model",
     "MODEL --config --limit --extra-queries --learned --steps --fits --layer --data --seed",
 )
 @options_of("models.load:ModelOptions", "--device --dtype --trust-remote-code")
@@ -23,7 +22,7 @@ def interpret(as_json: Json = False, **options: Any) -> None:
 
 
 def _render(result: InterpretResult) -> Iterator[RenderableType]:
-    from routebench_dataset.report.interpret.tables import study_tables
+    from routebench_dataset.interpret.tables import study_tables
 
     for own in study_tables(result):
         rows = [[str(cell or "–") for cell in row] for row in own.rows]

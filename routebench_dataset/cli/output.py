@@ -5,13 +5,17 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
+from typer import Option
 
-from routebench_dataset.results.marks import explained, marks_of, snapshot_of
+from routebench_dataset.marks import explained, marks_of, snapshot_of
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
+
 
 Printed = TypeVar("Printed")
 PIPE_WIDTH = 160

@@ -7,12 +7,11 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
-from routebench_dataset.results.push import PushResult
+from routebench_dataset.cli.output import Json, run
+from routebench_dataset.publishing.push import PushResult
 
 
-@options_of("workflows.push:push", "FOLDER REPO --tag --public --dry-run --free-disk --overwrite")
+@options_of("publishing.push:push", "FOLDER REPO --tag --public --dry-run --free-disk --overwrite")
 def push(as_json: Json = False, **options: Any) -> None:
     """Verify a folder and publish it on the Hub."""
     run(lambda: routebench_dataset.push(**options), _render, as_json)

@@ -5,12 +5,11 @@ from typing import Any
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run
-from routebench_dataset.results.pages import ReportResult
+from routebench_dataset.cli.output import Json, run
+from routebench_dataset.report.collect import ReportResult
 
 
-@options_of("workflows.write_report:write_report", "FOLDER --out")
+@options_of("report.page:write_report", "FOLDER --out")
 def report(as_json: Json = False, **options: Any) -> None:
     """Turn a results folder into one page, with tables as CSV, Markdown and LaTeX, and figures as SVG."""
     run(lambda: routebench_dataset.write_report(**options), _render, as_json)

@@ -8,14 +8,13 @@ from rich.console import RenderableType
 from typer import Option
 
 import routebench_dataset
+from routebench_dataset.attribution.results import CategoryEffects, RetrainResult
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, interval_text, run, table
-from routebench_dataset.results.retrain import CategoryEffects, RetrainResult
+from routebench_dataset.cli.output import Json, figure, interval_text, run, table
 
 
 @options_of(
-    "workflows.retrain:retrain",
+    "attribution.retrain:retrain",
     "RUN --subsets --by-category --keep --shuffles --seed --data --base --workers --trust-remote-code",
 )
 def retrain(

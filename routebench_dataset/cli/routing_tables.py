@@ -6,18 +6,18 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from routebench_dataset.cli.output import figure, interval_text, table
-from routebench_dataset.results.figures import Estimate, Value
-from routebench_dataset.results.marks import marked, marks_of
+from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.results.routing import (
-    FigureName,
+    MetricName,
     RoutingScores,
     Summary,
-    figure_named,
+    metric_named,
     routing_estimates,
 )
+from routebench_dataset.statistics import Estimate, Value
 
 # key: (heading, digits)
-MAIN: dict[FigureName, tuple[str, int]] = {
+MAIN: dict[MetricName, tuple[str, int]] = {
     "nrmse": ("NRMSE", 3),
     "nrmse_ood": ("OOD NRMSE", 3),
     "route_f1": ("Route F1", 1),
@@ -27,7 +27,7 @@ MAIN: dict[FigureName, tuple[str, int]] = {
     "nuisance_consistency": ("Consistency", 1),
     "regime_sensitivity": ("Sensitivity", 1),
 }
-FURTHER: dict[FigureName, tuple[str, int]] = {
+FURTHER: dict[MetricName, tuple[str, int]] = {
     "oracle_agreement": ("Oracle agreement", 1),
     "surface_shift_gap_closed": ("Surface-shift gap closed", 1),
     "prior_shift_gap_closed": ("Prior-shift gap closed", 1),
@@ -64,9 +64,9 @@ def oracle_gap(result: Summary[Value]) -> str:
 
 def comparison_table(results: Mapping[str, Summary[Value]], title: str, label: str = "Predictor") -> Table:
     """One row for each routing result, and a column for each figure that any of them has."""
-    keys = [key for key in MAIN if any(figure_named(result, key) is not None for result in results.values())]
+    keys = [key for key in MAIN if any(metric_named(result, key) is not None for result in results.values())]
     rows = [
-        [name, *(figure(figure_named(result, key), MAIN[key][1]) for key in keys)]
+        [name, *(figure(metric_named(result, key), MAIN[key][1]) for key in keys)]
         for name, result in results.items()
     ]
     return table(title, [label, *(MAIN[key][0] for key in keys)], rows)

@@ -7,12 +7,12 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from routebench_dataset.cli.output import figure, interval_text, table
-from routebench_dataset.results.marks import marked, marks_of
+from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.results.selectivity import (
     CategoryMeans,
     ConditionScores,
     ConditionSummary,
-    FigureName,
+    MetricName,
     RulesResult,
     SelectivityScores,
     conditions_of,
@@ -20,7 +20,7 @@ from routebench_dataset.results.selectivity import (
     leading_metric,
 )
 
-FLIPS: dict[FigureName, str] = {
+FLIPS: dict[MetricName, str] = {
     "selectivity": "Selectivity",
     "selectivity_held_out": "Held out",
     "selectivity_directed": "Directed",

@@ -9,13 +9,13 @@ from typer import Exit, Option
 import routebench_dataset
 from routebench_dataset.cli import output
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
+from routebench_dataset.cli.output import Json
 from routebench_dataset.cli.sweep_tables import render_check, render_estimate, render_scores, render_status
 from routebench_dataset.formats import Format
 
 
 @options_of(
-    "workflows.sweep:sweep",
+    "sweeps.sweep:sweep",
     "--recipe --out --data --only --dry-run --check --table --workers --device --push --public "
     "--free-disk --report-to --trust-remote-code",
 )
@@ -30,8 +30,8 @@ def sweep(
 ) -> None:
     """Train, score and archive a recipe's runs. The same command resumes. Exits with 1 if a run failed."""
     from routebench_dataset.files import read_text, read_toml
-    from routebench_dataset.sweeps.flags import refuse_no_effect
     from routebench_dataset.sweeps.recipes import recipe_path
+    from routebench_dataset.sweeps.sweep import refuse_no_effect
 
     if show_recipe:
         own = {"status": status, "slurm": slurm, "json": as_json}

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from routebench_dataset.cli import output
-from routebench_dataset.report.sweep_table import cell_rows, legend
-from routebench_dataset.results.sweeps import (
+from routebench_dataset.sweeps.results import (
     Place,
     StartedRun,
     SweepCheck,
@@ -14,7 +13,7 @@ from routebench_dataset.results.sweeps import (
     SweepStatus,
     TimeLeft,
 )
-from routebench_dataset.sweeps.amounts import time_text
+from routebench_dataset.sweeps.tables import cell_rows, legend, time_text
 
 FIGURES_A_TABLE = 4  # what a terminal has room for
 MARKS = {"passed": "ok", "warning": "warning", "failed": "FAILED"}

@@ -9,16 +9,15 @@ from typer import Option
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, run, table
+from routebench_dataset.cli.output import Json, figure, run, table
 from routebench_dataset.cli.routing_tables import comparison_table
 from routebench_dataset.errors import InputError
-from routebench_dataset.results.figures import Value
 from routebench_dataset.results.routing import Summary
-from routebench_dataset.results.runs import DenseResult
+from routebench_dataset.statistics import Value
+from routebench_dataset.training.results import DenseResult
 
 
-@options_of("workflows.train_dense:train_dense", "--size --out --seed --device")
+@options_of("training.dense.run:train_dense", "--size --out --seed --device")
 @options_of(
     "training.dense.settings:DenseSettings",
     "--encoding --config --steps --batch-size --optimizer --experts --top-k",

@@ -9,14 +9,13 @@ from typer import Option
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, run, table
+from routebench_dataset.cli.output import Json, figure, run, table
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
-from routebench_dataset.results.runs import LoraResult
+from routebench_dataset.training.results import LoraResult
 
 
 @options_of(
-    "workflows.train_lora:train_lora",
+    "training.lora.recipe:train_lora",
     "--model --out --categories --docs --seed --layout --wording --data --data-seed --corpus "
     "--rule-set --categories-file --leave-out --mask --condition --score-checkpoints --perplexity-text "
     "--dtype --device --trust-remote-code --allow",

@@ -8,14 +8,13 @@ from rich.console import RenderableType
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import figure, run, table
+from routebench_dataset.cli.output import Json, figure, run, table
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.results.pocket import PocketResult
+from routebench_dataset.training.results import PocketResult
 
 
-@options_of("workflows.train_pocket:train_pocket", "--out --seed")
-@options_of("training.pocket.settings:PocketSettings", "--steps --test-categories")
+@options_of("training.pocket.run:train_pocket", "--out --seed")
+@options_of("training.pocket.run:PocketSettings", "--steps --test-categories")
 def pocket(as_json: Json = False, **options: Any) -> None:
     """Pre-train the small language model that comes as builtin:pocket. The same command resumes."""
     run(lambda: routebench_dataset.train_pocket(**options), _render, as_json)

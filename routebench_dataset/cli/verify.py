@@ -8,13 +8,12 @@ from typer import Exit
 
 import routebench_dataset
 from routebench_dataset.cli.declared import options_of
-from routebench_dataset.cli.options import Json
-from routebench_dataset.cli.output import run, table
+from routebench_dataset.cli.output import Json, run, table
 from routebench_dataset.cli.selectivity_tables import selectivity_table
-from routebench_dataset.results.verify import Check, VerifyResult
+from routebench_dataset.release.results import Check, VerifyResult
 
 
-@options_of("workflows.verify:verify", "FOLDER")
+@options_of("publishing.datasets:verify", "FOLDER")
 def verify(as_json: Json = False, **options: Any) -> None:
     """Check checksums, schema and the benchmark's guarantees. Exits with 1 if a check fails."""
     if not run(lambda: routebench_dataset.verify(**options), _render, as_json)["passed"]:

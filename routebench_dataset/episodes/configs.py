@@ -10,8 +10,7 @@ from typing import Literal
 
 from routebench_dataset.episodes.regimes import contaminated
 from routebench_dataset.episodes.registry import CONTRASTS, REGIMES, Contrast, Regime, check_registered
-from routebench_dataset.episodes.scale import at_tiny_scale
-from routebench_dataset.episodes.settings import Settings
+from routebench_dataset.episodes.settings import Settings, at_tiny_scale
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import validate
 

@@ -1,7 +1,4 @@
-"""Regimes, contrasts and solvers by name: ours, and those that users register.
-
-Registering changes no data by itself. A contrast or a solver takes part once the settings name it.
-"""
+"""Regimes, contrasts and solvers by name: ours, and those that users register."""
 
 import os
 import re
@@ -12,13 +9,18 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 from numpy.random import Generator
 
 from routebench_dataset.episodes import regimes
 from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.episodes.inputs import Inputs, clustered, isotropic, subspace
+from routebench_dataset.episodes.regimes import Inputs, clustered, isotropic, subspace
 from routebench_dataset.episodes.settings import Settings
 from routebench_dataset.errors import InputError, check_choice
+
+# Regimes, contrasts and solvers by name: ours, and those that users register.
+#
+# Registering changes no data by itself. A contrast or a solver takes part once the settings name it.
 
 Law = Callable[[Generator, int, int, Settings], Inputs]
 Rule = Callable[[Generator, Inputs, Settings], tuple[Floats, Floats]]
@@ -159,3 +161,46 @@ def _check_name(kind: str, name: str) -> None:
         raise InputError(f"A {kind}'s name is lower-case letters, digits and underscores, not {name!r}.")
     if name in _BUILT_IN[kind]:
         raise InputError(f"{name!r} is a built-in {kind}. Choose another name.")
+
+
+def solve(support_x: Floats, support_y: Floats, query_x: Floats, settings: Settings) -> dict[str, Floats]:
+    """Run the solver bank on a batch.
+
+    Args:
+        support_x: [episodes, shots, dimensions].
+        support_y: [episodes, shots].
+        query_x: [episodes, queries, dimensions].
+        settings: The solvers and their penalties. `settings_for(config)` gives those of a config's rows.
+
+    Returns:
+        Each solver's answers, [episodes, queries], by its name.
+
+    Raises:
+        InputError: The arrays disagree in shape or are not finite, a solver is unknown, or it returns
+            anything but one finite number a query.
+    """
+    check_registered((), settings.solvers)
+    arrays = [np.asarray(array, dtype=np.float64) for array in (support_x, support_y, query_x)]
+    x, y, queries = arrays
+    # The kernels check no bounds.
+    if x.ndim != 3 or y.shape != x.shape[:2] or queries.ndim != 3 or queries.shape[::2] != x.shape[::2]:
+        raise InputError(
+            "The solvers need [episodes, shots, dimensions], [episodes, shots] and "
+            f"[episodes, queries, dimensions], not {x.shape}, {y.shape} and {queries.shape}."
+        )
+    if x.shape[1] < settings.neighbours:
+        raise InputError(f"{x.shape[1]} shots are too few for {settings.neighbours} neighbours.")
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise InputError("The solvers need finite numbers.")
+
+    answers = {}
+    for name in settings.solvers:
+        # Copies, so that a user's solver that works in place cannot change the episodes.
+        answer = np.asarray(SOLVERS[name](x.copy(), y.copy(), queries.copy(), settings), dtype=np.float64)
+        if answer.shape != queries.shape[:2] or not np.isfinite(answer).all():
+            raise InputError(
+                f"Solver {name} must return finite numbers of shape {queries.shape[:2]}, one for each query. "
+                f"It returned shape {answer.shape}, with {np.sum(~np.isfinite(answer))} not finite."
+            )
+        answers[name] = answer
+    return answers

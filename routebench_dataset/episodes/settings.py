@@ -1,11 +1,30 @@
-"""What users may change about the generator and the solver bank."""
+"""What users may change about the generator and the solvers, at the two scales."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from routebench_dataset.episodes.scale import is_tiny
 from routebench_dataset.files import StrPath, read_settings, validate
+
+SUFFIX = "_tiny"
+
+
+def is_tiny(config: str) -> bool:
+    return config.endswith(SUFFIX)
+
+
+def at_paper_scale(config: str) -> str:
+    return config.removesuffix(SUFFIX)
+
+
+def at_tiny_scale(config: str) -> str:
+    return at_paper_scale(config) + SUFFIX
+
+
+def at_scale_of(other: str, config: str) -> str:
+    """`config`, tiny if `other` is."""
+    return at_tiny_scale(config) if is_tiny(other) else at_paper_scale(config)
+
 
 MAX_DIMENSIONS = 64
 MAX_SHOTS = 256

@@ -5,15 +5,14 @@ The questions are made again, and must match those hashes.
 
 from typing import Any
 
-from routebench_dataset.data.load_episodes import load_episodes
-from routebench_dataset.episodes.splits import Split
+from routebench_dataset.episodes.splits import Split, load_episodes
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation import ask_episodes, ask_rules
-from routebench_dataset.evaluation.answer_file import question_hash
-from routebench_dataset.evaluation.saved_answers import SavedAnswers
+from routebench_dataset.evaluation import episodes as ask_episodes
+from routebench_dataset.evaluation import rules as ask_rules
+from routebench_dataset.evaluation.answers import SavedAnswers, question_hash
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.record import RECORD, TaughtRules
+from routebench_dataset.models.record import RECORD, TrainingRules
 from routebench_dataset.progress import say
 from routebench_dataset.rules import CONDITIONS, RuleSet, default_rules, make_questions
 from routebench_dataset.scoring import routing_answers, selectivity_answers
@@ -24,7 +23,7 @@ EARLIER = "comes from an earlier release, which did not save the right answers"
 def with_questions(saved: SavedAnswers, named: RuleSet | None, template: str, untrained: int) -> SavedAnswers:
     """Under the `named` rules, or those of the file's run, or the default ones if the file shows them."""
     record = saved.path.parent / FINAL_MODEL / RECORD
-    known = named or (TaughtRules.read(record).rules if record.is_file() else None)
+    known = named or (TrainingRules.read(record).rules if record.is_file() else None)
     conditions = [name for name in CONDITIONS if any(f"/{name}/" in key for key in saved.lines)]
     made = make_questions(known or default_rules(), conditions, all_nouns=True, template=template)
     rows = [

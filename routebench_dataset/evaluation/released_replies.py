@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from routebench_dataset.episodes import parse_answer
-from routebench_dataset.models.base import first_line
-from routebench_dataset.models.choices import parse_choice
+from routebench_dataset.models.base import first_line, parse_choice
 from routebench_dataset.progress import say
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gumbel_softmax, one_hot
 
 from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.evaluation.routers import ObservedEpisodes, Router, RouterRecipe
+from routebench_dataset.evaluation.baselines import ObservedEpisodes, Router, RouterRecipe
 
 WIDTH = 32
 BATCH = 256

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from routebench_dataset.files import read_config
+from routebench_dataset.marks import ModelDescription
 from routebench_dataset.models.base import ContextError
-from routebench_dataset.models.checkpoint import CONFIG, resolve_checkpoint
+from routebench_dataset.models.checkpoint import CONFIG, Location, resolve_checkpoint
 from routebench_dataset.models.hf.adapters import check_base, record_of
 from routebench_dataset.models.hf.pretrained import load_tokenizer
-from routebench_dataset.models.location import Location
 from routebench_dataset.models.record import ModelRecord, pretrained_record, read_record
-from routebench_dataset.results.model import ModelDescription
 from routebench_dataset.rules import Question
 
 UNNAMED = "The task cannot see lm-eval's model. Give the task manager the model's arguments as metadata too."

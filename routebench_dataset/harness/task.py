@@ -9,17 +9,16 @@ from datasets import Dataset
 from lm_eval.api.instance import Instance
 from lm_eval.api.task import ConfigurableTask
 
-from routebench_dataset.data.load_context import choose_context
-from routebench_dataset.errors import InputError
+from routebench_dataset.errors import InputError, allowed_risks
+from routebench_dataset.evaluation.rules import RulesRequest
 from routebench_dataset.harness.model import HarnessModel
 from routebench_dataset.models.scored import best_choice
-from routebench_dataset.results.selectivity import FigureName, conditions_of
-from routebench_dataset.risks import allowed_risks
+from routebench_dataset.results.selectivity import MetricName, conditions_of
+from routebench_dataset.rules.load import choose_context
 from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, TEMPLATED, Question
 from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.workflows.evaluate_rules import RulesRequest
 
-FLIP_METRICS: tuple[FigureName, ...] = ("selectivity", "selectivity_held_out", "selectivity_directed")
+FLIP_METRICS: tuple[MetricName, ...] = ("selectivity", "selectivity_held_out", "selectivity_directed")
 RULE_OPTIONS = (
     "categories",
     "all_nouns",
@@ -41,7 +40,7 @@ class CedarBirch(ConfigurableTask):
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.condition = config["task"].removeprefix("cedar_birch_")
-        self.figures: tuple[FigureName, ...] = (
+        self.figures: tuple[MetricName, ...] = (
             "accuracy",
             *(() if self.condition in RETRIEVAL else FLIP_METRICS),
         )
@@ -108,7 +107,7 @@ class CedarBirch(ConfigurableTask):
     def higher_is_better(self) -> dict[str, bool]:
         return dict.fromkeys(self.figures, True)
 
-    def _aggregate(self, name: FigureName, answered: list[tuple[str, Question]]) -> float:
+    def _aggregate(self, name: MetricName, answered: list[tuple[str, Question]]) -> float:
         predictions, rows = zip(*answered, strict=True)
         value = conditions_of(score_selectivity(predictions, rows))[self.condition][name]
         return float("nan" if value is None else value)

@@ -1,23 +1,25 @@
-"""The study of the learned patch: in each contrast, one search is run four ways, and its edits are scored.
+"""The learned patch: the search for where to edit and at what rank, and its controls."""
 
-A patch that is trained towards a solver's answers can put in what was never there. So the search also runs
-on an untrained model, with shuffled labels, and with random subspaces. Each picks the site that suits it.
-"""
-
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.interpret.alignment import FittingSet, at_random, by_descent
-from routebench_dataset.interpret.edits import selectivity
-from routebench_dataset.interpret.fits import across_fits
-from routebench_dataset.interpret.numeric import POSITIONS, NumericSubject
+from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.interpret.alignment import (
+    Edit,
+    Extent,
+    Fit,
+    FittingSet,
+    Replay,
+    at_random,
+    by_descent,
+)
+from routebench_dataset.interpret.edits import Effects, across_fits, lead, selectivity
+from routebench_dataset.interpret.hooks import POSITIONS, HookedRegressor, Site
 from routebench_dataset.interpret.pairs import PairSplits, Quads
-from routebench_dataset.interpret.search import Found, HeldOutSet, Search, searched_sites
-from routebench_dataset.progress import progress
-from routebench_dataset.results.interpret import (
+from routebench_dataset.interpret.results import (
     ControlledPatch,
     Learned,
     LearnedConditions,
@@ -25,8 +27,95 @@ from routebench_dataset.results.interpret import (
     LearnedSelectivity,
     StudyScores,
 )
+from routebench_dataset.progress import progress
 from routebench_dataset.scoring.routing_split import Mask
 from routebench_dataset.statistics import with_intervals
+
+RANKS, MAP_RANK = (1, 2, 4, 8), 4
+WIDTH_PER_RANK = 4  # a subspace that is most of the state would say nothing about where the route is
+WIDTH_PER_MAP_RANK = 8  # a larger share of the state starts with more damage than a short fit can undo
+MOST_LAYERS = 8
+SHORT_FITS_PER_FIT = 5
+
+
+class HeldOutSet:
+    """One model on episodes that fitted nothing."""
+
+    def __init__(self, subject: HookedRegressor, quads: Quads, quick: bool = False) -> None:
+        self.quads, self._replay = quads, Replay(subject, quads.rows, further=True, quick=quick)
+        self.effects = Effects(quads, self._replay.record(())[0])
+
+    def sources(self, name: str) -> Integers:
+        return np.arange(len(self.quads)) ^ Quads.SOURCES[name]
+
+    def answers(self, edit: Edit, source: str) -> Floats:
+        return self._replay.answers(edit, self.sources(source))
+
+    def controlled(self, edit: Edit) -> ControlledPatch[Floats]:
+        return {
+            "matched": self.effects.of_patch(self.answers(edit, "matched")),
+            "same_route": self.effects.of_patch(self.answers(edit, "same_route")),
+        }
+
+
+class Found(NamedTuple):
+    site: Site
+    extent: Extent
+    edits: list[Edit]
+    """The full fits."""
+    tried: dict[tuple[Site, Extent], ControlledPatch[Floats]]
+    """The short fits at every layer and set of positions, on the choosing episodes."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """Short fits choose the layer and the positions, and then the rank. Full fits are made there afresh."""
+
+    sites: Sequence[Site]
+    positions: Sequence[str]
+    width: int
+    fits: int
+    steps: int
+
+    def run(self, fit: Fit, choosing: HeldOutSet, done: Callable[[], Any]) -> Found:
+        """`done` is called after each site, and at the end."""
+        patches: dict[tuple[Site, Extent], ControlledPatch[Floats]] = {}
+
+        def try_out(site: Site, extents: Sequence[Extent]) -> None:
+            edits = fit(site, extents, self.steps // SHORT_FITS_PER_FIT) if extents else []
+            for extent, edit in zip(extents, edits, strict=True):
+                patches[site, extent] = choosing.controlled(edit)
+
+        def best() -> tuple[Site, Extent]:
+            """Of equals, the lowest rank."""
+            return max(patches, key=lambda place: (lead(patches[place]), -place[1].rank))
+
+        ranks = self._ranks(WIDTH_PER_RANK)
+        first_rank = min(MAP_RANK, self._ranks(WIDTH_PER_MAP_RANK)[-1])
+        for site in self.sites:
+            try_out(site, [Extent(positions, first_rank) for positions in self.positions])
+            done()
+        tried, (site, extent) = dict(patches), best()
+        try_out(site, [Extent(extent.positions, rank) for rank in ranks if rank != first_rank])
+        site, extent = best()
+        edits = fit(site, [extent] * self.fits, self.steps)
+        done()
+        return Found(site, extent, edits, tried)
+
+    def _ranks(self, width_per_rank: int) -> list[int]:
+        return [rank for rank in RANKS if rank <= max(1, self.width // width_per_rank)]
+
+
+def searched_sites(stream: Sequence[Site]) -> list[Site]:
+    """Every layer, or `MOST_LAYERS` of them at even distances."""
+    places = np.linspace(0, len(stream) - 1, min(len(stream), MOST_LAYERS))
+    return [stream[round(place)] for place in places]
+
+
+# The study of the learned patch: in each contrast, one search is run four ways, and its edits are scored.
+#
+# A patch that is trained towards a solver's answers can put in what was never there. So the search also runs
+# on an untrained model, with shuffled labels, and with random subspaces. Each picks the site that suits it.
 
 SEARCHES = ("matched", "untrained", "shuffled", "random_subspace")
 CONTROLS = ("same_route", *SEARCHES[1:])
@@ -47,7 +136,7 @@ class Patched:
 
 
 def learned_study(
-    subject: NumericSubject, parts: PairSplits, seed: int, fits: int, steps: int
+    subject: HookedRegressor, parts: PairSplits, seed: int, fits: int, steps: int
 ) -> Learned[Floats]:
     twin, sites = subject.untrained(seed), searched_sites(subject.stream)
     contrasts = list(dict.fromkeys(parts.fit.contrast.tolist()))
@@ -99,8 +188,8 @@ def with_learned(scores: StudyScores, learned: Learned[Floats]) -> StudyScores:
 
 
 def _searches(
-    subject: NumericSubject,
-    twin: NumericSubject,
+    subject: HookedRegressor,
+    twin: HookedRegressor,
     fit: Quads,
     choose: Quads,
     fits: int,

@@ -9,7 +9,7 @@ import numpy as np
 from routebench_dataset.episodes import render
 from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError
-from routebench_dataset.interpret.subject import Row
+from routebench_dataset.interpret.hooks import Row
 from routebench_dataset.statistics import RESAMPLES, Bootstrap
 
 # Of every six pairs of a kind, these fit the probes and subspaces, choose among them, and are scored.

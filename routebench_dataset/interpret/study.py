@@ -7,29 +7,27 @@ from typing import Any
 import numpy as np
 
 from routebench_dataset.episodes.arrays import Floats
-from routebench_dataset.interpret.edits import CONTROLS, Editor, lead, selectivity
-from routebench_dataset.interpret.fits import across_fits
+from routebench_dataset.interpret.edits import CONTROLS, Editor, across_fits, lead, selectivity
+from routebench_dataset.interpret.hooks import HookedModel, Row, Site, States, Trial
 from routebench_dataset.interpret.pairs import Pairs, PairSplits, paired
-from routebench_dataset.interpret.probes import Probes, probe_labels
-from routebench_dataset.interpret.subject import Row, Site, States, Subject, Trial
-from routebench_dataset.interpret.subspace import Geometry
-from routebench_dataset.models.base import ContextError
-from routebench_dataset.progress import progress, say
-from routebench_dataset.results.interpret import (
+from routebench_dataset.interpret.probes import Geometry, Probes, probe_labels
+from routebench_dataset.interpret.results import (
     Behaviour,
     ControlledPatch,
     Patching,
     SitePatch,
-    StudyFigures,
+    StudyMetrics,
     StudyScores,
 )
-from routebench_dataset.scoring.routing import resampled_figures
+from routebench_dataset.models.base import ContextError
+from routebench_dataset.progress import progress, say
+from routebench_dataset.scoring.routing import resampled_metrics
 from routebench_dataset.scoring.routing_split import MARGIN_SUBSETS, Mask
 from routebench_dataset.statistics import with_intervals
 
 
 def study(
-    subject: Subject, parts: PairSplits, nuisance_rows: Sequence[Row], further: bool, seed: int, fits: int
+    subject: HookedModel, parts: PairSplits, nuisance_rows: Sequence[Row], further: bool, seed: int, fits: int
 ) -> StudyScores:
     """`parts` are regime swaps. `further` adds the further queries, and so the multi-query readout.
 
@@ -97,7 +95,7 @@ def study(
             "components": components,
             "choice_by_layer": {str(site.layer): own for site, own in by_layer.items()},
         }
-        figures: StudyFigures[Floats] = {
+        figures: StudyMetrics[Floats] = {
             "episodes": {
                 "fit": len(parts.fit),
                 "choose": len(parts.choose),
@@ -118,7 +116,7 @@ def study(
     return scores
 
 
-def _readable(subject: Subject, rows: Sequence[Row], further: bool, seed: int) -> Pairs:
+def _readable(subject: HookedModel, rows: Sequence[Row], further: bool, seed: int) -> Pairs:
     """The nuisance pairs that fit. Scientific notation takes GPT-2 to the edge of its context."""
     kept = [row for pair in paired([row for row in rows if subject.fits(row, further)]) for row in pair]
     if not kept:
@@ -128,7 +126,9 @@ def _readable(subject: Subject, rows: Sequence[Row], further: bool, seed: int) -
     return Pairs(kept, seed)
 
 
-def _record(subject: Subject, parts: PairSplits, bar: Any) -> tuple[list[Floats], list[dict[Site, States]]]:
+def _record(
+    subject: HookedModel, parts: PairSplits, bar: Any
+) -> tuple[list[Floats], list[dict[Site, States]]]:
     recorded = []
     for part in parts:
         recorded.append(Trial(subject, part.rows).record(subject.modules))
@@ -165,7 +165,7 @@ def _probe_consistency(probes: Probes, site: Site, nuisance: Pairs, states: Stat
 def _behaviour(answered: Mapping[Pairs, Floats]) -> Behaviour[Floats]:
     """`answered` is the regime swaps, and then the nuisance pairs."""
     swaps, nuisance = (
-        resampled_figures([(own[:, 0], pairs.rows, own[:, 1:] if own.shape[1] > 1 else None)], "count")
+        resampled_metrics([(own[:, 0], pairs.rows, own[:, 1:] if own.shape[1] > 1 else None)], "count")
         for pairs, own in answered.items()
     )
     return {

@@ -8,8 +8,8 @@ from typing import Any
 import evaluate
 from datasets import Features, Json, Value
 
-from routebench_dataset.attribution.scores_file import as_scores
-from routebench_dataset.citation import CATT, ROUTEBENCH, bibtex
+from routebench_dataset.attribution.files import as_scores
+from routebench_dataset.cards import CATT, ROUTEBENCH, bibtex
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.formats import Format, Tag
 from routebench_dataset.results.attribution import AttributionResult
@@ -17,7 +17,7 @@ from routebench_dataset.results.routing import EpisodesResult, RoutingResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
 from routebench_dataset.scoring import routing_answers, selectivity_answers
 from routebench_dataset.scoring.attribution import score_attribution
-from routebench_dataset.scoring.inputs import one_a_row, plain_rows
+from routebench_dataset.scoring.inputs import one_per_row, plain_rows
 from routebench_dataset.scoring.routing import score_routing
 from routebench_dataset.scoring.selectivity import score_selectivity
 
@@ -72,7 +72,7 @@ class _RowMetric(_Module):
     def add_batch(self, *, predictions: Any, references: Any) -> None:
         """Keep predictions and their rows for `compute`, in any form that it takes."""
         rows = plain_rows(references, self.columns)
-        self._predictions += one_a_row(
+        self._predictions += one_per_row(
             predictions, "predictions", [row.get("id") for row in rows], references
         )
         self._references += rows
@@ -136,7 +136,7 @@ class Routing(_RowMetric):
         return score_routing(**arguments)
 
     def _ask(self, model: Any, **options: Any) -> EpisodesResult:
-        from routebench_dataset.workflows.evaluate_episodes import evaluate_episodes
+        from routebench_dataset.evaluation.episodes import evaluate_episodes
 
         return evaluate_episodes(model, **options)
 
@@ -157,7 +157,7 @@ class Selectivity(_RowMetric):
         return {**Format.SELECTIVITY.tag, **score_selectivity(**arguments)}
 
     def _ask(self, model: Any, **options: Any) -> RulesResult:
-        from routebench_dataset.workflows.evaluate_rules import evaluate_rules
+        from routebench_dataset.evaluation.rules import evaluate_rules
 
         return evaluate_rules(model, **options)
 
@@ -196,7 +196,7 @@ class Attribution(_Module):
         Raises:
             InputError: The scores cannot be joined to the rows, or an option does not apply.
         """
-        from routebench_dataset.workflows.evaluate_attribution import evaluate_attribution
+        from routebench_dataset.attribution.evaluate import evaluate_attribution
 
         if predictions is None:
             raise InputError("Give predictions: an .npz of scores, or a dict of its arrays.")

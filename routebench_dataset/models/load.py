@@ -7,16 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from routebench_dataset.errors import InputError, check_choice, require
+from routebench_dataset.errors import InputError, allowed_risks, check_choice, require
 from routebench_dataset.files import StrPath
-from routebench_dataset.models.api.claude import AnthropicModel
-from routebench_dataset.models.api.function import FunctionModel
+from routebench_dataset.models.api.remote import AnthropicModel
 from routebench_dataset.models.api.server import ServerModel
-from routebench_dataset.models.arrays import ArrayFunction, Estimator, is_estimator, takes_arrays
 from routebench_dataset.models.base import Model, Regressor
+from routebench_dataset.models.callables import (
+    ArrayFunction,
+    Estimator,
+    FunctionModel,
+    is_estimator,
+    takes_arrays,
+)
 from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
 from routebench_dataset.models.dense import load_dense
-from routebench_dataset.risks import allowed_risks
 
 
 class ModelOptions(TypedDict, total=False):

@@ -1,22 +1,94 @@
-"""What a model was taught, and on which base. Every way of asking a model reads this one record.
+"""A model's record: the rules that it was trained on, its base and that base's commit."""
 
-It is stored in the config that `from_pretrained` reads, so a cache and a loaded model have it too. Importing
-this loads no torch.
-"""
-
+import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from xxhash import xxh3_128
+
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import public_name, read_config, read_json, write_json, write_text
+from routebench_dataset.files import StrPath, public_name, read_config, read_json, write_json, write_text
 from routebench_dataset.formats import RESULT_FILE, Format
-from routebench_dataset.models.base_files import Origin
-from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, CONFIG
-from routebench_dataset.models.location import Location, UnavailableError
+from routebench_dataset.models.builtin import BUILTINS, local_folder
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, CONFIG, Location, UnavailableError
 from routebench_dataset.rules import RuleSet
+from routebench_dataset.rules.documents import DocumentSettings
+
+# Where a base model came from, and whether it is still the one that a run or an adapter was trained on.
+#
+# Importing this loads no torch.
+
+# The weights, the config, the tokenizer and any code. A card or the defaults for sampling may change freely.
+DECISIVE = (
+    "*.safetensors", "*.safetensors.index.json", "config.json",
+    "tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "*.model", "*.tiktoken",
+    "modeling_*.py", "configuration_*.py", "tokenization_*.py",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What identifies a base model under any of its names."""
+
+    name: str
+    commit: str | None = None
+    """If it came from the Hub."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Its `base_files`, if it came from a folder."""
+    weights: str | None = None
+    """A hash that a loaded model can be held against, whatever its source and precision."""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.commit}" if self.commit else self.name
+
+    def same_files(self, other: "Origin") -> bool:
+        if self.files and other.files:
+            return self.files == other.files
+        if self.commit and other.commit:
+            return self.commit == other.commit and self.name == other.name
+        return self.name == other.name and self.name in BUILTINS
+
+    def same_name(self, other: "Origin") -> bool:
+        mine, theirs = (local_folder(name) if name else None for name in (self.name, other.name))
+        return mine.samefile(theirs) if mine and theirs else self.name == other.name
+
+
+def base_files(name: StrPath) -> dict[str, str]:
+    """The checksum of each file that decides a model's answers. A model that is not in a folder has none."""
+    if not name or (folder := local_folder(name)) is None:
+        return {}
+    paths = {path for pattern in DECISIVE for path in folder.glob(pattern) if path.is_file()}
+    return {path.name: _checksum(path.resolve(), _version(path)) for path in sorted(paths)}
+
+
+def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """Their names, or nothing if none differs or either side is not known."""
+    if not (then and now):
+        return ""
+    return ", ".join(name for name in sorted({*then, *now}) if then.get(name) != now.get(name))
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """A copy can keep a file's size and time of modification, but not its time of change."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@cache
+def _checksum(path: Path, version: tuple[int, ...]) -> str:
+    """A process reads each version of a file once, however many runs it plans."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxh3_128).hexdigest()
+
+
+# What a model was taught, and on which base. Every way of asking a model reads this one record.
+#
+# It is stored in the config that `from_pretrained` reads, so a cache and a loaded model have it too. Importing
+# this loads no torch.
 
 KEY = "routebench"
 RECORD = "routebench.json"
@@ -25,16 +97,7 @@ BASE_RECORD = "base_files.json"
 
 
 @dataclass(frozen=True)
-class DocumentSettings:
-    """What made the training documents. A user's corpus has no layout or wording."""
-
-    seed: int = 0
-    layout: str | None = None
-    wording: str | None = None
-
-
-@dataclass(frozen=True)
-class TaughtRules:
+class TrainingRules:
     rules: RuleSet
     """The whole rule set. Categories past the first `categories` are the untrained control."""
     categories: int
@@ -59,7 +122,7 @@ class TaughtRules:
 class ModelRecord:
     """The empty record is that of a model that was taught no rules, as far as anything shows."""
 
-    taught: TaughtRules | None = None
+    taught: TrainingRules | None = None
     base: Origin | None = None
     """What an adapter was trained on, or an export merged into."""
     adapter: bool = False
@@ -102,7 +165,7 @@ class ModelRecord:
                 return cls(None, base)
             rules = RuleSet.from_json(json.loads(values["rules"]))
             documents = values["documents"] and DocumentSettings(**values["documents"])
-            return cls(TaughtRules(rules, values["categories"], documents), base)
+            return cls(TrainingRules(rules, values["categories"], documents), base)
         except (KeyError, TypeError, json.JSONDecodeError):
             raise InputError(f"The {KEY!r} entry in the config of {source} is damaged.") from None
 
@@ -134,7 +197,7 @@ def pretrained_record(config: Mapping[str, Any], location: Location | None) -> M
                 "fetched. Run the command once with the Hub in reach."
             )
         rules = None
-    return ModelRecord(TaughtRules.read(rules) if rules else None)
+    return ModelRecord(TrainingRules.read(rules) if rules else None)
 
 
 def read_record(location: Location) -> ModelRecord:
@@ -147,7 +210,7 @@ def read_record(location: Location) -> ModelRecord:
 def _released_record(location: Location) -> ModelRecord:
     """Earlier releases kept the parts in files beside an adapter, and in its run's result."""
     rules, files = location.find(RECORD), location.find(BASE_RECORD)
-    taught = replace(TaughtRules.read(rules), documents=_run_documents(location)) if rules else None
+    taught = replace(TrainingRules.read(rules), documents=_run_documents(location)) if rules else None
     return ModelRecord(
         taught, Origin("", files=read_json(files, Format.RUN).get("files", {}) if files else {})
     )

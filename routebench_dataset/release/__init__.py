@@ -1,9 +1,7 @@
 """Parquet folders with cards and manifests, on disk and on the Hub. Knows neither benchmark."""
 
-from routebench_dataset.release.check import check_files
-from routebench_dataset.release.load import find_manifest, load_split
-from routebench_dataset.release.manifest import ConfigRecord, Manifest, read_manifest
-from routebench_dataset.release.spec import ConfigSpec, DatasetSpec
+from routebench_dataset.release.load import check_files, find_manifest, load_split
+from routebench_dataset.release.manifest import ConfigRecord, ConfigSpec, DatasetSpec, Manifest, read_manifest
 from routebench_dataset.release.write import check_destination, write_release
 
 __all__ = [

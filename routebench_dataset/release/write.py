@@ -1,32 +1,107 @@
-"""Writing a release so that the earlier one stays whole, whenever the build dies.
-
-Everything is first written to a staging folder beside the release. Saving the staged manifest is the point
-of no return: before it nothing has changed, and after it only renames are left, which the next build finishes
-if this one cannot. Data files are named by content, so new ones move in beside the old, and the card, which
-is all that `load_dataset` reads, switches from one whole set to the other in a single rename.
-"""
+"""Writing a dataset so that the earlier one stays whole, whenever the build dies."""
 
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from huggingface_hub import DatasetCardData
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import MOVE_AWAY, StrPath, file_sha256, flush_to_disk, write_text
+from routebench_dataset.files import MOVE_AWAY, StrPath, file_sha256, flush_to_disk, json_sha256, write_text
 from routebench_dataset.locks import locked
-from routebench_dataset.release.card import render_card
 from routebench_dataset.release.manifest import (
     CARD,
     MANIFEST,
     ConfigRecord,
+    ConfigSpec,
+    DatasetSpec,
     Manifest,
     SplitRecord,
     earlier_manifest,
     read_manifest,
     read_manifest_file,
 )
-from routebench_dataset.release.parquet import describe, write_split
-from routebench_dataset.release.spec import ConfigSpec, DatasetSpec
+
+SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
+"""The bounds of the Hub's size categories, each ten times the one before."""
+
+
+def size_category(rows: int) -> str:
+    passed = len(str(rows)) - len("999")
+    return "n<1K" if passed < 1 else f"{SIZES[passed - 1]}<n<{SIZES[passed]}"
+
+
+def render_card(dataset: DatasetSpec, manifest: Manifest) -> str:
+    configs, infos = [], []
+    for name, config in manifest.configs.items():
+        # `datasets` keys its cache on this header. Without the hash it serves a rebuilt folder's old rows.
+        content = json_sha256([manifest.files[split.path] for split in config.splits.values()])
+        entry = {
+            "config_name": name,
+            "description": f"{config.summary} (content {content[:16]})",
+            "data_files": [{"split": key, "path": split.path} for key, split in config.splits.items()],
+        }
+        configs.append(entry | {"default": True} if name == dataset.default_config else entry)
+        infos.append({"config_name": name, "features": config.features})
+    rows = sum(split.rows for config in manifest.configs.values() for split in config.splits.values())
+    header = DatasetCardData(
+        pretty_name=dataset.title,
+        license="apache-2.0",
+        language=["en"],
+        language_creators=["machine-generated"],
+        task_categories=list(dataset.tasks),
+        size_categories=[size_category(rows)],
+        tags=["synthetic", *dataset.tags],
+        configs=configs,
+        dataset_info=infos,
+    )
+    return f"---\n{header.to_yaml()}\n---\n\n{dataset.card(manifest).strip()}\n"
+
+
+# Keeps memory flat, and row groups far below the size that the Hub's viewer refuses.
+ROWS_PER_GROUP = 1024
+
+
+def write_split(path: Path, config: ConfigSpec, split: str) -> int:
+    """Write a split and return its row count."""
+    rows = 0
+    options = {"compression": "zstd", **config.parquet_options}
+    with pq.ParquetWriter(path, config.schema, **options) as writer:
+        for group in _regroup(config.splits[split]()):
+            writer.write_table(group)
+            rows += len(group)
+    return rows
+
+
+def describe(schema: pa.Schema) -> list[dict[str, Any]]:
+    """A schema as a card's `dataset_info` lists it. `datasets` casts to this list, so it must be derived."""
+    from datasets import Features
+
+    features: list[dict[str, Any]] = Features.from_arrow_schema(schema)._to_yaml_list()
+    return features
+
+
+def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    pending: pa.Table | None = None
+    for table in tables:
+        pending = table if pending is None else pa.concat_tables([pending, table])
+        while len(pending) >= ROWS_PER_GROUP:
+            yield pending.slice(0, ROWS_PER_GROUP).combine_chunks()
+            pending = pending.slice(ROWS_PER_GROUP)
+    if pending is not None and len(pending):
+        yield pending.combine_chunks()
+
+
+# Writing a release so that the earlier one stays whole, whenever the build dies.
+#
+# Everything is first written to a staging folder beside the release. Saving the staged manifest is the point
+# of no return: before it nothing has changed, and after it only renames are left, which the next build finishes
+# if this one cannot. Data files are named by content, so new ones move in beside the old, and the card, which
+# is all that `load_dataset` reads, switches from one whole set to the other in a single rename.
 
 NAME_DIGITS = 12  # of its hash, in a data file's name
 DATA_FILES = f"*/*-{'[0-9a-f]' * NAME_DIGITS}.parquet"

@@ -1,19 +1,22 @@
-"""The report's notes: what was left out, and what changes a score though no table has a column for it."""
+"""The report's notes on what was left out, and its list of what has not been run."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import PurePosixPath
 
-from routebench_dataset.models.pocket import POCKET
-from routebench_dataset.report.results import Found, Result, Results
-from routebench_dataset.results.interpret import InterpretResult
-from routebench_dataset.results.marks import explained, marks_of
+from routebench_dataset.formats import RESULT_FILE
+from routebench_dataset.interpret.results import InterpretResult
+from routebench_dataset.marks import explained, marks_of
+from routebench_dataset.models.builtin import BUILTINS, MODEL_ORGANISM, POCKET
+from routebench_dataset.report.collect import Found, Result, Results
+from routebench_dataset.report.sections import Section, contents
+from routebench_dataset.report.verdict import Evidence, JudgedModel
 from routebench_dataset.results.routing import RoutingScores
-from routebench_dataset.results.runs import DenseResult, LoraResult
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
-
-MODEL_ORGANISM = (
-    f"{POCKET} is a model organism that comes with the package. It knows depot text only, and its scores "
-    "are no evidence about Qwen or any other pretrained model."
-)
+from routebench_dataset.training.results import DenseResult, LoraResult
 
 
 def report_notes(results: Results) -> list[str]:
@@ -99,3 +102,76 @@ def _unequal_budgets(runs: Sequence[Found[DenseResult]]) -> Iterator[str]:
     if len(budgets) > 1:
         listed = "; ".join(f"{count:,} for {', '.join(paths)}" for count, paths in sorted(budgets.items()))
         yield f"The runs from scratch saw unequal numbers of episodes, so compare them with care: {listed}."
+
+
+PLACEHOLDER = "MODEL"
+LOOKED_INSIDE = ("dense", "transformers")
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str
+    commands: Sequence[str]
+    fills: Sequence[str] = ()
+    """The titles of the empty sections that it gives results."""
+
+
+def not_run(
+    sections: Mapping[str, Section], models: Sequence[JudgedModel], results: Results, taken: Collection[str]
+) -> list[Task]:
+    """`taken` names what the results folder holds, so that no command writes over it."""
+    fills: dict[str, list[str]] = {}
+    for section in sections.values():
+        if section.is_empty and section.needs:
+            fills.setdefault(section.needs, []).append(section.heading)
+    if len({run["cell"].get("docs") for _, run in results.lora}) < 2:
+        fills.setdefault("sweep", [])
+    tasks = [
+        *_unstudied(models, results),
+        *(
+            Task(own["title"], own["commands"], fills[key])
+            for key, own in contents()["tasks"].items()
+            if key in fills
+        ),
+    ]
+    names, given = set(taken), set()
+    listed = []
+    for task in tasks:
+        if fresh := [command for command in task.commands if command.partition(" > ")[0] not in given]:
+            given |= {command.partition(" > ")[0] for command in fresh}
+            listed.append(replace(task, commands=[_to_a_free_file(command, names) for command in fresh]))
+    return listed
+
+
+def _unstudied(models: Sequence[JudgedModel], results: Results) -> Iterator[Task]:
+    """The verdict's own gaps: models that have not been looked inside, or not with the learned patch."""
+    plain, learned = [], []
+    for config, own in (pair for model in models for pair in model.by_config.items()):
+        command = f"routebench interpret {_argument(own, results)} --config {config}"
+        if own.study is None and own.model.get("backend") in LOOKED_INSIDE:
+            plain.append(f"{command} --json > interpret.json")
+        elif own.study and "learned" not in own.study.figures and own.model.get("backend") == "dense":
+            learned.append(f"{command} --learned --json > learned.json")
+    titles = {"Complete the three tests of routing": plain, "Search harder for an edit that works": learned}
+    for title, commands in titles.items():
+        if commands:
+            unnamed = any(command.split()[2] == PLACEHOLDER for command in commands)
+            yield Task(title + f" (put the model’s folder for {PLACEHOLDER})" * unnamed, commands)
+
+
+def _argument(evidence: Evidence, results: Results) -> str:
+    """A result keeps only the end of a local path, so only some models can be named."""
+    name, weights = evidence.model.get("name", ""), evidence.model.get("weights")
+    for path, run in results.dense:
+        if run["model"]["weights"] == weights and PurePosixPath(path).name == RESULT_FILE:
+            return shlex.quote(f"./{PurePosixPath(path).parent}")
+    on_hub = evidence.model.get("revision") and not name.startswith("-")
+    return shlex.quote(name) if name in BUILTINS or on_hub else PLACEHOLDER
+
+
+def _to_a_free_file(command: str, taken: set[str]) -> str:
+    if not (parts := re.fullmatch(r"(.* > )([\w-]+)\.json", command, re.DOTALL)):
+        return command
+    names = (f"{parts[2]}{f'-{number}' * (number > 1)}.json" for number in count(1))
+    taken.add(name := next(name for name in names if name not in taken))
+    return parts[1] + name

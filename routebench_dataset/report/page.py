@@ -1,19 +1,97 @@
-"""The report as files: one page, each table three ways, and each chart with its points."""
+"""`routebench report`: a folder of results as one page, with its tables and charts as files."""
 
 import base64
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
 
-from routebench_dataset.report.answers.opening import Opening
-from routebench_dataset.report.chart import Chart
-from routebench_dataset.report.contents import contents
-from routebench_dataset.report.glossary import Term, glossary, terms_in
-from routebench_dataset.report.section import Section
-from routebench_dataset.report.site import PAGE, render_page
-from routebench_dataset.report.table import MISSING, Number, Table
-from routebench_dataset.report.table_layout import TableLayout, lay_out
-from routebench_dataset.report.whole import Report
+from routebench_dataset.charts import Chart
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import StrPath
+from routebench_dataset.formats import Format
+from routebench_dataset.release.manifest import CARD
+from routebench_dataset.report.answers import Opening, openings
+from routebench_dataset.report.collect import FileRead, ReportResult, read_results
+from routebench_dataset.report.glossary import Term, glossary, term_of, terms_in
+from routebench_dataset.report.notes import Task, not_run, report_notes
+from routebench_dataset.report.routing import routing_entries
+from routebench_dataset.report.sections import Section, build_sections, contents
+from routebench_dataset.report.site import PAGE, check_site, render_page, space_card, write_site
+from routebench_dataset.report.verdict import Outcome, judged_models, studies_by_config
+from routebench_dataset.tables import MISSING, Cell, Number, Table
+
+
+@dataclass(frozen=True)
+class Report:
+    openings: list[Opening]
+    sections: dict[str, Section]
+    not_run: list[Task]
+    read: list[FileRead]
+    notes: list[str]
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for section in self.sections.values() for _, table in section.tables]
+
+    @property
+    def charts(self) -> list[Chart]:
+        in_sections = [chart for section in self.sections.values() for chart in section.charts]
+        return in_sections + [own.answer.chart for own in self.openings if own.answer.chart]
+
+
+def build_report(folder: Path) -> Report:
+    results = read_results(folder)
+    sections, entries = build_sections(results), routing_entries(results)
+    models = judged_models(entries, studies_by_config(results, entries))
+    tasks = not_run(sections, models, results, [path.name for path in folder.iterdir()])
+    return Report(openings(results, models), sections, tasks, results.read, report_notes(results))
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    is_number: bool
+    term: Term | None
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    columns: list[Column]
+    groups: list[tuple[Cell, list[Sequence[Cell]]]]
+    """Rows, under the first cell that they shared, or under None."""
+
+    @property
+    def is_prose(self) -> bool:
+        """A narrow screen stacks the cells of such a table, since sentences cannot be read by scrolling."""
+        return not any(column.is_number for column in self.columns)
+
+    @property
+    def words(self) -> list[str]:
+        cells = (cell for title, rows in self.groups for row in ([title], *rows) for cell in row)
+        return [*(column.heading for column in self.columns), *(c for c in cells if isinstance(c, str))]
+
+
+def lay_out(table: Table, topics: Sequence[str]) -> TableLayout:
+    """Without what was not measured, which the closing list has. A repeated first cell becomes a heading."""
+    rows = [row for row in table.rows if not _is_open_verdict(table, row)]
+    kept = [k for k in range(len(table.columns)) if any(row[k] is not None for row in rows)]
+    grouped = len(kept) > 1 and all(isinstance(row[kept[1]], str) for row in rows)
+    shown = kept[grouped:]
+    columns = []
+    for k in shown:
+        is_number = any(isinstance(row[k], Number) for row in rows)
+        columns.append(
+            Column(table.columns[k], is_number, term_of(table.columns[k], topics) if is_number else None)
+        )
+    groups = groupby(rows, lambda row: row[0] if grouped else None)
+    return TableLayout(columns, [(title, [[row[k] for k in shown] for row in own]) for title, own in groups])
+
+
+def _is_open_verdict(table: Table, row: Sequence[Cell]) -> bool:
+    return dict(zip(table.columns, row, strict=True)).get("Verdict") == Outcome.NOT_MEASURED
+
 
 MEDIA = {"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "svg": "image/svg+xml"}
 
@@ -86,3 +164,44 @@ def _address(path: str, text: str) -> str:
     """The file itself, so that the page works alone. As an image, an SVG can run nothing."""
     media = MEDIA[path.rpartition(".")[2]]
     return f"data:{media};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
+
+
+NAME = "routebench-report"
+
+
+def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> ReportResult:
+    """Turn a results folder into one page, with tables as CSV, Markdown and LaTeX, and figures as SVG.
+
+    Args:
+        folder: Holds runs, and results saved from --json, at any depth.
+        out: The report's folder. By default, `report` in the results folder.
+
+    Returns:
+        The path of the `page`, the `answers` that it opens with, what was `read`, the `notes` on it, the
+        `findings`, the names of the tables and figures, and the commands for what was `not_run`.
+
+    Raises:
+        InputError: A result is damaged or comes from a later release, or `out` holds something else or an
+            edited file.
+    """
+    out = Path(folder, "report") if out is None else Path(out)
+    check_site(out, NAME)
+    try:
+        report = build_report(Path(folder))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"A result in {folder} is damaged or has been edited ({error!r}).") from error
+    card = space_card("RouteBench report", "Measured results on RouteBench and Cedar/Birch.")
+    write_site(out, NAME, report_files(report) | {CARD: card})
+    sections = report.sections.values()
+    return {
+        **Format.REPORT.tag,
+        "page": str(out / PAGE),
+        "answers": {own.question: f"{own.answer.headline} {own.answer.sentence}" for own in report.openings},
+        "read": report.read,
+        "notes": report.notes,
+        "findings": {key: own for section in sections for key, own in section.findings.items()},
+        "tables": [table.name for table in report.tables],
+        "figures": [chart.name for chart in report.charts],
+        "empty": [section.name for section in sections if section.is_empty],
+        "not_run": [{"title": task.title, "commands": list(task.commands)} for task in report.not_run],
+    }

@@ -1,29 +1,98 @@
-"""What the report holds: each section's tables and charts. Its words are in templates/contents.toml."""
+"""The report's sections, with their tables and charts. Their words are in templates/contents.toml."""
 
-from collections.abc import Callable, Sequence
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
 
-from routebench_dataset.report.answers.criteria import MAIN, MAIN_CONFIGS
-from routebench_dataset.report.attribution.charts import methods_charts
-from routebench_dataset.report.attribution.entries import attributed_setups
-from routebench_dataset.report.attribution.findings import findings
-from routebench_dataset.report.attribution.tables import methods_table
-from routebench_dataset.report.contents import contents
-from routebench_dataset.report.episodes import charts as routing_charts
-from routebench_dataset.report.episodes import tables as routing_tables
-from routebench_dataset.report.episodes.entries import ScoredPredictor, by_split, routing_entries
-from routebench_dataset.report.interpret import charts as inside_charts
-from routebench_dataset.report.interpret import learned as learned_views
-from routebench_dataset.report.interpret import tables as inside_tables
-from routebench_dataset.report.interpret.entries import StudiedModel, studies_by_config
-from routebench_dataset.report.interpret.verdict import verdicts
-from routebench_dataset.report.results import Results
-from routebench_dataset.report.rules import views as rule_views
-from routebench_dataset.report.rules.entries import rule_rows
-from routebench_dataset.report.rules.pretraining import pretraining_table
-from routebench_dataset.report.section import Section
-from routebench_dataset.report.sweep_table import SHARED_START
-from routebench_dataset.report.table import Rows
+from routebench_dataset.charts import Chart
+from routebench_dataset.interpret import tables as inside_charts
+from routebench_dataset.interpret import tables as inside_tables
+from routebench_dataset.interpret import tables as learned_views
+from routebench_dataset.marks import explained, marks_in
+from routebench_dataset.report import routing_tables
+from routebench_dataset.report import routing_tables as routing_charts
+from routebench_dataset.report import selectivity_tables as rule_views
+from routebench_dataset.report.attribution import attributed_setups, findings, methods_charts, methods_table
+from routebench_dataset.report.collect import Results
+from routebench_dataset.report.routing import ScoredPredictor, by_split, routing_entries
+from routebench_dataset.report.selectivity import rule_rows
+from routebench_dataset.report.selectivity_tables import pretraining_table
+from routebench_dataset.report.site import TEMPLATES
+from routebench_dataset.report.verdict import MAIN, MAIN_CONFIGS, StudiedModel, studies_by_config, verdicts
 from routebench_dataset.results.attribution import CEILINGS_EXPLAINED
+from routebench_dataset.sweeps.tables import SHARED_START
+from routebench_dataset.tables import Rows, Table
+
+
+@cache
+def contents() -> dict[str, Any]:
+    return tomllib.loads((TEMPLATES / "contents.toml").read_text(encoding="utf-8"))
+
+
+def captioned(section: str, charts: Iterable[Chart]) -> Iterator[Chart]:
+    """What was measured of each chart, with the caption whose key is the longest start of its name."""
+    captions = contents()["sections"][section]["captions"]
+    for chart in (part for whole in charts for part in whole.measured()):
+        key = max((start for start in captions if chart.name.startswith(start)), key=len)
+        yield replace(chart, caption=captions[key])
+
+
+SAMPLES = "Each sample is another set of episodes, so compare rows within a sample."
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    note: str = ""
+    needs: str = ""
+    """The task that fills it. Without one, it is not missed while it is empty."""
+    tables: list[tuple[str, Table]] = field(default_factory=list)
+    """Each with a line on what it was measured on."""
+    charts: list[Chart] = field(default_factory=list)
+    findings: dict[str, list[str]] = field(default_factory=dict)
+    """Questions, each with the paragraphs that answer it."""
+    _stems: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.tables or self.charts)
+
+    @property
+    def counterpart(self) -> str:
+        """The paper's table that it follows, such as `Table 1`."""
+        return self.title.partition(". ")[0] if self.title.startswith("Table ") else ""
+
+    @property
+    def heading(self) -> str:
+        return self.title.removeprefix(f"{self.counterpart}. ")
+
+    def add_table(self, rows: Rows, scope: str = "", mixed: bool = False) -> None:
+        if rows[1]:
+            labels = [scope, *(cell for row in rows[1] for cell in row if isinstance(cell, str))]
+            note = " ".join([self.note, *[SAMPLES] * mixed, *explained(marks_in(labels))]).strip()
+            title = f"{self.title} ({scope})" if scope else self.title
+            self.tables.append(
+                (f"{scope}. {SAMPLES}" if mixed else scope, Table(self._stem(scope), title, *rows, note))
+            )
+
+    def add_charts(self, charts: Iterable[Chart], scope: str = "") -> None:
+        for chart in captioned(self.name, charts):
+            title = f"{chart.title} ({scope})" if scope else chart.title
+            marks = explained(marks_in([title, *(own.label for own in chart.series)]))
+            stem, caption = self._stem(f"{chart.name} {scope}"), " ".join([chart.caption, *marks])
+            self.charts.append(replace(chart, name=stem, title=title, caption=caption))
+
+    def _stem(self, words: str) -> str:
+        """A file name that no stored word can lead out of the folder, and that is not yet taken."""
+        stem = "-".join([self.name, *re.findall(r"[a-z0-9]+", words.lower()[:80])])
+        self._stems[stem] += 1
+        return stem if self._stems[stem] == 1 else f"{stem}_{self._stems[stem]}"
+
 
 # By section: what builds it, and the configs whose results it takes.
 BEHAVIOUR_TABLES: dict[str, tuple[Callable[[Sequence[ScoredPredictor]], Rows], tuple[str, ...]]] = {
@@ -54,7 +123,7 @@ INSIDE_TABLES = {
     "table-16": inside_tables.components,
 }
 INSIDE_CHARTS = {
-    "probes": inside_charts.probes,
+    "probes": inside_charts.probe_charts,
     "patching": inside_charts.edits,
     "learned": learned_views.maps,
 }

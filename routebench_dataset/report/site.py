@@ -9,10 +9,10 @@ from typing import Any
 from markupsafe import Markup
 
 from routebench_dataset import __version__
+from routebench_dataset.cards import render_template
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import MOVE_AWAY, file_sha256, write_text
 from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, earlier_manifest
-from routebench_dataset.templating import render_template
 
 TEMPLATES = Path(__file__).with_name("templates")
 PAGE = "index.html"

@@ -1,14 +1,13 @@
 """The result of the `attribution` metric and of `eval attribution`. See docs/attribution-metric.md."""
 
-from typing import Generic, Literal, NotRequired, TypedDict
+from typing import Any, Generic, Literal, NotRequired, TypedDict
 
 from routebench_dataset.formats import Tag
-from routebench_dataset.results.figures import Figure, Intervals, Value
-from routebench_dataset.results.model import ModelDescription
-from routebench_dataset.results.runs import Cell
+from routebench_dataset.marks import ModelDescription
+from routebench_dataset.statistics import Intervals, Score, Value
 
-FigureName = Literal["recall", "auc", "mrr", "lds"]
-FIGURE_HEADINGS: dict[FigureName, str] = {"recall": "Recall@N", "auc": "AUC", "mrr": "MRR", "lds": "LDS"}
+MetricName = Literal["recall", "auc", "mrr", "lds"]
+METRIC_HEADINGS: dict[MetricName, str] = {"recall": "Recall@N", "auc": "AUC", "mrr": "MRR", "lds": "LDS"}
 BASELINE_NAMES = {"bm25": "BM25", "random": "Random", "own_documents": "Own documents"}
 CEILING_NAMES: dict[Literal["ceiling", "ceiling_of_mean"], str] = {
     "ceiling": "Ceiling",
@@ -21,25 +20,25 @@ CEILINGS_EXPLAINED = (
 )
 
 
-class MethodFigures(TypedDict, Generic[Figure]):
-    recall: Figure
-    auc: Figure
-    mrr: Figure
-    lds: Figure
+class MethodMetrics(TypedDict, Generic[Score]):
+    recall: Score
+    auc: Score
+    mrr: Score
+    lds: Score
 
 
-class Comparison(MethodFigures[Figure], Generic[Figure]):
+class Comparison(MethodMetrics[Score], Generic[Score]):
     """A method's figures, with what they must be read against."""
 
-    ceiling: Figure
+    ceiling: Score
     """The agreement of one shuffle with another."""
-    ceiling_of_mean: Figure
+    ceiling_of_mean: Score
     """What that implies for a perfect method against the mean of the shuffles, which is the LDS's target."""
-    own_documents_shortfall: Figure
+    own_documents_shortfall: Score
     """`ceiling_of_mean` less the LDS of the own documents."""
-    baselines: dict[str, MethodFigures[Figure]]
+    baselines: dict[str, MethodMetrics[Score]]
     """`random`; `bm25` if the texts are known; `own_documents` if there is ground truth."""
-    lead_over: dict[str, MethodFigures[Figure]]
+    lead_over: dict[str, MethodMetrics[Score]]
     """The method less each baseline, paired by category and subset."""
 
 
@@ -60,7 +59,7 @@ class AttributedRun(TypedDict):
     name: str
     key: str
     model: ModelDescription
-    cell: Cell
+    cell: dict[str, Any]
 
 
 class AttributionResult(Tag, Summary):
@@ -78,5 +77,5 @@ class AttributionResult(Tag, Summary):
     queries_right: int | None
     """How many of the `queries` the model answers rightly, if that is known."""
     when_right: Summary | None
-    per_category: dict[str, MethodFigures[Value]]
+    per_category: dict[str, MethodMetrics[Value]]
     warnings: list[str]

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from routebench_dataset.formats import Tag
-from routebench_dataset.results.figures import Interval
+from routebench_dataset.statistics import Interval
 
 
 class Difference(TypedDict):

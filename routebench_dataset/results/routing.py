@@ -3,93 +3,93 @@
 from typing import Generic, Literal, TypedDict, cast
 
 from routebench_dataset.formats import Tag
-from routebench_dataset.results.figures import Estimate, Figure, Intervals, Value, join_intervals
-from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.marks import ModelDescription
+from routebench_dataset.statistics import Estimate, Intervals, Score, Value, join_intervals
 
 
-class RouteRecovery(TypedDict, Generic[Figure]):
-    route_f1: Figure
-    route_f1_multi: Figure | None
-    oracle_agreement: Figure
+class RouteRecovery(TypedDict, Generic[Score]):
+    route_f1: Score
+    route_f1_multi: Score | None
+    oracle_agreement: Score
 
 
-class MarginSubset(RouteRecovery[Figure]):
+class MarginSubset(RouteRecovery[Score]):
     coverage: float
 
 
-class Summary(RouteRecovery[Figure]):
+class Summary(RouteRecovery[Score]):
     """The main figures of any set of rows."""
 
     rows: int
     unparseable: int
     unparseable_extra: int
-    nrmse: Figure
-    gap_closed: Figure
-    gap_closed_within: Figure
+    nrmse: Score
+    gap_closed: Score
+    gap_closed_within: Score
     best_fixed: str | None
-    best_fixed_nrmse: Figure
-    oracle_nrmse: Figure
-    solver_nrmse: dict[str, Figure]
-    route_shares: dict[str, Figure]
+    best_fixed_nrmse: Score
+    oracle_nrmse: Score
+    solver_nrmse: dict[str, Score]
+    route_shares: dict[str, Score]
 
 
-class PairFigures(TypedDict, Generic[Figure]):
-    nuisance_consistency: Figure | None
-    regime_sensitivity: Figure | None
-    nuisance_consistency_multi: Figure | None
-    regime_sensitivity_multi: Figure | None
+class PairMetrics(TypedDict, Generic[Score]):
+    nuisance_consistency: Score | None
+    regime_sensitivity: Score | None
+    nuisance_consistency_multi: Score | None
+    regime_sensitivity_multi: Score | None
 
 
-class VariantFigures(Summary[Figure], total=False):
+class VariantMetrics(Summary[Score], total=False):
     """A variant has these only if its rows are paired with others."""
 
-    nuisance_consistency: Figure | None
-    regime_sensitivity: Figure | None
-    nuisance_consistency_multi: Figure | None
-    regime_sensitivity_multi: Figure | None
-    delta_nrmse: Figure
+    nuisance_consistency: Score | None
+    regime_sensitivity: Score | None
+    nuisance_consistency_multi: Score | None
+    regime_sensitivity_multi: Score | None
+    delta_nrmse: Score
 
 
-class RegimeFigures(TypedDict, Generic[Figure]):
+class RegimeMetrics(TypedDict, Generic[Score]):
     rows: int
     oracle_route: str
-    nrmse: Figure
-    solver_nrmse: dict[str, Figure]
-    route_shares: dict[str, Figure]
+    nrmse: Score
+    solver_nrmse: dict[str, Score]
+    route_shares: dict[str, Score]
 
 
-class ResidualTracking(TypedDict, Generic[Figure]):
-    weights: dict[str, Figure]
-    explained: Figure
+class ResidualTracking(TypedDict, Generic[Score]):
+    weights: dict[str, Score]
+    explained: Score
 
 
-class SplitFigures(Summary[Figure], PairFigures[Figure]):
-    per_regime: dict[str, RegimeFigures[Figure]]
-    per_contrast: dict[str, Summary[Figure]]
-    per_variant: dict[str, VariantFigures[Figure]]
-    margin_subsets: dict[str, MarginSubset[Figure]]
-    residual_tracking: dict[str, ResidualTracking[Figure] | None]
+class SplitMetrics(Summary[Score], PairMetrics[Score]):
+    per_regime: dict[str, RegimeMetrics[Score]]
+    per_contrast: dict[str, Summary[Score]]
+    per_variant: dict[str, VariantMetrics[Score]]
+    margin_subsets: dict[str, MarginSubset[Score]]
+    residual_tracking: dict[str, ResidualTracking[Score] | None]
     unpaired_rows: int
 
 
-class ShiftFigures(TypedDict, Generic[Figure]):
+class ShiftMetrics(TypedDict, Generic[Score]):
     """The figures that need `test_ood`."""
 
-    nrmse_ood: Figure | None
-    surface_shift_gap_closed: Figure | None
-    prior_shift_gap_closed: Figure | None
-    delta_nrmse: dict[str, Figure | None]
+    nrmse_ood: Score | None
+    surface_shift_gap_closed: Score | None
+    prior_shift_gap_closed: Score | None
+    delta_nrmse: dict[str, Score | None]
 
 
-class SuiteFigures(SplitFigures[Figure], ShiftFigures[Figure]):
+class SuiteMetrics(SplitMetrics[Score], ShiftMetrics[Score]):
     """The figures of the split `scored_on`, with those of the others by `config/split`."""
 
     scored_on: str
-    ood_composite: Figure | None
-    others: dict[str, SplitFigures[Figure]]
+    ood_composite: Score | None
+    others: dict[str, SplitMetrics[Score]]
 
 
-class RoutingScores(SuiteFigures[Value]):
+class RoutingScores(SuiteMetrics[Value]):
     """The metric's result without its tag, as `baselines` nests it and as the first release gave it."""
 
     intervals: Intervals
@@ -141,7 +141,7 @@ class ContrastClaims(TypedDict):
     """How well each cue that must not give the regime away finds it."""
 
 
-FigureName = Literal[
+MetricName = Literal[
     "nrmse",
     "nrmse_ood",
     "route_f1",
@@ -157,7 +157,7 @@ FigureName = Literal[
 ]
 """The figures of a suite that tables list by name."""
 
-SuiteEstimates = SuiteFigures[Estimate | None]
+SuiteEstimates = SuiteMetrics[Estimate | None]
 
 
 def routing_estimates(scores: RoutingScores) -> SuiteEstimates:
@@ -165,6 +165,6 @@ def routing_estimates(scores: RoutingScores) -> SuiteEstimates:
     return estimates
 
 
-def figure_named(figures: Summary[Figure], name: FigureName) -> Figure | None:
+def metric_named(figures: Summary[Score], name: MetricName) -> Score | None:
     """A figure of a suite, or of a part of one. A contrast or a variant lacks some, and gives None."""
-    return cast(SuiteFigures[Figure], figures).get(name)
+    return cast(SuiteMetrics[Score], figures).get(name)

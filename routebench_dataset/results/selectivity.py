@@ -3,29 +3,29 @@
 from typing import Generic, Literal, NotRequired, Required, TypedDict, cast, get_args
 
 from routebench_dataset.formats import Tag
-from routebench_dataset.results.figures import Figure, Interval, Value
-from routebench_dataset.results.model import ModelDescription
+from routebench_dataset.marks import ModelDescription
+from routebench_dataset.statistics import Interval, Score, Value
 
 
-class CategoryFigures(TypedDict, Generic[Figure]):
+class CategoryMetrics(TypedDict, Generic[Score]):
     """The retrieval conditions have no selectivity."""
 
-    accuracy: Figure
-    order_gap: Figure
-    selectivity: NotRequired[Figure]
-    selectivity_held_out: NotRequired[Figure]
-    selectivity_directed: NotRequired[Figure]
-    selectivity_ab: NotRequired[Figure]
+    accuracy: Score
+    order_gap: Score
+    selectivity: NotRequired[Score]
+    selectivity_held_out: NotRequired[Score]
+    selectivity_directed: NotRequired[Score]
+    selectivity_ab: NotRequired[Score]
 
 
-FigureName = Literal[
+MetricName = Literal[
     "accuracy", "order_gap", "selectivity", "selectivity_held_out", "selectivity_directed", "selectivity_ab"
 ]
-FIGURE_NAMES: tuple[FigureName, ...] = get_args(FigureName)
+METRIC_NAMES: tuple[MetricName, ...] = get_args(MetricName)
 
 
-class CategoryMeans(CategoryFigures[Value]):
-    intervals: CategoryFigures[Interval]
+class CategoryMeans(CategoryMetrics[Value]):
+    intervals: CategoryMetrics[Interval]
     categories: int
     undefined: dict[str, int]
     """For each figure that only some categories have, how many lack it."""
@@ -42,7 +42,7 @@ class ConditionSummary(CategoryMeans):
 
 
 class ConditionScores(ConditionSummary):
-    per_category: dict[str, CategoryFigures[Value]]
+    per_category: dict[str, CategoryMetrics[Value]]
     # Where a model was asked:
     method: NotRequired[str]
     calibrated: NotRequired[bool]
@@ -104,7 +104,7 @@ def is_crossed(condition: ConditionSummary) -> bool:
     return bool((twins := condition.get("twins")) and 2 * twins["categories"] > condition["categories"])
 
 
-def leading_metric(name: str, condition: ConditionSummary) -> FigureName:
+def leading_metric(name: str, condition: ConditionSummary) -> MetricName:
     """The metric to read first in the condition of this name.
 
     Plain selectivity counts a flip in either direction. On the crossed set that credits an answerer that

@@ -3,8 +3,13 @@
 from routebench_dataset.rules.bank import Paraphrase, frame_bank
 from routebench_dataset.rules.category import QUEUES, Category, Property, RuleSet
 from routebench_dataset.rules.documents import LAYOUTS, WORDINGS, Document, make_documents
-from routebench_dataset.rules.queries import make_queries
-from routebench_dataset.rules.questions import CONDITIONS, DEFAULT_CONDITIONS, Question, make_questions
+from routebench_dataset.rules.questions import (
+    CONDITIONS,
+    DEFAULT_CONDITIONS,
+    Question,
+    make_queries,
+    make_questions,
+)
 from routebench_dataset.rules.read import default_rules, read_rules
 
 __all__ = [

@@ -8,10 +8,9 @@ import pyarrow as pa
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules import wording
-from routebench_dataset.rules.bank import Bank, Paraphrase
+from routebench_dataset.rules.bank import Bank, Paraphrase, fill_noun
 from routebench_dataset.rules.category import PROPERTIES, Category, RuleSet
 from routebench_dataset.rules.draw import stream
-from routebench_dataset.rules.statements import fill_noun
 
 
 @dataclass(frozen=True)
@@ -152,3 +151,12 @@ def _document(
         "paraphrase_id": statement.id if statement else None,
         "outcome_spans": spans[: shape.before_rule],
     }
+
+
+@dataclass(frozen=True)
+class DocumentSettings:
+    """What made the training documents. A user's corpus has no layout or wording."""
+
+    seed: int = 0
+    layout: str | None = None
+    wording: str | None = None

@@ -1,11 +1,78 @@
-"""From categories as they are written to categories with a rule and a split, by seed."""
+"""Drawing each category's rule and split by seed, in the default and the crossed rule set."""
 
-from collections.abc import Iterator, Sequence
+import tomllib
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from itertools import combinations, product
 from random import Random
 
-from routebench_dataset.rules.category import PROPERTIES, QUEUES, Category, Property, RuleSet
-from routebench_dataset.rules.splits import fair_splits, held_out
+from routebench_dataset.rules.category import (
+    ASSIGNMENTS,
+    CROSSED,
+    GROUP_SIZE,
+    PROPERTIES,
+    QUEUES,
+    Category,
+    Property,
+    RuleSet,
+    holds,
+)
+
+# Which eight of the sixteen assignments are trained.
+#
+# Most splits let a look-up table pass for a rule: the nearest trained case usually has the right label. We draw
+# only from those on which it clearly fails.
+
+MAX_LOOKUP_ACCURACY = 0.75
+
+
+def held_out(trained: Collection[int]) -> tuple[int, ...]:
+    return tuple(assignment for assignment in ASSIGNMENTS if assignment not in trained)
+
+
+def fitting_properties(trained: Collection[int], deciding: int) -> list[int]:
+    """The properties that would explain every trained label, in either direction."""
+    return [k for k in range(PROPERTIES) if len({holds(a, k) == holds(a, deciding) for a in trained}) == 1]
+
+
+def has_every_flip(assignments: Collection[int]) -> bool:
+    """Whether each property has a pair of assignments that differ in it alone."""
+    return all(any(a ^ (1 << k) in assignments for a in assignments) for k in range(PROPERTIES))
+
+
+def lookup_accuracy(trained: Collection[int], deciding: int) -> float:
+    """What a vote of the nearest trained cases scores on the held-out ones. A tied vote counts half."""
+    scores = []
+    for assignment in held_out(trained):
+        distances = {case: (case ^ assignment).bit_count() for case in trained}
+        least = min(distances.values())
+        lead = sum(
+            -1 if holds(case ^ assignment, deciding) else 1 for case in trained if distances[case] == least
+        )
+        scores.append(0.5 if lead == 0 else float(lead > 0))
+    return sum(scores) / len(scores)
+
+
+@cache
+def fair_splits(deciding: int) -> list[tuple[int, ...]]:
+    """Every set of trained assignments that meets the guarantees."""
+    if deciding:  # rotating the bits keeps every guarantee, and saves three more searches
+        return [tuple(sorted(_rotate(a, deciding) for a in split)) for split in fair_splits(0)]
+    balanced = product(combinations(ASSIGNMENTS[::2], 4), combinations(ASSIGNMENTS[1::2], 4))
+    return [
+        trained
+        for trained in (tuple(sorted(absent + present)) for absent, present in balanced)
+        if fitting_properties(trained, 0) == [0]
+        and has_every_flip(held_out(trained))
+        and lookup_accuracy(trained, 0) <= MAX_LOOKUP_ACCURACY
+    ]
+
+
+def _rotate(assignment: int, steps: int) -> int:
+    return (assignment << steps | assignment >> (PROPERTIES - steps)) % len(ASSIGNMENTS)
+
 
 RULES = [(deciding, cedar_when) for deciding in range(PROPERTIES) for cedar_when in (True, False)]
 
@@ -76,3 +143,47 @@ def _name_twins(categories: Sequence[Category]) -> Iterator[Category]:
         by_rule = earliest[frozenset(category.properties)]
         twins = (name for rule, name in by_rule.items() if rule != category.condition(0))
         yield replace(category, twin_id=category.twin_id or next(twins, None))
+
+
+# The crossed rule set: groups of four categories that differ in nothing but their nouns and their rules.
+#
+# Four rules split two and two on every assignment only if they are two pairs of opposites. A group also shares
+# one split, or the cases that a document shows would say which category a question is about.
+
+
+def cross(built_in: RuleSet, seed: int) -> RuleSet:
+    """Put the built-in noun families in their groups, and draw each group's rules and split."""
+    families = {category.id: category for category in built_in.categories}
+    members = [
+        category
+        for names in _group_names()
+        for category in _draw_group([families[name] for name in names], stream(seed, "group", names[0]))
+    ]
+    categories = tuple(replace(category, index=index) for index, category in enumerate(members))
+    return replace(built_in, categories=categories, name=CROSSED)
+
+
+def groups_of(rules: RuleSet) -> list[tuple[Category, ...]]:
+    return [rules.categories[start : start + GROUP_SIZE] for start in range(0, len(rules), GROUP_SIZE)]
+
+
+def _draw_group(families: Sequence[Category], random: Random) -> Iterator[Category]:
+    one, other = random.sample(range(PROPERTIES), 2)
+    trained = random.choice(sorted({*fair_splits(one)} & {*fair_splits(other)}))
+    rules = random.sample(list(product((one, other), (True, False))), GROUP_SIZE)
+    for family, (deciding, cedar_when) in zip(families, rules, strict=True):
+        yield replace(
+            family,
+            properties=families[0].properties,
+            deciding=deciding,
+            cedar_when=cedar_when,
+            train_assignments=trained,
+            eval_assignments=held_out(trained),
+            twin_id=families[rules.index((deciding, not cedar_when))].id,
+        )
+
+
+@cache
+def _group_names() -> list[list[str]]:
+    text = (files("routebench_dataset.rules") / "data" / "crossed.toml").read_text(encoding="utf-8")
+    return list(tomllib.loads(text)["groups"])

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.rules import splits, wording
+from routebench_dataset.rules import draw as splits
+from routebench_dataset.rules import wording
 from routebench_dataset.rules.category import (
     ASSIGNMENTS,
     BUILT_IN,
@@ -19,8 +20,8 @@ from routebench_dataset.rules.category import (
     Property,
     RuleSet,
 )
-from routebench_dataset.rules.crossed import groups_of
-from routebench_dataset.rules.words import WordFinder, words
+from routebench_dataset.rules.draw import groups_of
+from routebench_dataset.rules.wording import WordFinder, words
 
 MAX_PHRASE = 200
 DISTINCT_PREFIX = 8

@@ -1,6 +1,9 @@
-"""Questions about held-out nouns. Each is a forced choice: its `prompt`, a space, then one of `choices`."""
+"""The forced choices about held-out nouns, and the queries for attribution."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations
 from string import Formatter
 from typing import NotRequired, TypedDict
 
@@ -8,7 +11,10 @@ import pyarrow as pa
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules import wording
-from routebench_dataset.rules.category import ASSIGNMENTS, Category, RuleSet
+from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, Category, RuleSet, holds
+from routebench_dataset.rules.configs import DOC_COUNTS
+from routebench_dataset.rules.documents import Document, document_id
+from routebench_dataset.rules.wording import RULE_HEADER
 
 DEFAULT_CONDITIONS = ("direct", "cloze", "gold", "self", "retrieval_property", "retrieval_rule")
 CONDITIONS = (*DEFAULT_CONDITIONS, "gold_reversed")
@@ -213,3 +219,77 @@ def check_wording(conditions: Sequence[str], template: str) -> None:
     names = {name for name, _ in slots}
     if "noun" not in names or not ("description" in names or names >= {"p1", "p2", "p3", "p4"}):
         raise InputError(f"The question template {NEEDS}")
+
+
+SCOPES = ("own", "all")
+SEPARATOR = "\n\n"
+
+
+def in_context(
+    questions: Sequence[Question], documents: Sequence[Document], scope: str, rule_line: bool = True
+) -> list[Question]:
+    """Give each question the documents of its `own` category, or of `all` that these questions ask about."""
+    asked = {question["category_id"] for question in questions}
+    contexts: dict[str | None, str] = defaultdict(str)
+    for document in documents:
+        if document["category_id"] in asked:
+            text = document["text"] if rule_line else _without_rule(document["text"])
+            contexts[document["category_id"] if scope == "own" else None] += text + SEPARATOR
+    return [
+        question | {"context": contexts[question["category_id"] if scope == "own" else None]}
+        for question in questions
+    ]
+
+
+def _without_rule(text: str) -> str:
+    return "\n".join(line for line in text.split("\n") if not line.startswith(RULE_HEADER))
+
+
+QUERY_SCHEMA = QUESTION_SCHEMA.append(pa.field("document_ids", pa.list_(pa.string())))
+
+Pair = tuple[int, int]
+
+
+class StoredQuery(Question):
+    """A row of `QUERY_SCHEMA`."""
+
+    document_ids: list[str]
+    """Its category's documents in the grid's largest cell. A cell with N a category has the first N."""
+
+
+def make_queries(rules: RuleSet) -> list[Question]:
+    """Choose four `direct` questions a category: each queue is the answer once in each order.
+
+    They ask about the first held-out noun and four held-out assignments, and depend on no other category.
+
+    Args:
+        rules: The categories to ask about.
+
+    Returns:
+        Rows of `make_questions`, with their ids, category by category.
+    """
+    cases = {one.id: _query_cases(one.eval_assignments, one.deciding) for one in rules.categories}
+    return [
+        question
+        for question in make_questions(rules, ["direct"])
+        if question["assignment"] in cases[question["category_id"]][question["order"]]
+    ]
+
+
+def stored_queries(rules: RuleSet) -> list[StoredQuery]:
+    """The rows of the `queries` config."""
+    return [
+        {**query, "document_ids": [document_id(query["category_id"], k) for k in range(max(DOC_COUNTS))]}
+        for query in make_queries(rules)
+    ]
+
+
+@cache
+def _query_cases(held_out: tuple[int, ...], deciding: int) -> dict[str, Pair]:
+    """For each order, two assignments that differ in the deciding property and in the most others."""
+    pairs = [pair for pair in combinations(sorted(held_out), 2) if holds(pair[0] ^ pair[1], deciding)]
+    first, second = max(
+        ((one, other) for one, other in combinations(pairs, 2) if not {*one} & {*other}),
+        key=lambda both: sum(all(holds(a ^ b, k) for a, b in both) for k in range(PROPERTIES)),
+    )
+    return {"ab": first, "ba": second}

@@ -64,7 +64,7 @@ def plain_rows(references: Any, columns: Collection[str]) -> list[Row]:
     return [{name: plain(row[name]) for name in columns if name in row} for row in rows]
 
 
-def one_a_row(values: Any, name: str, ids: list[Any], references: Any) -> list[Any]:
+def one_per_row(values: Any, name: str, ids: list[Any], references: Any) -> list[Any]:
     """The entry of `values` for each of the references, whose `ids` these are."""
     labels = _index(values)
     entries = _entries(values)

@@ -1,15 +1,50 @@
-"""How high a query's own documents rank. Each figure is its exact mean over all ways of breaking ties."""
+"""Ranking a query's documents: recall, AUC and MRR, and the BM25 baseline."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-RETRIEVAL_FIGURES = ("recall", "auc", "mrr")
+from routebench_dataset.rules.wording import words
+
+SATURATION, LENGTH_WEIGHT = 1.5, 0.75  # k1 and b, as in CATT
 
 
-def retrieval_figures(scores: NDArray[np.floating], own: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
+def query_text(query: Mapping[str, Any]) -> str:
+    """A question with its answer, which is also what a gradient method sees."""
+    return f"{query['prompt']} {query['answer']}"
+
+
+def bm25_scores(queries: Sequence[str], documents: Sequence[str]) -> NDArray[np.float32]:
+    """Queries × documents. A word's rarity is Lucene's, which is never negative."""
+    vocabulary = {word: place for place, word in enumerate(sorted({w for d in documents for w in words(d)}))}
+    weights = _word_counts(documents, vocabulary).tocoo()
+    lengths = weights.sum(axis=1)
+    containing = np.bincount(weights.col, minlength=len(vocabulary))
+    rarity = np.log1p((len(documents) - containing + 0.5) / (containing + 0.5))
+    damping = SATURATION * (1 - LENGTH_WEIGHT + LENGTH_WEIGHT * lengths[weights.row] / lengths.mean())
+    weights.data = rarity[weights.col] * weights.data * (SATURATION + 1) / (weights.data + damping)
+    return np.asarray((_word_counts(queries, vocabulary) @ weights.T).toarray(), dtype=np.float32)
+
+
+def _word_counts(texts: Sequence[str], vocabulary: Mapping[str, int]) -> Any:
+    columns = [[vocabulary[word] for word in words(text) if word in vocabulary] for text in texts]
+    starts = np.cumsum([0, *map(len, columns)])
+    places = np.fromiter((place for row in columns for place in row), dtype=np.int64)
+    counts = sparse.csr_array((np.ones(len(places)), places, starts), shape=(len(texts), len(vocabulary)))
+    counts.sum_duplicates()
+    return counts
+
+
+RETRIEVAL_METRICS = ("recall", "auc", "mrr")
+
+
+def retrieval_metrics(scores: NDArray[np.floating], own: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
     """Recall@N, AUC and reciprocal rank, for each query. A row of `own` marks some documents, but not all."""
     figures = np.array([_of_query(row, marked) for row, marked in zip(scores, own, strict=True)])
-    return dict(zip(RETRIEVAL_FIGURES, figures.T, strict=True))
+    return dict(zip(RETRIEVAL_METRICS, figures.T, strict=True))
 
 
 def _of_query(scores: NDArray[np.floating], own: NDArray[np.bool_]) -> tuple[float, float, float]:

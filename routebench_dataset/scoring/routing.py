@@ -1,31 +1,35 @@
-"""The `routing` metric. docs/routing-metric.md defines each figure.
-
-Splits are never pooled. Each is scored alone, the main one gives the headline figures, and those that need
-several splits are worked out from the parts.
-"""
+"""The `routing` metric, its paired differences, and the purity of a mixture's experts."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.stats import entropy
 
-from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.episodes.configs import CONFIGS, SHIFTS
-from routebench_dataset.episodes.draw import check_whole
-from routebench_dataset.episodes.scale import at_scale_of
-from routebench_dataset.errors import InputError
+from routebench_dataset.episodes.settings import at_scale_of
+from routebench_dataset.errors import InputError, check_integer
 from routebench_dataset.formats import Format
+from routebench_dataset.results.compare import Difference, Differences, PartDifference
 from routebench_dataset.results.routing import (
+    ExpertLayer,
+    ExpertScores,
     RoutingResult,
     RoutingScores,
-    ShiftFigures,
-    SplitFigures,
-    SuiteFigures,
+    ShiftMetrics,
+    SplitMetrics,
+    SuiteMetrics,
 )
 from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
 from routebench_dataset.scoring.routing_split import SplitScorer
 from routebench_dataset.statistics import RESAMPLES, calibrated, with_intervals
+
+# The `routing` metric. docs/routing-metric.md defines each figure.
+#
+# Splits are never pooled. Each is scored alone, the main one gives the headline figures, and those that need
+# several splits are worked out from the parts.
 
 MAX_RESAMPLES = 10_000
 SPLITS = ("test", "validation", "train", "test_ood")
@@ -34,7 +38,7 @@ UNNAMED = "rows"
 
 AnsweredSplit = tuple[Any, Any, Any]
 """The `predictions`, `references` and `extra_predictions` of `score_routing`."""
-FiguresBySplit = dict[str, SplitFigures[Floats]]
+MetricsBySplit = dict[str, SplitMetrics[Floats]]
 
 
 def score_routing(
@@ -80,17 +84,17 @@ def score_suite(
     Raises:
         InputError: As `score_routing` does, and if a split is given twice or none is given.
     """
-    scores: RoutingScores = with_intervals(resampled_figures(answered, unparseable, resamples))
+    scores: RoutingScores = with_intervals(resampled_metrics(answered, unparseable, resamples))
     return {**Format.ROUTING.tag, **scores}
 
 
-def resampled_figures(
+def resampled_metrics(
     answered: Iterable[AnsweredSplit],
     unparseable: Unparseable,
     resamples: int = RESAMPLES,
     *,
     compared: bool = False,
-) -> SuiteFigures[Floats]:
+) -> SuiteMetrics[Floats]:
     """Every metric as an array: its value in the sample, then in each resample.
 
     `compared` is for the second of two models whose arrays will be subtracted.
@@ -100,7 +104,7 @@ def resampled_figures(
         scorer.bootstrap.for_comparison()
     figures = {name: scorers[name].figures() for name in sorted(scorers, key=_precedence)}
     main = next(iter(figures))
-    shifts = _shift_figures(main, scorers, figures)
+    shifts = _shift_metrics(main, scorers, figures)
     nuisance, swaps = (_paired_split(config, main, figures) for config in ("nuisance", "regime_swap"))
     return {
         "scored_on": main,
@@ -127,7 +131,7 @@ def resampled_figures(
 def _scorers(
     answered: Iterable[AnsweredSplit], unparseable: Unparseable, resamples: int
 ) -> dict[str, SplitScorer]:
-    check_whole("resamples", resamples, 0, MAX_RESAMPLES)
+    check_integer("resamples", resamples, 0, MAX_RESAMPLES)
     scorers: dict[str, SplitScorer] = {}
     for predictions, references, extra_predictions in answered:
         answers = read_answers(predictions, references, extra_predictions, unparseable)
@@ -159,18 +163,18 @@ def _precedence(name: str) -> tuple[int, int, int]:
     return int("train" not in CONFIGS[config].splits), SPLITS.index(split), list(CONFIGS).index(config)
 
 
-def _paired_split(config: str, main: str, figures: FiguresBySplit) -> SplitFigures[Floats]:
+def _paired_split(config: str, main: str, figures: MetricsBySplit) -> SplitMetrics[Floats]:
     """The figures of a paired config at the main split's scale, or else the main split's own."""
     paired = figures.get(f"{at_scale_of(main.partition('/')[0], config)}/test", figures[main])
     # Pairs of the pairwise contrasts say nothing about `four_way`.
     return paired if paired["per_contrast"].keys() <= figures[main]["per_contrast"].keys() else figures[main]
 
 
-def _shift_figures(
-    main: str, scorers: dict[str, SplitScorer], figures: FiguresBySplit
-) -> ShiftFigures[Floats]:
+def _shift_metrics(
+    main: str, scorers: dict[str, SplitScorer], figures: MetricsBySplit
+) -> ShiftMetrics[Floats]:
     """The figures that join the main split to its `test_ood`."""
-    shifts: ShiftFigures[Floats] = {
+    shifts: ShiftMetrics[Floats] = {
         "nrmse_ood": None,
         "surface_shift_gap_closed": None,
         "prior_shift_gap_closed": None,
@@ -199,3 +203,70 @@ def _shift_figures(
 def _composite(*terms: Floats | None) -> Floats | None:
     measured = [term for term in terms if term is not None]
     return np.clip(measured, 0, 100).mean(axis=0) if len(measured) == len(terms) else None
+
+
+# These describe the episodes, whoever answers them.
+OF_THE_EPISODES = ("solver_nrmse", "best_fixed_nrmse", "oracle_nrmse")
+
+
+def routing_differences(a: AnsweredSplit, b: AnsweredSplit) -> Differences:
+    """The same rows get the same resamples, so subtracting them one by one is a paired bootstrap."""
+    suite_a, suite_b = resampled_metrics([a], "count"), resampled_metrics([b], "count", compared=True)
+    first, second = dict(_flattened(suite_a)), dict(_flattened(suite_b))
+    differences = {
+        name: _difference(name, first[name], second[name])
+        for name in first
+        if name in second and np.isfinite(first[name][0] - second[name][0])
+    }
+    regimes: list[PartDifference] = [
+        {"name": regime, "figure": "nrmse", **difference}
+        for regime in suite_a["per_regime"]
+        if (difference := differences.get(f"per_regime.{regime}.nrmse")) and difference["value"]
+    ]
+    regimes.sort(key=lambda regime: -abs(regime["value"]))
+    return {"differences": differences, "most_different": regimes}
+
+
+def _flattened(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Floats]]:
+    for name, figure in figures.items():
+        if name in OF_THE_EPISODES:
+            continue
+        if isinstance(figure, dict):
+            yield from _flattened(figure, f"{prefix}{name}.")
+        elif isinstance(figure, np.ndarray):
+            yield prefix + name, figure
+
+
+def _difference(name: str, a: Floats, b: Floats) -> Difference:
+    difference = calibrated(b - a) if "nrmse" in name else b - a
+    own = with_intervals({"a": a[:1], "b": b[:1], "value": difference})
+    return {"a": own["a"], "b": own["b"], "value": own["value"], "interval": own["intervals"]["value"]}
+
+
+def score_experts(chosen: Integers, routes: Sequence[str]) -> ExpertScores:
+    """`chosen` is the experts at each row's query, [rows, layers, top_k], and `routes` the oracle's.
+
+    Purity is the percentage of assignments that are of their expert's commonest route. MI is the mutual
+    information of expert and route over the route's entropy, from 0 to 1. Each is a mean over the layers.
+    """
+    if chosen.ndim != 3 or len(chosen) != len(routes) or len(set(routes)) < 2:
+        raise InputError("Expert scores need [rows, layers, top_k] experts, and rows of two or more routes.")
+    _, route, counts = np.unique(routes, return_inverse=True, return_counts=True)
+    layers: list[ExpertLayer] = []
+    for experts in chosen.swapaxes(0, 1):
+        table = np.zeros((chosen.max() + 1, len(counts)))
+        np.add.at(table, (experts, route[:, None]), 1)
+        information = entropy(table.sum(axis=1)) + entropy(counts) - entropy(table.ravel())
+        layers.append(
+            {
+                "expert_purity": float(100 * table.max(axis=1).sum() / table.sum()),
+                "expert_mi": float(np.clip(information / entropy(counts), 0, 1)),
+                "experts_used": int(table.any(axis=1).sum()),
+            }
+        )
+    return {
+        "expert_purity": float(np.mean([layer["expert_purity"] for layer in layers])),
+        "expert_mi": float(np.mean([layer["expert_mi"] for layer in layers])),
+        "chance_purity": float(100 * counts.max() / counts.sum()),
+        "layers": layers,
+    }

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError, check_choice
-from routebench_dataset.scoring.inputs import WHOLE_ROWS, arrow_table, one_a_row, plain, plain_rows
+from routebench_dataset.scoring.inputs import WHOLE_ROWS, arrow_table, one_per_row, plain, plain_rows
 
 Unparseable = Literal["error", "count"]
 
@@ -72,7 +72,7 @@ def read_answers(
         names, counts = np.unique(ids, return_counts=True)
         raise InputError(f"Row {names[counts.argmax()]} comes twice in the references. Give each row once.")
     values = _numbers(
-        one_a_row(predictions, "predictions", ids.tolist(), references), "predictions", unparseable
+        one_per_row(predictions, "predictions", ids.tolist(), references), "predictions", unparseable
     )
 
     solver_table = pa.Table.from_struct_array(table["solver_predictions"])
@@ -89,7 +89,7 @@ def read_answers(
 
     multi_route = np.full(len(ids), NOT_ASKED)
     if extra_predictions is not None:
-        extras = one_a_row(extra_predictions, "extra_predictions", ids.tolist(), references)
+        extras = one_per_row(extra_predictions, "extra_predictions", ids.tolist(), references)
         multi_route = _multi_route(extras, table, solvers, unparseable)
     distances = np.sort(np.abs(bank - values[:, None]), axis=1)
     return Answers(

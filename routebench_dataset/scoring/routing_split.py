@@ -1,6 +1,7 @@
-"""The figures of one split. Each is an array: its value in the sample, then in each resample."""
+"""The routing metrics of one split, in the sample and in each resample."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -12,16 +13,15 @@ from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError
 from routebench_dataset.results.routing import (
     MarginSubset,
-    PairFigures,
-    RegimeFigures,
+    PairMetrics,
+    RegimeMetrics,
     ResidualTracking,
     RouteRecovery,
-    SplitFigures,
+    SplitMetrics,
     Summary,
-    VariantFigures,
+    VariantMetrics,
 )
 from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
-from routebench_dataset.scoring.routing_cells import RegimeCell, by_contrast, macro_f1, mean_of_defined, share
 from routebench_dataset.statistics import (
     MIN_ROWS,
     Bootstrap,
@@ -30,6 +30,46 @@ from routebench_dataset.statistics import (
     ratio,
     resampled_if,
 )
+
+
+@dataclass(frozen=True)
+class RegimeCell:
+    """Some rows of one regime of one contrast."""
+
+    contrast: str
+    regime: str
+    oracle: int
+    rows: Integers
+    count: Floats
+    errors: Floats  # squared and summed, [samples, the model and then each solver]
+    spread: Floats  # of the targets
+    routes: Floats  # how many rows went to each solver
+    multi_routes: Floats
+
+
+def by_contrast(cells: Sequence[RegimeCell]) -> dict[str, list[RegimeCell]]:
+    return {cell.contrast: [c for c in cells if c.contrast == cell.contrast] for cell in cells}
+
+
+def share(cells: Sequence[RegimeCell], counts: Sequence[Floats]) -> Floats:
+    return ratio(np.sum(counts, axis=0), np.sum([cell.count for cell in cells], axis=0)[:, None])
+
+
+def macro_f1(cells: Sequence[RegimeCell], readout: str) -> Floats:
+    """The mean F1 over one contrast's true routes."""
+    scores = []
+    for route in {cell.oracle for cell in cells}:
+        chosen = np.array([getattr(cell, readout)[:, route] for cell in cells])
+        own = np.array([cell.oracle == route for cell in cells])
+        true = np.array([cell.count for cell in cells])[own].sum(axis=0)
+        f1 = ratio(2 * chosen[own].sum(axis=0), true + chosen.sum(axis=0))
+        scores.append(np.where(true > 0, f1, np.nan))
+    return mean_of_defined(scores)
+
+
+def mean_of_defined(scores: Sequence[Floats]) -> Floats:
+    return ratio(np.nansum(scores, axis=0), np.sum(~np.isnan(scores), axis=0))
+
 
 Mask = NDArray[np.bool_]
 
@@ -66,7 +106,7 @@ class SplitScorer:
         self._squared = np.column_stack([squared, answers.solver_errors**2])
         self._terms = np.column_stack([ones, answers.target, answers.target**2, self._squared, *chosen])
 
-    def figures(self) -> SplitFigures[Floats]:
+    def figures(self) -> SplitMetrics[Floats]:
         cells = self.cells(self.all)
         regimes = [cell.regime for cell in cells]
         named = {c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}": c for c in cells}
@@ -125,12 +165,12 @@ class SplitScorer:
             "route_shares": self._route_shares(cells),
         }
 
-    def _variants(self, anchors: Integers, others: Integers) -> dict[str, VariantFigures[Floats]]:
+    def _variants(self, anchors: Integers, others: Integers) -> dict[str, VariantMetrics[Floats]]:
         variants = dict(_grouped(self.answers.variant, self.all))
         if len(variants) < 2:
             return {}
         figures = {
-            name: cast(VariantFigures[Floats], self.summary(self.cells(rows)))
+            name: cast(VariantMetrics[Floats], self.summary(self.cells(rows)))
             for name, rows in variants.items()
         }
         for name, pairs in _grouped(self.answers.variant[others], np.arange(len(others))):
@@ -174,7 +214,7 @@ class SplitScorer:
             "oracle_agreement": self._percent(agreement, cells),
         }
 
-    def _regime(self, cell: RegimeCell) -> RegimeFigures[Floats]:
+    def _regime(self, cell: RegimeCell) -> RegimeMetrics[Floats]:
         nrmse = self._nrmse(cell)
         return {
             "rows": len(cell.rows),
@@ -223,7 +263,7 @@ class SplitScorer:
         anchors = rows[first[group]]
         return anchors[anchors != rows], rows[anchors != rows]
 
-    def _paired(self, anchors: Integers, others: Integers) -> PairFigures[Floats]:
+    def _paired(self, anchors: Integers, others: Integers) -> PairMetrics[Floats]:
         single = self._pair_rates(self.answers.route, anchors, others)
         multi = (
             self._pair_rates(self.answers.multi_route, anchors, others) if self.has_multi else (None, None)

@@ -1,29 +1,30 @@
-"""Cedar/Birch answers to metrics. Every figure is a mean within a category, then across categories."""
+"""The `selectivity` metric, its shortcut baselines and its paired differences."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, cast
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.results.figures import Interval, Value
+from routebench_dataset.results.compare import Difference, Differences, PartDifference
 from routebench_dataset.results.selectivity import (
-    FIGURE_NAMES,
-    CategoryFigures,
+    METRIC_NAMES,
     CategoryMeans,
+    CategoryMetrics,
     ConditionScores,
     ConditionSummary,
-    FigureName,
+    MetricName,
     SelectivityScores,
+    conditions_of,
 )
-from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, holds
-from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
-from routebench_dataset.scoring.reading import read_pattern
+from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, Category, RuleSet, holds
+from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL, Question, assignment_of, make_questions
+from routebench_dataset.scoring.reading import nearest_votes, read_pattern
 from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion, group_by, read_answers
-from routebench_dataset.statistics import Scale, bounded_interval
+from routebench_dataset.statistics import Interval, Scale, Value, bounded_interval, paired_interval
 
 # What an unseen category might score. One that follows another property has a selectivity of −1/3, and one
 # that is right in one order and guesses in the other has an order gap of ±1/2.
-SCALES: dict[FigureName, Scale] = {
+SCALES: dict[MetricName, Scale] = {
     "accuracy": (0, 1),
     "order_gap": (-1 / 2, 1 / 2),
     "selectivity": (-1 / 3, 1),
@@ -79,10 +80,10 @@ def _score_condition(answers: list[AnsweredQuestion], count_ties: bool) -> Condi
     return cast(ConditionScores, {**summary, "per_category": figures})
 
 
-def _score_category(answers: list[AnsweredQuestion]) -> CategoryFigures[Value]:
+def _score_category(answers: list[AnsweredQuestion]) -> CategoryMetrics[Value]:
     unseen = [answer for answer in answers if answer.row["held_out"]]
     by_order = {order: _mean(a.right for a in group) for order, group in group_by(unseen, "order").items()}
-    figures: CategoryFigures[Value] = {
+    figures: CategoryMetrics[Value] = {
         "accuracy": _mean(answer.right for answer in unseen),
         "order_gap": _minus(by_order.get("ab"), by_order.get("ba")),
     }
@@ -128,12 +129,12 @@ def _selectivity(
     return _minus(_mean(deciding), _mean(others))
 
 
-def _summarise(categories: list[CategoryFigures[Value]]) -> CategoryMeans:
+def _summarise(categories: list[CategoryMetrics[Value]]) -> CategoryMeans:
     """Means, with 95% intervals from resampling categories."""
-    means: CategoryFigures[Value] = {"accuracy": None, "order_gap": None}
-    intervals: CategoryFigures[Interval] = {"accuracy": None, "order_gap": None}
+    means: CategoryMetrics[Value] = {"accuracy": None, "order_gap": None}
+    intervals: CategoryMetrics[Interval] = {"accuracy": None, "order_gap": None}
     undefined: dict[str, int] = {}
-    for name in (name for name in FIGURE_NAMES if name in categories[0]):
+    for name in (name for name in METRIC_NAMES if name in categories[0]):
         values = sorted(value for figures in categories if (value := figures[name]) is not None)
         means[name], intervals[name] = _mean(values), bounded_interval(values, SCALES[name])
         if 0 < len(values) < len(categories):
@@ -148,3 +149,94 @@ def _mean(values: Iterable[float]) -> float | None:
 
 def _minus(left: float | None, right: float | None) -> float | None:
     return None if left is None or right is None else left - right
+
+
+def score_shortcuts(rules: RuleSet) -> dict[str, ConditionSummary]:
+    """The `direct` metrics of each shortcut, without the figures of single categories."""
+    categories = {category.id: category for category in rules.categories}
+    first_with = {frozenset(category.properties): category for category in reversed(rules.categories)}
+
+    def nearest_case(row: Question, category: Category) -> str:
+        trained = {case: rules.queues[category.queue(case)] for case in category.train_assignments}
+        # A tie goes to the first named: half right over both orders.
+        return max(row["choices"], key=nearest_votes(assignment_of(row), trained).count)
+
+    def ignores_noun(row: Question, category: Category) -> str:
+        known = first_with[frozenset(category.properties)]
+        return rules.queues[known.condition(0) not in category.phrases(assignment_of(row))]
+
+    answerers: dict[str, Callable[[Question, Category], str]] = {
+        "constant": lambda row, category: rules.queues[0],
+        "first_named": lambda row, category: row["choices"][0],
+        "nearest_case": nearest_case,
+        "ignores_noun": ignores_noun,
+    }
+    rows = make_questions(rules, ["direct"])
+    scores = {}
+    for name, answer in answerers.items():
+        direct = score_selectivity([answer(row, categories[row["category_id"]]) for row in rows], rows)[
+            "direct"
+        ]
+        scores[name] = cast(
+            ConditionSummary, {key: part for key, part in direct.items() if key != "per_category"}
+        )
+    return scores
+
+
+LISTED_CATEGORIES = 5
+
+Choices = Mapping[str, str | None]
+"""By the question's id."""
+Pairs = dict[str, tuple[float, float]]
+"""A figure of A and of B, by category."""
+
+
+def selectivity_differences(rows: Sequence[Mapping[str, Any]], a: Choices, b: Choices) -> Differences:
+    """Each category is compared with itself. Twins and the untrained control have figures of their own."""
+    result: Differences = {"differences": {}, "most_different": []}
+    for prefix, untrained in (("", False), ("untrained.", True)):
+        part = [row for row in rows if bool(row.get("untrained")) == untrained]
+        asked = {row["category_id"] for row in part}
+        twins = {row["category_id"] for row in part if row.get("twin_id") in asked}
+        for condition, figure, pairs in _paired_metrics(part, a, b) if part else ():
+            result["differences"][f"{prefix}{condition}.{figure}"] = _difference(figure, pairs)
+            if of_twins := {name: pair for name, pair in pairs.items() if name in twins}:
+                result["differences"][f"{prefix}{condition}.twins.{figure}"] = _difference(figure, of_twins)
+            if figure == "accuracy" and not untrained:
+                result["most_different"] += _most_different(f"{condition}.{figure}", pairs)
+    return result
+
+
+def _paired_metrics(
+    rows: Sequence[Mapping[str, Any]], a: Choices, b: Choices
+) -> Iterator[tuple[str, MetricName, Pairs]]:
+    first, second = (
+        conditions_of(score_selectivity([own[row["id"]] for row in rows], rows, allow_unanswered=True))
+        for own in (a, b)
+    )
+    for condition in first:
+        before, after = first[condition]["per_category"], second[condition]["per_category"]
+        for figure in METRIC_NAMES:
+            pairs = {
+                name: (of_a, of_b)
+                for name in before
+                if (of_a := before[name].get(figure)) is not None
+                if (of_b := after[name].get(figure)) is not None
+            }
+            if pairs:
+                yield condition, figure, pairs
+
+
+def _difference(figure: MetricName, pairs: Pairs) -> Difference:
+    of_a, of_b = zip(*pairs.values(), strict=True)
+    a, b, interval = fmean(of_a), fmean(of_b), paired_interval(of_a, of_b, SCALES[figure])
+    return {"a": a, "b": b, "value": b - a, "interval": interval}
+
+
+def _most_different(figure: str, pairs: Pairs) -> list[PartDifference]:
+    parts: list[PartDifference] = [
+        {"name": name, "figure": figure, "a": a, "b": b, "value": b - a, "interval": None}
+        for name, (a, b) in pairs.items()
+        if a != b
+    ]
+    return sorted(parts, key=lambda part: (-abs(part["value"]), part["name"]))[:LISTED_CATEGORIES]

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL
-from routebench_dataset.scoring.inputs import WHOLE_ROWS, one_a_row, plain_rows
+from routebench_dataset.scoring.inputs import WHOLE_ROWS, one_per_row, plain_rows
 
 
 @with_config(ConfigDict(coerce_numbers_to_str=True))
@@ -63,8 +63,8 @@ def read_answers(
 ) -> list[AnsweredQuestion]:
     rows = _rows(references)
     ids = [row["id"] for row in rows]
-    choices = one_a_row(predictions, "predictions", ids, references)
-    all_scores = [None] * len(rows) if scores is None else one_a_row(scores, "scores", ids, references)
+    choices = one_per_row(predictions, "predictions", ids, references)
+    all_scores = [None] * len(rows) if scores is None else one_per_row(scores, "scores", ids, references)
     answers = []
     for index, (row, prediction, own_scores) in enumerate(zip(rows, choices, all_scores, strict=True)):
         choice = prediction.strip() if isinstance(prediction, str) else prediction

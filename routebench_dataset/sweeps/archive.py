@@ -1,29 +1,31 @@
-"""A sweep on the Hub: one model repo, a subfolder and a commit for each run."""
+"""A sweep on the Hub, and loading a run back from there or from its folder."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from io import BytesIO
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
-from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_lines, parse_json, read_json, write_json
+from routebench_dataset.errors import InputError, allowed_risks, require
+from routebench_dataset.files import StrPath, json_lines, parse_json, read_json, write_json
 from routebench_dataset.formats import RESULT_FILE, RETRAINED, RUN_FILE, SWEEP_RESULTS_FILE, Format
-from routebench_dataset.models.base_files import changed_files
-from routebench_dataset.models.pocket import HELD_OUT_TEXT
+from routebench_dataset.models.builtin import HELD_OUT_TEXT
+from routebench_dataset.models.checkpoint import Location, pretrained_checkpoint, resolve_checkpoint
+from routebench_dataset.models.dense import load_dense
+from routebench_dataset.models.record import changed_files
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
-from routebench_dataset.release.hub import Repo, RepoChange, RepoState
+from routebench_dataset.release.hub import HubError, QuotaError, Repo, RepoChange, RepoState, raise_time_limit
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.release.retry import HubError, QuotaError, raise_time_limit
 from routebench_dataset.release.upload import MODEL_FILES, Upload, check_no_keys, is_among
-from routebench_dataset.report.licence import licence_of_run
-from routebench_dataset.report.model_card import model_card
-from routebench_dataset.results.runs import RunResult
-from routebench_dataset.results.sweeps import ArchiveStatus, PlanEntry
+from routebench_dataset.sweeps.cards import licence_of_run, model_card
 from routebench_dataset.sweeps.folder import PLAN, SweepFolder
+from routebench_dataset.sweeps.results import ArchiveStatus, PlanEntry
+from routebench_dataset.training.lora.settings import checkpoint_name
+from routebench_dataset.training.results import RunResult
 
 NAME = "routebench-sweep"
 FREED = "freed.json"
@@ -218,3 +220,79 @@ def check_run(folder: Path) -> None:
         freed = read_json(folder / FREED, Format.SWEEP)["repo"] if (folder / FREED).exists() else None
         cause = f"its weights are now only in {freed}" if freed else checksums["detail"]
         raise InputError(f"Cannot upload {folder}: {cause}.")
+
+
+def find_run(source: StrPath, run: str, checkpoint: int | None) -> tuple[RunResult, str]:
+    """The run's result, and the name to load its final model or one of its checkpoints by."""
+    place = Location.parse(source) / run
+    if Path(source, run, FREED).is_file():
+        freed = read_json(Path(source, run, FREED), Format.SWEEP)
+        place = Location(freed["repo"], Path(source, run).resolve().name, freed["commit"])
+    found = place.find(RESULT_FILE)
+    if found is None:
+        if Path(source, run).is_dir() and (Path(source, run).parent / RESULT_FILE).is_file():
+            raise InputError(
+                f"{place} is a part of a run. Name the run's folder, and a checkpoint by its step."
+            )
+        raise InputError(f"{place} is not a finished run. The names of a sweep's runs are in its sweep.json.")
+    result = read_json(found, Format.RUN)
+    kept = result.get("checkpoint_steps", [])
+    if checkpoint is not None and checkpoint not in kept:
+        raise InputError(f"{place} kept no checkpoint at step {checkpoint}. It has: {kept or 'none'}.")
+    # For the final model the run itself is named: one that was pushed alone has it at its root.
+    return cast(RunResult, result), str(place if checkpoint is None else place / checkpoint_name(checkpoint))
+
+
+def load_run(
+    source: StrPath,
+    run: str = "",
+    checkpoint: int | None = None,
+    *,
+    base: Any = None,
+    tokenizer: Any = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    trust_remote_code: bool = False,
+    allow: Sequence[str] = (),
+) -> tuple[Any, Any]:
+    """Load a finished run's model, or one of its checkpoints.
+
+    Args:
+        source: A run's folder, a sweep's folder, or a Hub repo as `OWNER/NAME[@TAG]`.
+        run: The run's name, if `source` is a sweep or its archive.
+        checkpoint: A step that the run kept. 0 gives the initial adapter, and None the final one.
+        base: The adapter's base model under another name, or loaded. With a loaded one, many adapters share
+            one copy of the weights.
+        tokenizer: That of a loaded `base`.
+        device: auto, cpu, cuda or mps.
+        dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        trust_remote_code: Run code that comes with the model.
+        allow: `other-base` takes a `base` that the adapter was not trained on.
+
+    Returns:
+        The model and its tokenizer.
+
+    Raises:
+        InputError: The run is not there or has not finished, it kept no such checkpoint, or its adapter
+            was not trained on the base.
+    """
+    require("train")
+    from routebench_dataset.models.hf.adapters import load_adapted
+
+    _, part = find_run(source, run, checkpoint)
+    saved = resolve_checkpoint(part)
+    if saved.kind == "dense":
+        dense = load_dense(saved, device=device, dtype=dtype)
+        return dense, dense.tokenizer
+    if isinstance(base, str | Path):
+        base = pretrained_checkpoint(base)
+    model, adapter = (saved, None) if base is None else (base, part)
+    return load_adapted(
+        model,
+        adapter,
+        tokenizer,
+        device=device,
+        dtype=dtype,
+        trust_remote_code=trust_remote_code,
+        allow=allowed_risks(allow),
+    )[:2]

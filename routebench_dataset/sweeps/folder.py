@@ -13,8 +13,8 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import is_ours, json_lines, read_json, write_json, write_text
 from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.locks import locked
-from routebench_dataset.results.runs import RunResult
-from routebench_dataset.results.sweeps import Failure, PlanEntry
+from routebench_dataset.sweeps.results import Failure, PlanEntry
+from routebench_dataset.training.results import RunResult
 from routebench_dataset.training.run import PlannedRun, finished_result, read_result
 
 PLAN = "sweep.json"

@@ -1,15 +1,18 @@
-"""Finding a recipe, built in or the user's own, reading it, and choosing among its runs."""
+"""Finding and reading a recipe, choosing among its runs, and what they will cost."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from importlib.resources import files
 from pathlib import Path
+from typing import cast
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, read_toml, validate
-from routebench_dataset.training.dense.recipe import DenseRecipe
+from routebench_dataset.formats import Format
+from routebench_dataset.sweeps.results import RunEstimate, SweepEstimate
+from routebench_dataset.training.dense.run import DenseRecipe
 from routebench_dataset.training.lora.recipe import LoraRecipe
-from routebench_dataset.training.recipe import Recipe
+from routebench_dataset.training.run import PlannedRun, Recipe
 
 KINDS: dict[str, type[Recipe]] = {"lora": LoraRecipe, "dense": DenseRecipe}
 BUILT_IN = {
@@ -50,3 +53,20 @@ def matching(names: Sequence[str], patterns: Sequence[str] | None) -> set[str]:
     if not chosen:
         raise InputError("`only` names no run. To take them all, leave it out.")
     return chosen
+
+
+def estimate(runs: Sequence[PlannedRun]) -> SweepEstimate:
+    sizes = [run.bytes for run in runs if run.bytes is not None]
+    listed = [
+        {"name": run.name, **run.cell, "seed": run.seed}
+        | {"checkpoints": run.checkpoints, "steps": run.steps, "tokens": run.tokens, "bytes": run.bytes}
+        for run in runs
+    ]
+    return {
+        **Format.SWEEP_ESTIMATE.tag,
+        "runs": cast(list[RunEstimate], listed),  # a TypedDict cannot have the axes' own keys
+        "steps": sum(run.steps for run in runs),
+        "checkpoints": sum(run.checkpoints for run in runs),
+        "tokens": sum(run.tokens for run in runs),
+        "bytes": sum(sizes) if len(sizes) == len(runs) else None,
+    }

@@ -11,13 +11,13 @@ from routebench_dataset.errors import InputError, MissingExtraError
 from routebench_dataset.files import read_json, write_json
 from routebench_dataset.formats import RESULT_FILE, Format
 from routebench_dataset.locks import BusyError
-from routebench_dataset.models.location import UnavailableError
+from routebench_dataset.models.checkpoint import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.sweeps.archive import Archive
-from routebench_dataset.sweeps.attempts import record_worker_error, recording
 from routebench_dataset.sweeps.folder import SweepFolder
-from routebench_dataset.sweeps.hardware import NoGpuError, claim_hardware
+from routebench_dataset.sweeps.launch import NoGpuError, claim_hardware
 from routebench_dataset.sweeps.recipes import matching, read_recipe
+from routebench_dataset.sweeps.status import record_worker_error, recording
 from routebench_dataset.training.lora.base import release_base
 from routebench_dataset.training.run import PlannedRun, complete
 from routebench_dataset.training.tracking import tracked
@@ -28,7 +28,7 @@ WORKER_FAULTS = ("AcceleratorError", "UncompletedJobError")
 
 
 @dataclass(frozen=True)
-class WorkerOrders:
+class WorkerConfig:
     """What a worker is told. Plain data, so that it can cross to another process or machine."""
 
     recipe: str
@@ -46,7 +46,7 @@ class WorkerOrders:
 
 
 def work(
-    orders: WorkerOrders, runs: Sequence[PlannedRun], archive: Archive | None, wait: bool = True
+    orders: WorkerConfig, runs: Sequence[PlannedRun], archive: Archive | None, wait: bool = True
 ) -> None:
     """Take runs until none is left. With `wait`, stay for those that others hold, in case they die."""
     folder = SweepFolder(Path(orders.out))
@@ -66,7 +66,7 @@ def work(
         release_base()
 
 
-def run_worker(orders: WorkerOrders, wait: bool = True) -> None:
+def run_worker(orders: WorkerConfig, wait: bool = True) -> None:
     """The whole life of a worker in a process of its own."""
     folder = SweepFolder(Path(orders.out))
     try:
@@ -83,14 +83,14 @@ def run_worker(orders: WorkerOrders, wait: bool = True) -> None:
     work(orders, [run for run in runs if run.name in chosen], archive, wait)
 
 
-def open_archive(orders: WorkerOrders) -> Archive | None:
+def open_archive(orders: WorkerConfig) -> Archive | None:
     if not orders.push:
         return None
     folder = SweepFolder(Path(orders.out))
     return Archive(folder, orders.push, public=orders.public, free_disk=orders.free_disk)
 
 
-def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: Archive | None) -> bool:
+def _take(run: PlannedRun, orders: WorkerConfig, folder: SweepFolder, archive: Archive | None) -> bool:
     """Do a run unless it is done. False if another worker holds it, or a `train` command its folder."""
     try:
         with folder.lock(run.name, wait=False):
@@ -101,7 +101,7 @@ def _take(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder, archive: A
     return True
 
 
-def _is_due(run: PlannedRun, orders: WorkerOrders, folder: SweepFolder) -> bool:
+def _is_due(run: PlannedRun, orders: WorkerConfig, folder: SweepFolder) -> bool:
     failure = folder.failure_path(run.name)
     just_failed = failure.exists() and read_json(failure, Format.SWEEP)["time"] >= orders.started
     return not just_failed and not (folder.path / run.name / RESULT_FILE).exists()

@@ -16,7 +16,7 @@ from transformers import TrainerControl, TrainerState, TrainingArguments
 from transformers.integrations import get_reporting_integration_callbacks
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.results.runs import RunHeader
+from routebench_dataset.training.results import RunHeader
 
 PROJECT = "routebench"
 # Hidden, so that it stays out of the run's manifest and archive: its files are named after the machine.

@@ -1,25 +1,27 @@
-"""A run: one training job with a folder of its own. Sweeps and the `train` commands share it.
-
-`run.json` is written first and says what the folder is for. `result.json` is written last, so a run is
-finished exactly when it has one.
-"""
+"""A run: one training job with a folder and a key. Sweeps and the `train` commands share it."""
 
 import hashlib
 import json
 import os
 import platform
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
+from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic_core import to_jsonable_python
+
 from routebench_dataset import __version__
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import (
     LOCK,
+    StrPath,
     file_sha256,
     flush_to_disk,
     is_ours,
@@ -32,10 +34,82 @@ from routebench_dataset.files import (
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
 from routebench_dataset.locks import locked
 from routebench_dataset.machine import keep_freed_memory
-from routebench_dataset.models.base_files import changed_files
+from routebench_dataset.models.record import changed_files
 from routebench_dataset.release.manifest import MANIFEST, Manifest
-from routebench_dataset.results.runs import Cell, Outcome, RunHeader, RunResult
-from routebench_dataset.training.saves import TRAINED, Saves
+from routebench_dataset.training.checkpoints import TRAINED, ResumeCheckpoints
+from routebench_dataset.training.results import Cell, Outcome, RunHeader, RunResult
+
+_LISTENER: ContextVar[Callable[[int], None] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def watch_steps(listener: Callable[[int], None]) -> Iterator[None]:
+    """Meanwhile, `listener` gets the number of each step as it ends, before any save for resuming."""
+    token = _LISTENER.set(listener)
+    try:
+        yield
+    finally:
+        _LISTENER.reset(token)
+
+
+def announce_step(step: int) -> None:
+    if listener := _LISTENER.get():
+        listener(step)
+
+
+# Which settings a run records, and so which its key depends on.
+#
+# A setting that is added after the first release is left out while it has its first default. That must be the
+# value that does what the code did without it. Runs from before the setting then keep their keys.
+
+
+@dataclass(frozen=True)
+class SettingsHistory:
+    """What stored runs know of one settings class. Add to `first_defaults`, and change nothing else."""
+
+    released: str
+    """The settings that every run has recorded, with spaces between."""
+    first_defaults: Mapping[str, JsonValue] = field(default_factory=dict)
+    """Of each later setting. If its default moves, a run at the new one must not pass for an old run."""
+
+    def record(self, settings: BaseModel) -> dict[str, Any]:
+        """The settings as JSON data, less the later ones that are at their first default."""
+        implied = {
+            name: to_jsonable_python(declared.get_default(call_default_factory=True))
+            for name, declared in type(settings).model_fields.items()
+            if name not in self.released.split() and not declared.is_required()
+        } | dict(self.first_defaults)
+        values = settings.model_dump(mode="json")
+        return {name: value for name, value in values.items() if (name, value) not in implied.items()}
+
+
+LORA_HISTORY = SettingsHistory(
+    "rank alpha dropout train_embeddings learning_rate schedule warmup weight_decay max_grad_norm batch_size "
+    "steps epochs queue_weight init_seed checkpoints keep_optimizer"
+)
+SCORING_HISTORY = SettingsHistory("conditions categories perplexity_text", {"checkpoints": False})
+POCKET_HISTORY = SettingsHistory("steps test_categories")
+DENSE_HISTORY = SettingsHistory(
+    "encoding layers width heads feed_forward init_std look_back context attention experts top_k size "
+    "configs generator renderings shots queries loss ablation steps batch_size optimizer learning_rate "
+    "muon_learning_rate weight_decay schedule warmup balance_weight dtype log_every validation_rows "
+    "test_rows",
+    {
+        "row_window": False,
+        "token_share": 1.0,
+        "extra_configs": ["natural_language", "shots", "transitions"],
+    },
+)
+GENERATOR_HISTORY = SettingsHistory(
+    "dimensions shots noise nonzeros outliers rank_fraction cluster_spread normalise ridge_penalty "
+    "lasso_penalty huber_threshold huber_penalty neighbours contrasts solvers"
+)
+
+
+# A run: one training job with a folder of its own. Sweeps and the `train` commands share it.
+#
+# `run.json` is written first and says what the folder is for. `result.json` is written last, so a run is
+# finished exactly when it has one.
 
 LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
 
@@ -142,7 +216,7 @@ def _work(run: PlannedRun, folder: Path) -> RunResult:
     header = {**run.header(), "versions": versions | {name: version(name) for name in LIBRARIES}}
     if is_main_process():
         write_json(folder / RUN_FILE, header)
-        Saves(folder).drop_damaged_models()
+        ResumeCheckpoints(folder).drop_damaged_models()
     keep_freed_memory()
     start = time.monotonic()
     try:
@@ -189,3 +263,20 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterat
             old != new or (name in stored) != (name in wanted)
         ):
             yield name
+
+
+class Recipe(BaseModel):
+    """The runs of a sweep, as a TOML file describes them.
+
+    Args:
+        one_worker_per_core: Without a GPU, start a worker for each core that the process may use, up to
+            8. It suits a model too small to keep several threads busy.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    one_worker_per_core: bool = False
+
+    @abstractmethod
+    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
+        """Plan every run, offline and without torch. `data` is a built dataset to train on."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from routebench_dataset.errors import InputError, check_choice, require
-from routebench_dataset.results.runs import Outcome
+from routebench_dataset.training.results import Outcome
 from routebench_dataset.training.run import PlannedRun, is_main_process
 from routebench_dataset.training.runtime import Tracker
 

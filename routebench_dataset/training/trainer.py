@@ -1,7 +1,8 @@
-"""What every run shares on top of TRL's `SFTTrainer`: progress, a stop on a bad loss, and resuming."""
+"""What every run shares on top of TRL's `SFTTrainer`: Muon, progress, a stop on a bad loss, and resuming."""
 
 import math
 import os
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,70 @@ import psutil
 import torch
 from accelerate.state import AcceleratorState, PartialState
 from accelerate.utils import parse_flag_from_env, patch_environment
+from torch import Tensor
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.hf.pretrained import choose_device
 from routebench_dataset.progress import progress, say
+from routebench_dataset.training.checkpoints import RESUME, ResumeCheckpoints
+from routebench_dataset.training.run import announce_step
 from routebench_dataset.training.runtime import Runtime
-from routebench_dataset.training.saves import RESUME, Saves
 from routebench_dataset.training.tracking import announce_log
-from routebench_dataset.training.watch import announce_step
+
+# Muon for some groups of parameters and AdamW for the rest, as the one optimizer that a trainer takes.
+#
+# `torch.optim.Muon` orthogonalises one matrix at a time in bfloat16, which is slow on a CPU, and refuses a
+# stack of experts. This one does all the matrices of a shape at once.
+
+MOMENTUM = 0.9
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+ITERATIONS = 5
+
+
+class MuonWithAdamW(torch.optim.AdamW):
+    """A group with `"muon": True` takes Muon's steps. Its parameters are matrices, or stacks of them."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            if group.get("muon"):
+                by_shape = defaultdict(list)
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        by_shape[parameter.shape].append(parameter)
+                for parameters in by_shape.values():
+                    self._muon_step(parameters, group["lr"], group["weight_decay"])
+        return super().step(closure)
+
+    def _muon_step(self, parameters: list[Any], rate: float, decay: float) -> None:
+        directions = []
+        for parameter in parameters:
+            state = self.state[parameter]
+            if not state:  # AdamW reloads no state that lacks a step
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
+            directions.append(
+                parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 1 - MOMENTUM), MOMENTUM)
+            )
+            parameter.grad = None  # so that AdamW passes it by
+        rows, columns = parameters[0].shape[-2:]
+        for parameter, update in zip(parameters, orthogonalised(torch.stack(directions)), strict=True):
+            parameter.mul_(1 - rate * decay).sub_(update, alpha=rate * max(1, rows / columns) ** 0.5)
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Each matrix with its singular values brought near 1."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalised(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x = matrices.flatten(end_dim=-3)
+    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+    for _ in range(ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.view_as(matrices)
+
 
 BYTES_PER_TRAINED = 12  # at least: a weight, its gradient and one moment, in float32
 
@@ -110,8 +165,8 @@ def schedule_arguments(name: str, steps: int, warmup: int, decay_share: float) -
 
 class ResumableTrainer(SFTTrainer):
     @cached_property
-    def saves(self) -> Saves:
-        return Saves(Path(self.args.output_dir).parent)
+    def saves(self) -> ResumeCheckpoints:
+        return ResumeCheckpoints(Path(self.args.output_dir).parent)
 
     @property
     def precision(self) -> str:

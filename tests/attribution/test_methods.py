@@ -11,17 +11,16 @@ import pytest
 import torch
 
 from routebench_dataset import InputError, load_run, train_lora
-from routebench_dataset.attribution.gradients.per_example import ExampleGradients
-from routebench_dataset.attribution.gradients.products import GIB, block_sizes
+from routebench_dataset.attribution.gradients import GIB, ExampleGradients, block_sizes
 from routebench_dataset.attribution.methods import METHODS
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.stored_run import open_run
+from routebench_dataset.models.checkpoint import Location
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.log_odds import log_odds
-from routebench_dataset.models.location import Location
+from routebench_dataset.models.hf.measures import log_odds
 from routebench_dataset.training.lora.objective import EncodedDocument, document_losses, encode_documents
 from routebench_dataset.training.lora.settings import LoraSettings
-from routebench_dataset.training.lora.train import _new_adapter
+from routebench_dataset.training.lora.trainer import _new_adapter
 from tests.tiny import ARCHITECTURES, LONG_ROPE, save_tiny, tiny
 
 QUEUE_WEIGHT = 8

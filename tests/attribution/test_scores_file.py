@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from routebench_dataset import evaluate_attribution
-from routebench_dataset.attribution.scores_file import Scores, read_scores, write_scores
+from routebench_dataset.attribution.files import Scores, read_scores, write_scores
 from routebench_dataset.errors import InputError
 
 PLAIN = {

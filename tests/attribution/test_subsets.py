@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routebench_dataset.attribution.effects import category_effects
-from routebench_dataset.attribution.subsets import random_subsets, without_each_category
-from routebench_dataset.data.load_rules import load_corpus
-from routebench_dataset.rules.queries import make_queries
+from routebench_dataset.attribution.truth import category_effects, random_subsets, without_each_category
+from routebench_dataset.rules.load import load_corpus
+from routebench_dataset.rules.questions import make_queries
 from routebench_dataset.scoring.lds import GroundTruth
 
 

@@ -1,6 +1,6 @@
 from routebench_dataset.cli.output import show
 from routebench_dataset.cli.routing_tables import routing_tables
-from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.episodes.splits import load_episodes
 from routebench_dataset.scoring.routing import score_routing
 
 

@@ -23,9 +23,9 @@ OTHER_NAMES = (
     "models.scored:ScoredModel",
     "scoring.routing:score_routing",
     "scoring.routing:score_suite",
-    "workflows.build_corpora:build_corpora",
-    "workflows.build_episodes:build_episodes",
-    "workflows.build_paraphrases:build_paraphrases",
+    "rules.build:build_corpora",
+    "episodes.build:build_episodes",
+    "rules.build_bank:build_paraphrases",
 )
 # The defaults of these say which release is running, so they move with it.
 VERSION_FIELDS = ("format_version", "package_version")

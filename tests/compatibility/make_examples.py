@@ -22,8 +22,8 @@ from tests.conftest import HUB  # points the Hub's client at the loopback server
 # isort: split
 from tests.compatibility import calls
 from tests.compatibility.interface import describe_commands, describe_name, public_names
+from tests.rules.loopback import serve_api
 from tests.rules.samples import TOML
-from tests.rules.writer.loopback import serve_api
 from tests.tiny import save_tiny
 
 STORED = Path(__file__).resolve().parent / "stored"

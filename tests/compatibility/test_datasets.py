@@ -6,7 +6,7 @@ from datasets import load_dataset
 from routebench_dataset import build, push, verify
 from routebench_dataset.release import load_split, read_manifest
 from tests.compatibility import calls
-from tests.rules.writer.loopback import serve_api
+from tests.rules.loopback import serve_api
 
 pytestmark = pytest.mark.usefixtures("stored")
 

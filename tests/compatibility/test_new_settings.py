@@ -5,11 +5,11 @@ from pydantic.fields import FieldInfo
 
 from routebench_dataset import InputError
 from routebench_dataset.episodes import Settings
-from routebench_dataset.training import keys
+from routebench_dataset.training import run as keys
 from routebench_dataset.training.dense.settings import DenseSettings
 from routebench_dataset.training.lora.recipe import LoraRecipe
 from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
-from routebench_dataset.training.pocket.settings import PocketSettings
+from routebench_dataset.training.pocket.run import PocketSettings
 from tests.compatibility import calls
 
 HISTORIES = {
@@ -45,7 +45,7 @@ def add_setting(stored):
 def test_every_later_setting_has_its_first_default_on_record(model):
     history = HISTORIES[model]
     assert model.model_fields.keys() == {*history.released.split(), *history.first_defaults}, (
-        "Add the new setting to `first_defaults` in training/keys.py, with the value that old runs had."
+        "Add the new setting to `first_defaults` in training/run.py, with the value that old runs had."
     )
 
 

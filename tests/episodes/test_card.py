@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from routebench_dataset.episodes import Settings, settings_for
-from routebench_dataset.episodes.card import card
+from routebench_dataset.episodes.build import card
 
 
 def config(name, settings=None):

@@ -5,7 +5,6 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from routebench_dataset.data import verify_episodes
 from routebench_dataset.episodes import (
     Settings,
     register_contrast,
@@ -13,11 +12,12 @@ from routebench_dataset.episodes import (
     register_solver,
     registry,
 )
+from routebench_dataset.episodes import verify as verify_episodes
+from routebench_dataset.episodes.build import build_episodes
 from routebench_dataset.episodes.splits import Split
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.baselines import baselines
 from routebench_dataset.release import read_manifest
-from routebench_dataset.workflows.baselines import baselines
-from routebench_dataset.workflows.build_episodes import build_episodes
 
 PAGE = Path(__file__).parents[2] / "docs" / "routebench.md"
 

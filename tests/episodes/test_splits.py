@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from routebench_dataset.episodes import CONFIGS, Settings, Stream, parse_answer, parse_prompt, solve
+from routebench_dataset.episodes.prompts import SEEN
 from routebench_dataset.episodes.splits import DATA_VERSION, Split
-from routebench_dataset.episodes.templates import SEEN
 from routebench_dataset.files import json_sha256
 
 EVERY_SPLIT = [(config, split) for config in CONFIGS for split in CONFIGS[config].splits]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from routebench_dataset.episodes import TEMPLATES, parse_answer, parse_prompt, render
-from routebench_dataset.episodes.templates import PROSE
+from routebench_dataset.episodes.prompts import PROSE
 from routebench_dataset.errors import InputError
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from routebench_dataset import evaluate_rules
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.answer_file import AnswerFile, read_answer_lines
+from routebench_dataset.evaluation.answers import AnswerFile, read_answer_lines
 from routebench_dataset.models.api.remote import RemoteModel
 from routebench_dataset.models.base import Model
 

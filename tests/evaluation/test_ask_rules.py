@@ -1,7 +1,7 @@
 import pytest
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.ask_rules import ask_questions
+from routebench_dataset.evaluation.rules import ask_questions
 from routebench_dataset.models.load import load_model
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.rules import default_rules, make_questions

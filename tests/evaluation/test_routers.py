@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from routebench_dataset.episodes import Stream, solve
-from routebench_dataset.evaluation.routers import (
+from routebench_dataset.evaluation.baselines import (
     ROUTER_RECIPES,
     ObservedEpisodes,
     fit_global_mixture,

@@ -4,7 +4,7 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from routebench_dataset import evaluate_rules, lm_eval_path
-from routebench_dataset.evaluation.answer_file import read_answer_lines
+from routebench_dataset.evaluation.answers import read_answer_lines
 from routebench_dataset.harness.task import CedarBirch
 from routebench_dataset.rules import default_rules, make_questions
 from tests.tiny import tiny

@@ -6,10 +6,9 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from routebench_dataset.episodes.splits import Split
-from routebench_dataset.models.dense.architecture import Architecture
+from routebench_dataset.models.dense.architecture import VALUES, Architecture, make_tokenizer
 from routebench_dataset.models.dense.network import Network
 from routebench_dataset.models.dense.regressor import DenseRegressor
-from routebench_dataset.models.dense.vocabulary import VALUES, make_tokenizer
 from routebench_dataset.models.hf.local import LocalModel
 
 STOCK = {

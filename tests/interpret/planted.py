@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from routebench_dataset.interpret.hooks import Encoded, HookedRegressor, sites_of
 from routebench_dataset.interpret.learned import learned_study, with_learned
-from routebench_dataset.interpret.numeric import Encoded, NumericSubject
 from routebench_dataset.interpret.pairs import PairSplits
+from routebench_dataset.interpret.run import STEPS
 from routebench_dataset.interpret.study import study
-from routebench_dataset.interpret.subject import sites_of
-from routebench_dataset.workflows.interpret_model import STEPS
 from tests.interpret.models import rows
 
 # The coordinates of its state, which the instruments see only after a random rotation.
@@ -42,7 +41,7 @@ class Block(nn.Module):
         return state + self.mlp(state, evidence)
 
 
-class Planted(NumericSubject):
+class Planted(HookedRegressor):
     """The state starts with the four solvers' answers, and noise.
 
     If `written`, the attention of layer 2 adds the route. If `used`, the MLP of layer 3 answers with the

@@ -7,12 +7,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.interpret.edits import draw_sources
-from routebench_dataset.interpret.effects import Effects
+from routebench_dataset.interpret.edits import Effects, draw_sources
+from routebench_dataset.interpret.hooks import COMPONENTS, Site
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
-from routebench_dataset.interpret.probes import Probes, auc, probe_labels, resampled_auc
-from routebench_dataset.interpret.subject import COMPONENTS, Site
-from routebench_dataset.interpret.subspace import Geometry
+from routebench_dataset.interpret.probes import Geometry, Probes, auc, probe_labels, resampled_auc
 from routebench_dataset.scoring.routing import score_routing
 from routebench_dataset.statistics import Bootstrap
 from tests.interpret.models import rows

@@ -5,15 +5,12 @@ from operator import itemgetter
 import numpy as np
 import pytest
 
-from routebench_dataset.interpret.effects import Effects
-from routebench_dataset.interpret.fits import across_fits
-from routebench_dataset.interpret.learned import CONTROLS
+from routebench_dataset.interpret.edits import Effects, across_fits
+from routebench_dataset.interpret.hooks import Site
+from routebench_dataset.interpret.learned import CONTROLS, searched_sites
 from routebench_dataset.interpret.pairs import PairSplits, Quads
-from routebench_dataset.interpret.search import searched_sites
-from routebench_dataset.interpret.subject import Site
-from routebench_dataset.report.interpret.learned import maps
-from routebench_dataset.report.interpret.tables import study_tables
-from routebench_dataset.results.interpret import study_estimates
+from routebench_dataset.interpret.results import study_estimates
+from routebench_dataset.interpret.tables import maps, study_tables
 from routebench_dataset.statistics import with_intervals
 from tests.interpret.models import rows
 from tests.interpret.planted import WRITTEN_AT, planted_learning

@@ -6,14 +6,13 @@ import torch
 from torch import nn
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.interpret.alignment import Edit, Replay
 from routebench_dataset.interpret.backends import as_subject
-from routebench_dataset.interpret.numeric import POSITIONS
-from routebench_dataset.interpret.replay import Edit, Replay
-from routebench_dataset.interpret.subject import Site, Trial
-from routebench_dataset.interpret.subspace import Subspace
+from routebench_dataset.interpret.hooks import POSITIONS, Site, Trial
+from routebench_dataset.interpret.probes import Subspace
+from routebench_dataset.interpret.run import interpret_model
 from routebench_dataset.models.dense.encoding import RowEncoder
 from routebench_dataset.models.load import load_model
-from routebench_dataset.workflows.interpret_model import interpret_model
 from tests.interpret.models import dense, rows
 
 SHOTS = 16

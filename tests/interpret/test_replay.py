@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from routebench_dataset.interpret import replay as replay_module
-from routebench_dataset.interpret.backends import DenseSubject
+from routebench_dataset.interpret import alignment as replay_module
+from routebench_dataset.interpret.alignment import Edit, Replay
+from routebench_dataset.interpret.backends import HookedDense
+from routebench_dataset.interpret.hooks import Site, Trial
 from routebench_dataset.interpret.pairs import Pairs, Quads
-from routebench_dataset.interpret.replay import Edit, Replay
-from routebench_dataset.interpret.subject import Site, Trial
-from routebench_dataset.interpret.subspace import Subspace
+from routebench_dataset.interpret.probes import Subspace
 from tests.interpret.models import dense, rows
 
 WHOLE = Subspace(torch.eye(16), torch.eye(16))
@@ -25,7 +25,7 @@ def episodes():
 
 @pytest.fixture(scope="module", params=[("rows", 0), ("tokens", 0), ("rows", 3)], ids=str)
 def subject(request):
-    return DenseSubject(dense(*request.param))
+    return HookedDense(dense(*request.param))
 
 
 @pytest.mark.parametrize("kept_bytes", [0, replay_module.KEPT_BYTES])
@@ -61,7 +61,7 @@ def test_edits_that_share_a_pass_are_independent(subject, episodes):
 
 @pytest.mark.parametrize(("encoding", "window"), [("rows", False), ("tokens", False), ("tokens", True)])
 def test_the_shortcut_gives_the_answers_and_gradients_of_a_whole_pass(encoding, window, episodes):
-    subject = DenseSubject(dense(encoding, layers=3, row_window=window))
+    subject = HookedDense(dense(encoding, layers=3, row_window=window))
     replays, own = [Replay(subject, episodes, True, quick) for quick in (False, True)], torch.arange(8)[None]
     assert replays[1].encoded.shortcut
     basis = (torch.randn(16, 3, generator=torch.Generator().manual_seed(0)) / 3).requires_grad_()
@@ -74,6 +74,6 @@ def test_the_shortcut_gives_the_answers_and_gradients_of_a_whole_pass(encoding, 
 
 
 def test_a_source_in_another_template_is_refused(episodes):
-    replay = Replay(DenseSubject(dense("tokens")), episodes, True)
+    replay = Replay(HookedDense(dense("tokens")), episodes, True)
     with pytest.raises(ValueError, match="template"):
         replay.answers(Edit(FIRST, "all", WHOLE), np.arange(8) ^ 4)

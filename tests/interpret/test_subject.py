@@ -5,19 +5,19 @@ import pytest
 from torch import nn
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.interpret.backends import DenseSubject, LanguageSubject, as_subject
-from routebench_dataset.interpret.subject import Site, Trial
-from routebench_dataset.models.api.function import FunctionModel
+from routebench_dataset.interpret.backends import HookedDense, HookedLanguageModel, as_subject
+from routebench_dataset.interpret.hooks import Site, Trial
+from routebench_dataset.models.callables import FunctionModel
 from tests.interpret.models import dense, rows, stock
 from tests.interpret.planted import Planted
 
 SUBJECTS = {
-    "rows": lambda: DenseSubject(dense("rows")),
-    "rows_moe": lambda: DenseSubject(dense("rows", experts=3)),
-    "tokens": lambda: DenseSubject(dense("tokens")),
-    "tokens_moe": lambda: DenseSubject(dense("tokens", experts=3)),
-    "llama": lambda: LanguageSubject(stock("llama"), answer_tokens=1),
-    "gpt2": lambda: LanguageSubject(stock("gpt2"), answer_tokens=1),
+    "rows": lambda: HookedDense(dense("rows")),
+    "rows_moe": lambda: HookedDense(dense("rows", experts=3)),
+    "tokens": lambda: HookedDense(dense("tokens")),
+    "tokens_moe": lambda: HookedDense(dense("tokens", experts=3)),
+    "llama": lambda: HookedLanguageModel(stock("llama"), answer_tokens=1),
+    "gpt2": lambda: HookedLanguageModel(stock("gpt2"), answer_tokens=1),
 }
 
 
@@ -73,14 +73,14 @@ def test_the_untrained_twin_has_other_weights_and_no_hook_is_left(recorded):
 @pytest.mark.parametrize("encoding", ["rows", "tokens"])
 def test_answers_are_those_that_evaluation_gets(encoding):
     model, episodes = dense(encoding), few_queries(40)
-    answers, _ = Trial(DenseSubject(model), episodes, further=True).record(())
+    answers, _ = Trial(HookedDense(model), episodes, further=True).record(())
     np.testing.assert_allclose(answers, model.predict(episodes), atol=1e-5)
 
 
 def test_a_language_model_is_read_at_its_prompt_and_not_at_its_answer():
     model, site = stock("llama"), Site("residual", 1)
     short, long = (
-        Trial(LanguageSubject(model, tokens), few_queries(4)).record([site])[1] for tokens in (1, 3)
+        Trial(HookedLanguageModel(model, tokens), few_queries(4)).record([site])[1] for tokens in (1, 3)
     )
     np.testing.assert_array_equal(short[site], long[site])
 

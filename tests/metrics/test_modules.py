@@ -6,7 +6,7 @@ import pytest
 from datasets import Dataset
 
 from routebench_dataset import InputError, metric_path, push
-from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.episodes.splits import load_episodes
 from routebench_dataset.metrics import METRICS
 from routebench_dataset.rules import default_rules, make_questions
 from tests.scoring import planted

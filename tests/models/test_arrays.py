@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge, SGDRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
 from routebench_dataset import InputError, evaluate_episodes
-from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.episodes.splits import load_episodes
 from routebench_dataset.metrics.modules import Routing
 from routebench_dataset.models.base import Model
 from routebench_dataset.models.load import load_model

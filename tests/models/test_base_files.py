@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from routebench_dataset import InputError, load_run, train_lora
-from routebench_dataset.models import base_files
+from routebench_dataset.models import record as base_files
 from routebench_dataset.models.load import load_model
 from tests.tiny import save_tiny
 

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.models.checkpoint import UnavailableError
 from routebench_dataset.models.load import load_model
-from routebench_dataset.models.location import UnavailableError
 from tests.tiny import logits, save_tiny, tiny
 
 

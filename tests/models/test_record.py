@@ -15,9 +15,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from routebench_dataset import InputError, evaluate_rules, export, load_run, sweep, train_lora
 from routebench_dataset.harness.task import CedarBirch
 from routebench_dataset.models.base import ContextError
+from routebench_dataset.models.builtin import POCKET, WEIGHTS
+from routebench_dataset.models.checkpoint import UnavailableError
 from routebench_dataset.models.load import load_model
-from routebench_dataset.models.location import UnavailableError
-from routebench_dataset.models.pocket import POCKET, WEIGHTS
 from routebench_dataset.rules import default_rules, make_questions
 from tests.tiny import save_tiny
 

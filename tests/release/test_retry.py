@@ -4,8 +4,8 @@ import httpx2
 import pytest
 from huggingface_hub.errors import HfHubHTTPError
 
-from routebench_dataset.release import retry
-from routebench_dataset.release.retry import HubError, with_retries
+from routebench_dataset.release import hub as retry
+from routebench_dataset.release.hub import HubError, with_retries
 
 SIGNED = "https://storage.invalid/xorb?signature=secret"
 

@@ -21,7 +21,7 @@ from routebench_dataset.release import (
     read_manifest,
     write_release,
 )
-from routebench_dataset.release.parquet import write_split
+from routebench_dataset.release.write import write_split
 
 DATASET = DatasetSpec("toy", "Toy", "1.0.0", "a", lambda manifest: "A toy.")
 SCHEMA = pa.schema({"n": pa.int64()})

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from routebench_dataset.report.whole import build_report
+from routebench_dataset.report.page import build_report
 from tests.report.stored import store
 
 # Without these, Chromium keeps calling home.

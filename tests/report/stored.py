@@ -13,8 +13,7 @@ from routebench_dataset.formats import Format
 from routebench_dataset.results.selectivity import conditions_of
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.attribution import score_attribution
-from routebench_dataset.scoring.experts import score_experts
-from routebench_dataset.scoring.routing import score_suite
+from routebench_dataset.scoring.routing import score_experts, score_suite
 from routebench_dataset.scoring.selectivity import score_selectivity
 from tests.scoring import planted
 

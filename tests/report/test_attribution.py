@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from routebench_dataset.report.attribution.findings import CAUSE, OVERLAP
+from routebench_dataset.report.attribution import CAUSE, OVERLAP
 from tests.report.stored import attributed
 
 

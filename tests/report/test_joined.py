@@ -2,7 +2,7 @@
 
 import pytest
 
-from routebench_dataset.report.table import Number
+from routebench_dataset.tables import Number
 from tests.interpret.planted import planted_learning, planted_study
 from tests.report.stored import (
     asked,

@@ -7,13 +7,12 @@ import pytest
 from routebench_dataset import compare, evaluate_rules
 from routebench_dataset.cli.output import show
 from routebench_dataset.cli.selectivity_tables import selectivity_tables
-from routebench_dataset.report.labels import told_apart
-from routebench_dataset.report.sweep_table import SHARED_START, cell_rows, legend, summarise_cells
+from routebench_dataset.labels import told_apart
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.rules.questions import assignment_of
-from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.scoring.shortcuts import score_shortcuts
-from routebench_dataset.training.lora.summary import summarise
+from routebench_dataset.scoring.selectivity import score_selectivity, score_shortcuts
+from routebench_dataset.sweeps.tables import SHARED_START, cell_rows, legend, summarise_cells
+from routebench_dataset.training.lora.run import summarise
 from tests.report.stored import dense, evaluated, lora, routing, table_rows
 
 CROSSED = default_rules(rule_set="crossed").first(8)

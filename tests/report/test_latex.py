@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from routebench_dataset.report.table import LATEX, Number, Table, latex_text
+from routebench_dataset.tables import LATEX, Number, Table, latex_text
 
 
 @pytest.fixture

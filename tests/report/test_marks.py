@@ -5,12 +5,12 @@ import json
 import pytest
 
 from routebench_dataset import compare, evaluate_rules
+from routebench_dataset.marks import MEANINGS, marked, marks_in, marks_of
 from routebench_dataset.models.base import Model
-from routebench_dataset.report.browser.answers import ModelAnswers
-from routebench_dataset.report.sweep_table import cell_rows, legend, summarise_cells
-from routebench_dataset.results.marks import MEANINGS, marked, marks_in, marks_of
+from routebench_dataset.report.browser.rules import ModelAnswers
 from routebench_dataset.rules import default_rules
 from routebench_dataset.rules.questions import TEMPLATE
+from routebench_dataset.sweeps.tables import cell_rows, legend, summarise_cells
 from tests.interpret.planted import planted_study
 from tests.report.stored import RELEASED_RUNS, attributed, evaluated, lora, routing, table_rows
 

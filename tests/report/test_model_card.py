@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from routebench_dataset.report.model_card import markdown_text, model_card
+from routebench_dataset.cards import markdown_text
+from routebench_dataset.sweeps.cards import model_card
 from tests.report.stored import RELEASED_RUNS
 
 

@@ -2,10 +2,10 @@
 
 import copy
 
+from routebench_dataset.report.collect import read_results
 from routebench_dataset.report.notes import report_notes
-from routebench_dataset.report.results import read_results
+from routebench_dataset.report.page import write_report
 from routebench_dataset.report.sections import build_sections
-from routebench_dataset.workflows.write_report import write_report
 from tests.interpret.planted import planted_study
 from tests.report.stored import dense, evaluated, lora, routing, store
 

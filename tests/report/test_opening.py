@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from routebench_dataset.report.answers.criteria import Outcome, combined
+from routebench_dataset.report.verdict import Outcome, combined
 from tests.interpret.planted import planted_learning, planted_study
 from tests.report.stored import asked, attributed, evaluated, guesses, judged, knows, taught
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.baselines import baselines
+from routebench_dataset.evaluation.rules import evaluate_rules
 from routebench_dataset.release import read_manifest
-from routebench_dataset.report.contents import contents
 from routebench_dataset.report.glossary import glossary
-from routebench_dataset.workflows.baselines import baselines
-from routebench_dataset.workflows.evaluate_rules import evaluate_rules
-from routebench_dataset.workflows.write_report import write_report
+from routebench_dataset.report.page import write_report
+from routebench_dataset.report.sections import contents
 from tests.interpret.planted import planted_learning
 from tests.report.stored import (
     asked,
@@ -176,7 +176,7 @@ def test_an_empty_folder_gives_one_list_of_commands_and_no_figure(visit, tmp_pat
 def test_another_process_writes_the_same_bytes_and_needs_no_torch(tmp_path):
     store(tmp_path, "a.json", lora(2, 1) | {"scores": {"gold": lora(2, 1)["scores"]["gold"]}})
     write_report(tmp_path)
-    script = WITHOUT_TORCH.replace("main(", "import routebench_dataset.workflows.write_browser; main(")
+    script = WITHOUT_TORCH.replace("main(", "import routebench_dataset.report.browser.page; main(")
     command = [sys.executable, "-c", script, "report", tmp_path, "--out", tmp_path / "again", "--json"]
     assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["figures"]
     assert read_manifest(tmp_path / "again") == read_manifest(tmp_path / "report")

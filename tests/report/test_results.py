@@ -6,7 +6,7 @@ import pytest
 
 from routebench_dataset import InputError, write_report
 from routebench_dataset.formats import Format
-from routebench_dataset.report.results import KINDS, read_results
+from routebench_dataset.report.collect import KINDS, read_results
 from tests.report.stored import lora, routing, selectivity, store
 
 

@@ -3,14 +3,14 @@
 import pytest
 
 from routebench_dataset import evaluate_rules
-from routebench_dataset.report.interpret.verdict import Threshold, judge
-from routebench_dataset.report.labels import model_name
-from routebench_dataset.report.results import read_results
+from routebench_dataset.interpret.tables import Threshold, judge
+from routebench_dataset.labels import model_name
+from routebench_dataset.report.collect import read_results
 from routebench_dataset.report.sections import build_sections
-from routebench_dataset.report.sweep_table import cell_rows, legend, summarise_cells
-from routebench_dataset.report.table import Number
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.selectivity import score_selectivity
+from routebench_dataset.sweeps.tables import cell_rows, legend, summarise_cells
+from routebench_dataset.tables import Number
 from tests.interpret.planted import planted_study
 from tests.report.stored import dense, evaluated, judged, lora, routing, selectivity, store, table_rows
 

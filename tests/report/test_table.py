@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from routebench_dataset.report.chart import Chart, Series
-from routebench_dataset.report.table import LATEX, Number, Table, latex_text, plain
+from routebench_dataset.charts import Chart, Series
+from routebench_dataset.tables import LATEX, Number, Table, latex_text, plain
 
 WORDS = st.text(st.sampled_from("=+-@\t\r\n\0 ,\"'\\{}$&%#_^~<>|[]*`!();a1é"), max_size=12).filter(plain)
 

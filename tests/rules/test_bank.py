@@ -4,9 +4,8 @@ import pytest
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.rules import default_rules, frame_bank
-from routebench_dataset.rules.bank import frame_statements, frames
-from routebench_dataset.rules.statements import StatementChecker
-from routebench_dataset.rules.words import words
+from routebench_dataset.rules.bank import StatementChecker, frame_statements, frames
+from routebench_dataset.rules.wording import words
 
 RULES = default_rules()
 

@@ -5,12 +5,11 @@ from random import Random
 import pytest
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.pocket import unfamiliar
+from routebench_dataset.models.builtin import unfamiliar
 from routebench_dataset.rules import RuleSet, default_rules, make_queries, make_questions, read_rules
 from routebench_dataset.rules.category import ASSIGNMENTS, holds
-from routebench_dataset.rules.crossed import groups_of
+from routebench_dataset.rules.draw import fair_splits, groups_of, held_out
 from routebench_dataset.rules.guarantees import find_faults
-from routebench_dataset.rules.splits import fair_splits, held_out
 from routebench_dataset.scoring.selectivity import score_selectivity
 
 RULES = default_rules(rule_set="crossed")

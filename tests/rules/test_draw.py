@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from routebench_dataset.rules import default_rules
 from routebench_dataset.rules.draw import draw_rules
 from routebench_dataset.rules.guarantees import find_faults
-from routebench_dataset.rules.read import BUILT_IN_FILE
-from routebench_dataset.rules.read.entries import read_toml_entries
+from routebench_dataset.rules.read import BUILT_IN_FILE, read_toml_entries
 
 ENTRIES = read_toml_entries(BUILT_IN_FILE)
 seeds = st.integers(0, 2**40)

@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 
 from routebench_dataset.rules import QUEUES, default_rules, make_questions, read_rules
-from routebench_dataset.rules.queries import make_queries
+from routebench_dataset.rules.questions import make_queries
 from tests.rules.samples import write_published
 
 

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from routebench_dataset.rules.splits import fair_splits
+from routebench_dataset.rules.draw import fair_splits
 
 BITS = np.array([[case >> k & 1 for k in range(4)] for case in range(16)])
 DISTANCE = (BITS[:, None] != BITS).sum(axis=2)

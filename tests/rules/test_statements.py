@@ -1,8 +1,8 @@
 import pytest
 
 from routebench_dataset.rules import default_rules
-from routebench_dataset.rules.statements import StatementChecker
-from routebench_dataset.rules.words import WordFinder
+from routebench_dataset.rules.bank import StatementChecker
+from routebench_dataset.rules.wording import WordFinder
 
 RULES = default_rules()
 CHECKER = StatementChecker(RULES)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from routebench_dataset.scoring.attribution_scores import Scores
+from routebench_dataset.scoring.attribution_inputs import Scores
 from routebench_dataset.scoring.lds import GroundTruth
 
 TWINS = {"c0": "c1", "c1": "c0"}

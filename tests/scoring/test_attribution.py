@@ -9,8 +9,8 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.results.attribution import AttributionResult
 from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.lds import GroundTruth, ceiling
-from tests.results.test_shapes import fits
 from tests.scoring.planted import DOCUMENTS, MATRICES, NOISE, OWN, QUERIES, column, scores, truth
+from tests.test_result_types import fits
 
 EFFECTS, TRUTH = MATRICES["effects"], truth()
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from routebench_dataset.scoring.bm25 import bm25_scores
+from routebench_dataset.scoring.retrieval import bm25_scores
 
 
 def test_scores_are_the_textbook_formula():

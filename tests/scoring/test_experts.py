@@ -6,7 +6,7 @@ from sklearn.metrics import homogeneity_score
 from sklearn.metrics.cluster import contingency_matrix
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.scoring.experts import score_experts
+from routebench_dataset.scoring.routing import score_experts
 
 ROUTES = ["ridge", "lasso", "ridge", "huber", "ridge", "knn"]
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.utils.data import default_collate
 
 from routebench_dataset import InputError
-from routebench_dataset.data.load_episodes import load_episodes
+from routebench_dataset.episodes.splits import load_episodes
 from routebench_dataset.metrics.modules import Routing, Selectivity
 from routebench_dataset.rules import default_rules, make_questions
 from tests.compatibility.compare import leaves

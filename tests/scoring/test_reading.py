@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from routebench_dataset.rules import default_rules, make_questions
-from routebench_dataset.rules.splits import held_out, lookup_accuracy
+from routebench_dataset.rules.draw import held_out, lookup_accuracy
 from routebench_dataset.scoring.selectivity import score_selectivity
 
 RULES = default_rules().first(25)

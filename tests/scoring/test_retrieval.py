@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routebench_dataset.scoring.retrieval import retrieval_figures
+from routebench_dataset.scoring.retrieval import retrieval_metrics
 
 DOCUMENTS = st.lists(st.tuples(st.integers(-1, 2), st.booleans()), min_size=2, max_size=6)
 
@@ -22,5 +22,5 @@ def test_each_figure_is_its_mean_over_every_order_of_the_corpus(documents):
     rankings = (sorted(order, key=lambda document: -document[0]) for order in permutations(documents))
     expected = np.mean([strict_figures([own for _, own in ranking]) for ranking in rankings], axis=0)
     scores, own = zip(*documents, strict=True)
-    figures = retrieval_figures(np.array([scores], dtype=float), np.array([own]))
+    figures = retrieval_metrics(np.array([scores], dtype=float), np.array([own]))
     assert [figures[name][0] for name in ("recall", "auc", "mrr")] == pytest.approx(expected)

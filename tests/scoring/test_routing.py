@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.optimize import nnls
 from sklearn.metrics import f1_score
 
-from routebench_dataset.data.load_episodes import load_episodes, suite_splits
 from routebench_dataset.episodes import Settings
+from routebench_dataset.episodes.splits import load_episodes, suite_splits
 from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.routing import score_routing, score_suite
 

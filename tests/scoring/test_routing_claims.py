@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from routebench_dataset.scoring.routing_claims import leak_auc, margin
+from routebench_dataset.episodes.verify import leak_auc, margin
 
 
 def test_a_planted_leak_is_found_and_noise_is_not():

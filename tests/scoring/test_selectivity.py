@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.rules import default_rules, make_questions
-from routebench_dataset.scoring.selectivity import score_selectivity
-from routebench_dataset.scoring.shortcuts import score_shortcuts
+from routebench_dataset.scoring.selectivity import score_selectivity, score_shortcuts
 
 RULES = default_rules().first(25)
 DIRECT = make_questions(RULES, ["direct"])

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from routebench_dataset import InputError, sweep
-from routebench_dataset.sweeps import hardware, launch
-from tests.workflows.sweeps import stamps, write_recipe
+from routebench_dataset.sweeps import launch
+from routebench_dataset.sweeps import launch as hardware
+from tests.sweeps.sweeps import stamps, write_recipe
 
 
 @pytest.mark.parametrize("given", ["CUDA_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE", "the driver"])

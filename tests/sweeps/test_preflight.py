@@ -4,16 +4,16 @@ from types import SimpleNamespace
 import pytest
 
 from routebench_dataset import InputError, sweep
-from routebench_dataset.results.sweeps import SweepCheck
-from routebench_dataset.sweeps import slurm
+from routebench_dataset.sweeps import launch as slurm
+from routebench_dataset.sweeps import preflight as findings
 from routebench_dataset.sweeps.folder import SweepFolder
-from routebench_dataset.sweeps.preflight import findings
-from routebench_dataset.sweeps.preflight.hub import of_quota, of_token
-from routebench_dataset.sweeps.preflight.trial import Measurement, bytes_in
+from routebench_dataset.sweeps.preflight import of_quota, of_token
+from routebench_dataset.sweeps.results import SweepCheck
+from routebench_dataset.sweeps.trials import Measurement, bytes_in
 from routebench_dataset.training.lora import trainer
 from tests.hub import READ_TOKEN, TOKEN
-from tests.results.test_shapes import fits
-from tests.workflows.sweeps import write_recipe
+from tests.sweeps.sweeps import write_recipe
+from tests.test_result_types import fits
 
 DENSE = """
 kind = "dense"

@@ -7,16 +7,17 @@ import pytest
 from submitit.core.utils import UncompletedJobError
 
 from routebench_dataset import InputError, sweep
-from routebench_dataset.results.sweeps import SweepStatus
-from routebench_dataset.sweeps import attempts, status, time_left
+from routebench_dataset.sweeps import status
+from routebench_dataset.sweeps import status as attempts
+from routebench_dataset.sweeps import status as time_left
 from routebench_dataset.sweeps.folder import SweepFolder
 from routebench_dataset.sweeps.recipes import read_recipe
-from routebench_dataset.sweeps.worker import WorkerOrders, run_worker
-from routebench_dataset.training.run import PlannedRun, complete
-from routebench_dataset.training.watch import announce_step
-from tests.results.test_shapes import fits
+from routebench_dataset.sweeps.results import SweepStatus
+from routebench_dataset.sweeps.worker import WorkerConfig, run_worker
+from routebench_dataset.training.run import PlannedRun, announce_step, complete
+from tests.sweeps.sweeps import write_recipe
+from tests.test_result_types import fits
 from tests.tiny import save_tiny
-from tests.workflows.sweeps import write_recipe
 
 SMALL = PlannedRun("small", "dense", {"size": 1}, 0, {}, 100, 1, tokens=1000, bytes=4, work=print)
 LARGE = replace(SMALL, name="large", cell={"size": 3}, bytes=12)
@@ -100,7 +101,7 @@ def test_a_record_without_a_living_worker_is_of_a_killed_one(folder, take_steps)
 def test_a_worker_that_gives_up_at_once_is_shown_until_the_next_start(folder, tmp_path, cli):
     with pytest.raises(InputError):
         run_worker(
-            WorkerOrders(str(write_recipe(tmp_path)), str(folder.path), None, False, None, False, False, 0)
+            WorkerConfig(str(write_recipe(tmp_path)), str(folder.path), None, False, None, False, False, 0)
         )
     assert "has changed since the sweep began" in cli("sweep", "--out", folder.path, "--status").out
     folder.start([SMALL, LARGE])
@@ -115,7 +116,7 @@ def test_a_queued_worker_refuses_a_base_model_that_was_replaced_meanwhile(tmp_pa
     complete(replace(first, work=lambda _: None), out / first.name)
     (base / "config.json").write_text((base / "config.json").read_text().replace("silu", "relu"))
     with pytest.raises(InputError, match=r"base model has changed \(config.json"):
-        run_worker(WorkerOrders(str(recipe), str(out), None, False, None, False, False, 0))
+        run_worker(WorkerConfig(str(recipe), str(out), None, False, None, False, False, 0))
 
 
 def test_the_next_run_goes_to_the_first_worker_that_is_free():

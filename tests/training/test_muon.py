@@ -1,6 +1,6 @@
 import torch
 
-from routebench_dataset.training.muon import MOMENTUM, MuonWithAdamW
+from routebench_dataset.training.trainer import MOMENTUM, MuonWithAdamW
 
 
 def test_steps_as_torchs_own_muon_and_adamw_do():

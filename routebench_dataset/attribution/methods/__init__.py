@@ -11,8 +11,8 @@ from importlib import import_module
 import numpy as np
 from numpy.typing import NDArray
 
+from routebench_dataset.attribution.files import Scores
 from routebench_dataset.attribution.methods.options import GRADIENT_OPTIONS, MethodOptions
-from routebench_dataset.attribution.scores_file import Scores
 from routebench_dataset.attribution.stored_run import StoredRun
 from routebench_dataset.errors import require
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.stored_run import StoredRun
-from routebench_dataset.scoring.bm25 import bm25_scores, query_text
+from routebench_dataset.scoring.retrieval import bm25_scores, query_text
 
 
 def score(run: StoredRun, options: MethodOptions) -> NDArray[np.floating]:

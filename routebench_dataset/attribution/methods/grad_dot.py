@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from routebench_dataset.attribution.gradients.products import gradient_products
+from routebench_dataset.attribution.gradients import gradient_products
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.stored_run import StoredRun
 

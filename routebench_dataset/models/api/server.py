@@ -12,15 +12,16 @@ from itertools import groupby
 from typing import Any
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.api.connection import Connection, RejectedError
-from routebench_dataset.models.api.endpoint import Endpoint
-from routebench_dataset.models.api.likelihoods import EchoScorer, find_scorer
+from routebench_dataset.models.api.endpoint import Connection, Endpoint, RejectedError
+from routebench_dataset.models.api.likelihoods import EchoScorer, TopTokens, find_scorer, find_top_tokens
 from routebench_dataset.models.api.remote import GREETING, RemoteModel
-from routebench_dataset.models.api.top_tokens import TopTokens, find_top_tokens
-from routebench_dataset.models.base import CHOICE_TOKENS, Answer, ForcedChoice, first_line
-from routebench_dataset.models.choices import (
+from routebench_dataset.models.base import (
+    CHOICE_TOKENS,
+    Answer,
+    ForcedChoice,
     choice_instruction,
     choice_schema,
+    first_line,
     parse_choice,
     parse_structured_choice,
 )

@@ -31,6 +31,6 @@ def find_dense(name: StrPath, *, device: str = "auto", dtype: str = "auto") -> "
 
 def load_dense(checkpoint: Checkpoint, *, device: str = "auto", dtype: str = "auto") -> "DenseRegressor":
     require("train")
-    from routebench_dataset.models.dense.store import load
+    from routebench_dataset.models.dense.regressor import load
 
     return load(checkpoint.location, public_name(checkpoint.name), device, dtype)

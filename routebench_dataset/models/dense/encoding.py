@@ -16,8 +16,15 @@ from routebench_dataset.episodes import Episodes, render
 from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError
-from routebench_dataset.models.dense.architecture import Architecture
-from routebench_dataset.models.dense.vocabulary import ANSWER, LIMIT, VALUES, ZERO, hundredths, number_tokens
+from routebench_dataset.models.dense.architecture import (
+    ANSWER,
+    LIMIT,
+    VALUES,
+    ZERO,
+    Architecture,
+    hundredths,
+    number_tokens,
+)
 
 Row = Mapping[str, Any]
 

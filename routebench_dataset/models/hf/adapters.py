@@ -15,27 +15,35 @@ import torch
 from peft import PeftModel
 from safetensors import SafetensorError, safe_open
 
-from routebench_dataset.errors import InputError
+from routebench_dataset.errors import InputError, check_allowed
 from routebench_dataset.files import StrPath, public_name, read_config
 from routebench_dataset.formats import FINAL_MODEL
-from routebench_dataset.models.base_files import Origin, base_files, changed_files
 from routebench_dataset.models.checkpoint import (
     ADAPTER_CONFIG,
     Checkpoint,
+    Location,
+    UnavailableError,
     find_marked,
     pretrained_checkpoint,
 )
-from routebench_dataset.models.hf.identity import base_fingerprint
 from routebench_dataset.models.hf.pretrained import (
+    base_fingerprint,
     checkpoint_origin,
     load_pretrained,
     load_tokenizer,
     loaded_origin,
 )
 from routebench_dataset.models.hf.supported import check_adapter
-from routebench_dataset.models.location import Location, UnavailableError
-from routebench_dataset.models.record import KEY, ModelRecord, TaughtRules, adapter_record, pretrained_record
-from routebench_dataset.risks import check_allowed
+from routebench_dataset.models.record import (
+    KEY,
+    ModelRecord,
+    Origin,
+    TrainingRules,
+    adapter_record,
+    base_files,
+    changed_files,
+    pretrained_record,
+)
 
 WEIGHTS = "adapter_model.safetensors"
 PLAIN_STARTS = (True, False, "gaussian")
@@ -80,7 +88,7 @@ class Adapter:
         return str(self.record.base or "") or None
 
     @property
-    def taught(self) -> TaughtRules | None:
+    def taught(self) -> TrainingRules | None:
         return self.record.taught
 
     @property

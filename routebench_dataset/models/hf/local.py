@@ -9,23 +9,34 @@ from typing import Any
 import torch
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.marks import ModelDescription
 from routebench_dataset.models.base import ContextError, Item, Output
 from routebench_dataset.models.builtin import is_model_organism
-from routebench_dataset.models.dropout import without_dropout
+from routebench_dataset.models.callables import without_dropout
 from routebench_dataset.models.hf.adapters import record_of
-from routebench_dataset.models.hf.greedy import (
+from routebench_dataset.models.hf.forward import (
+    NO_PREFIX,
+    Prefix,
+    Scores,
     continue_greedily,
     continue_plainly,
     end_tokens,
+    float32_head,
     generate_is_exact,
     keeps_scale,
+    pack,
+    score_encoded,
+    score_plainly,
+    score_trees,
+    shared_length,
 )
-from routebench_dataset.models.hf.head import float32_head
-from routebench_dataset.models.hf.identity import checksum, config_settings, fingerprint, tokenizer_settings
-from routebench_dataset.models.hf.likelihood import Scores, score_encoded, score_plainly, score_trees
-from routebench_dataset.models.hf.packing import pack, shared_length
-from routebench_dataset.models.hf.prefix import NO_PREFIX, Prefix
-from routebench_dataset.models.hf.pretrained import hub_source
+from routebench_dataset.models.hf.pretrained import (
+    checksum,
+    config_settings,
+    fingerprint,
+    hub_source,
+    tokenizer_settings,
+)
 from routebench_dataset.models.hf.prompting import Ids, Prompter
 from routebench_dataset.models.hf.supported import (
     PREFIX_ARCHITECTURES,
@@ -40,7 +51,6 @@ from routebench_dataset.models.hf.supported import (
 from routebench_dataset.models.record import ModelRecord
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
-from routebench_dataset.results.model import ModelDescription
 
 TREE_TOKENS = 256  # larger trees share a little more, and pay for it in attention
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}

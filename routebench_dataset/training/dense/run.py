@@ -1,25 +1,63 @@
-"""One run from scratch from end to end: train, save, reload from disk, score."""
+"""`routebench train dense`: one run from scratch, or a grid from a recipe."""
 
+import json
+import shlex
 import shutil
 import time
+from collections.abc import Mapping
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any, Literal, Self, cast
 
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+
+from routebench_dataset import __version__
+from routebench_dataset.cards import ROUTEBENCH, render_template, with_citation
 from routebench_dataset.episodes import settings_for
-from routebench_dataset.episodes.draw import check_whole
-from routebench_dataset.errors import require
-from routebench_dataset.files import read_json, write_json, write_text
+from routebench_dataset.errors import InputError, check_integer, require
+from routebench_dataset.files import StrPath, read_json, write_json, write_text
 from routebench_dataset.formats import FINAL_MODEL, Format
-from routebench_dataset.models.location import Location
+from routebench_dataset.models.checkpoint import Location
 from routebench_dataset.progress import say
-from routebench_dataset.results.runs import DenseOutcome, DenseTraining
-from routebench_dataset.training.dense.card import model_card
-from routebench_dataset.training.dense.mixture import Mixture
-from routebench_dataset.training.dense.settings import DenseSettings, dense_runtime
-from routebench_dataset.training.keys import DENSE_HISTORY, GENERATOR_HISTORY
-from routebench_dataset.training.run import PlannedRun, is_main_process
+from routebench_dataset.training.dense.settings import DenseSettings, Mixture, dense_runtime, dense_settings
+from routebench_dataset.training.results import DenseOutcome, DenseResult, DenseTraining
+from routebench_dataset.training.run import (
+    DENSE_HISTORY,
+    GENERATOR_HISTORY,
+    PlannedRun,
+    Recipe,
+    complete,
+    is_main_process,
+)
 from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.tracking import tracked
+
+TEMPLATE = Path(__file__).with_name("card.md.jinja")
+
+
+def model_card(settings: DenseSettings, seed: int, result: DenseOutcome) -> str:
+    def shown(figures: Mapping[str, Any], key: str, digits: int = 1) -> str:
+        ends = figures.get("intervals", {}).get(key)
+        interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
+        return "–" if figures[key] is None else f"{figures[key]:.{digits}f}{interval}"
+
+    versions = {"routebench-dataset": __version__} | {
+        name: version(name) for name in ("torch", "transformers", "trl")
+    }
+    values = {"settings": settings, "command": command(settings, seed), "versions": versions, "shown": shown}
+    return with_citation(render_template(TEMPLATE, {**result, **values}), ROUTEBENCH)
+
+
+def command(settings: DenseSettings, seed: int) -> str:
+    """The command that trains this model."""
+    changes = settings.changes()
+    changes |= {f"generator.{name}": value for name, value in changes.pop("generator", {}).items()}
+    words = ["routebench", "train", "dense", "--size", settings.size, "--seed", str(seed)]
+    for name, value in changes.items():
+        words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
+    return shlex.join(words)
+
 
 TRAINING = "training.json"
 # About how many tokens a numeric template spends on a row besides its x.
@@ -29,7 +67,7 @@ ROW_TOKENS = 3.6
 def dense_run(
     settings: DenseSettings, seed: int, runtime: DenseRuntime | None = None, *, group: str = "dense"
 ) -> PlannedRun:
-    check_whole("The seed", seed, 0, 2**32 - 1)
+    check_integer("The seed", seed, 0, 2**32 - 1)
     architecture, shots = settings.architecture, Mixture(settings, seed).shots
     rows = sum(map(architecture.shots_read, shots)) / len(shots) + settings.queries
     positions = rows * (architecture.dimensions + ROW_TOKENS if settings.encoding == "tokens" else 1)
@@ -54,7 +92,7 @@ def dense_run(
 
 def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> DenseOutcome | None:
     require("train")
-    from routebench_dataset.models.dense.store import load
+    from routebench_dataset.models.dense.regressor import load
     from routebench_dataset.training.dense.scores import score_model, summarise
 
     final = folder / FINAL_MODEL
@@ -79,9 +117,9 @@ def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pat
 def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> None:
     import torch
 
-    from routebench_dataset.models.dense.store import save
+    from routebench_dataset.models.dense.regressor import save
     from routebench_dataset.training.dense.scores import Validation
-    from routebench_dataset.training.dense.train import DenseTrainer, new_model
+    from routebench_dataset.training.dense.trainer import DenseTrainer, new_model
     from routebench_dataset.training.trainer import check_memory, process_device
 
     device = torch.device(process_device(runtime.device))
@@ -122,3 +160,103 @@ def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pa
         save(model, draft)
         draft.rename(folder / FINAL_MODEL)
     trainer.discard_saves()
+
+
+class RunGroup(BaseModel):
+    """One run for each size and seed.
+
+    Args:
+        name: With a size, it names a cell of the sweep's table.
+        sizes: Such as tiny or 167m.
+        seeds: Each seeds the weights and the training episodes.
+        settings: Laid over the recipe's.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64)
+    sizes: tuple[str, ...] = Field(min_length=1)
+    seeds: tuple[int, ...] = Field((0,), min_length=1)
+    settings: dict[str, Any] = {}
+
+
+class DenseRecipe(Recipe):
+    """Models to train from scratch.
+
+    Args:
+        kind: Always "dense".
+        settings: Those of `DenseSettings` and `DenseRuntime`, for every group, over each size's defaults.
+        groups: The runs.
+
+    Raises:
+        pydantic.ValidationError: A setting is wrong, or two runs would share a name or a cell.
+    """
+
+    kind: Literal["dense"]
+    settings: dict[str, Any] = Field(default_factory=dict)
+    groups: tuple[RunGroup, ...] = Field(min_length=1)
+    _device: str = PrivateAttr("auto")  # it belongs to whoever starts the sweep, and not to its file
+
+    @model_validator(mode="after")
+    def _plannable(self) -> Self:
+        if any("size" in self.settings | group.settings for group in self.groups):
+            raise ValueError("size is not a setting here: give each group its sizes")
+        names = [run.name for run in self.runs()]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"the run {twice} is listed twice")
+        for group in self.groups:  # a table averages the runs that share a group's name and a size
+            if any(other.name == group.name and other.settings != group.settings for other in self.groups):
+                raise ValueError(f"two groups named {group.name} differ in their settings: rename one")
+        return self
+
+    def on_device(self, device: str) -> Self:
+        placed = self.model_copy()
+        placed._device = device
+        return placed
+
+    def runtime(self, group: RunGroup, size: str) -> DenseRuntime:
+        _, values = DenseRuntime.separate(self.settings | group.settings)
+        return dense_runtime(size, device=self._device, **values)
+
+    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
+        if data is not None:
+            raise InputError("A dense recipe trains on the endless stream. Leave out --data.")
+        runs = []
+        for group in self.groups:
+            settings, _ = DenseRuntime.separate(self.settings | group.settings)
+            runs += [
+                dense_run(dense_settings(size, **settings), seed, self.runtime(group, size), group=group.name)
+                for size in group.sizes
+                for seed in group.seeds
+            ]
+        return runs
+
+
+def train_dense(
+    out: StrPath | None = None, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
+) -> DenseResult:
+    """Train a transformer from scratch, save it, and score what was saved. The same call resumes.
+
+    Args:
+        out: The run's folder. By default, runs/dense-SIZE-seedN.
+        size: nano, micro, mini or tiny, for a CPU, or the paper's 44m, 89m, 167m, 306m or 612m. It sets the
+            defaults of the other settings.
+        seed: Seeds the weights and the training episodes.
+        device: auto, cpu, cuda or mps.
+        **settings: Those of `DenseSettings` and `DenseRuntime`.
+
+    Returns:
+        What the run's `result.json` holds, and its `folder`.
+
+    Raises:
+        InputError: A setting is wrong, `out` holds something else, or training diverged.
+    """
+    settings, runtime_values = DenseRuntime.separate(settings)
+    run = dense_run(
+        dense_settings(size, **settings), seed, dense_runtime(size, device=device, **runtime_values)
+    )
+    folder = Path("runs", run.name) if out is None else Path(out)
+    return {**cast(DenseResult, complete(run, folder)), "folder": str(folder)}

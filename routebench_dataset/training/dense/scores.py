@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from routebench_dataset.data.load_episodes import load_episodes, suite_splits
-from routebench_dataset.episodes.scale import at_paper_scale, at_scale_of
+from routebench_dataset.episodes.settings import at_paper_scale, at_scale_of
+from routebench_dataset.episodes.splits import load_episodes, suite_splits
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.progress import progress, say
-from routebench_dataset.results.figures import Value
-from routebench_dataset.results.routing import FigureName, figure_named
-from routebench_dataset.results.runs import DenseScores
-from routebench_dataset.scoring.experts import score_experts
-from routebench_dataset.scoring.routing import score_routing, score_suite
+from routebench_dataset.results.routing import MetricName, metric_named
+from routebench_dataset.scoring.routing import score_experts, score_routing, score_suite
+from routebench_dataset.statistics import Value
 from routebench_dataset.training.dense.settings import DenseSettings
+from routebench_dataset.training.results import DenseScores
 
 Rows = list[dict[str, Any]]
 
-CURVE: tuple[FigureName, ...] = ("nrmse", "route_f1", "gap_closed", "gap_closed_within")
-SUMMARY: tuple[FigureName, ...] = (
+CURVE: tuple[MetricName, ...] = ("nrmse", "route_f1", "gap_closed", "gap_closed_within")
+SUMMARY: tuple[MetricName, ...] = (
     *CURVE,
     "route_f1_multi",
     "nrmse_ood",
@@ -46,7 +45,7 @@ class Validation:
             answers = [answer for (answer,) in model.predict(rows, further=False)]
             # "count", so that the trainer is the one to report weights that are no longer numbers.
             scores = score_routing(answers, rows, unparseable="count", resamples=0)
-            figures[config] = {name: figure_named(scores, name) for name in CURVE}
+            figures[config] = {name: metric_named(scores, name) for name in CURVE}
         lines = [
             f"{name}: NRMSE {own['nrmse']:.3f}, route F1 {own['route_f1']:.1f}"
             for name, own in figures.items()
@@ -60,7 +59,7 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> DenseScores:
     for config in settings.configs:
         names = suite_splits(config)
         if at_paper_scale(config) == "pairwise":
-            names += [(at_scale_of(config, other), "test") for other in settings.further_configs]
+            names += [(at_scale_of(config, other), "test") for other in settings.extra_configs]
         splits = {name: _readable(model, *name, settings, result["not_scored"]) for name in names}
         answered = []
         with progress(f"Scoring on {config}", sum(map(len, splits.values())), " episodes") as bar:
@@ -88,7 +87,7 @@ def score_model(model: DenseRegressor, settings: DenseSettings) -> DenseScores:
 def summarise(scores: DenseScores) -> dict[str, Value]:
     """The figures of the first config."""
     config, routing = next(iter(scores["routing"].items()))
-    summary: dict[str, Value] = {name: figure_named(routing, name) for name in SUMMARY}
+    summary: dict[str, Value] = {name: metric_named(routing, name) for name in SUMMARY}
     if experts := scores["experts"].get(config):
         summary |= {"expert_purity": experts["expert_purity"], "expert_mi": experts["expert_mi"]}
     return summary

@@ -1,12 +1,14 @@
-"""The settings of one run from scratch. Imports no torch, so that a sweep can be planned without it."""
+"""The settings of one run from scratch, and the episodes of each step. Imports no torch."""
 
 import math
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
 from pydantic import Field, model_validator
 
-from routebench_dataset.episodes import Settings, settings_for
-from routebench_dataset.episodes.templates import PROSE, SEEN, TEMPLATES
+from routebench_dataset.episodes import Episodes, Settings, Stream, settings_for
+from routebench_dataset.episodes.configs import cycle
+from routebench_dataset.episodes.prompts import PROSE, SEEN, TEMPLATES
 from routebench_dataset.errors import check_choice
 from routebench_dataset.files import validate
 from routebench_dataset.models.dense.architecture import SIZES, Architecture, Shape
@@ -19,8 +21,8 @@ Ablation = Literal[
     "family_curriculum",
     "truncated_support",
 ]
-FurtherConfig = Literal["natural_language", "shots", "transitions"]
-"""For the paper's Table 4, its Table 14 and its Figure 5."""
+ExtraConfig = Literal["natural_language", "shots", "transitions"]
+"""For the paper's Table 4, its Table 14 and its Score 5."""
 
 RENDERINGS = {"numeric": SEEN, "prose": tuple(PROSE)[:1], "paraphrase": tuple(PROSE)[1:]}
 # A template is `layout.wrapper`, and each of these ablations holds one half still.
@@ -46,7 +48,7 @@ TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
     "tokens": {"look_back": True, "queries": 8, "batch_size": 20, "steps": 3_600},
 }
 LAPTOP_SIZES = ("nano", "micro", "mini")
-LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 6_000, "log_every": 1_000, "further_configs": ()}
+LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 6_000, "log_every": 1_000, "extra_configs": ()}
 LAPTOP_TOKENS = {"row_window": True, "token_share": 0.025}
 
 
@@ -83,7 +85,7 @@ class DenseSettings(Shape):
         log_every: The steps between two points of the result's curve.
         validation_rows: The episodes of each config that a point of the curve is scored on.
         test_rows: The episodes of each split that the final model is scored on.
-        further_configs: Scored beside `pairwise` and its paired configs.
+        extra_configs: Scored beside `pairwise` and its paired configs.
 
     Raises:
         pydantic.ValidationError: A value is out of range, or does not go with another.
@@ -113,13 +115,13 @@ class DenseSettings(Shape):
     log_every: int = Field(500, ge=1)
     validation_rows: int = Field(600, ge=24, le=1_200)
     test_rows: int = Field(4_800, ge=120, le=4_800)
-    further_configs: tuple[FurtherConfig, ...] = get_args(FurtherConfig)
+    extra_configs: tuple[ExtraConfig, ...] = get_args(ExtraConfig)
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
         for name in self.renderings:
             check_choice("rendering", name, [*RENDERINGS, *TEMPLATES])
-        for name in ("configs", "renderings", "shots", "further_configs"):
+        for name in ("configs", "renderings", "shots", "extra_configs"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise ValueError(f"{name} has an entry twice: remove one")
         if len({settings_for(config, self.generator).dimensions for config in self.configs}) > 1:
@@ -186,3 +188,71 @@ def dense_runtime(size: str, **changes: Any) -> DenseRuntime:
     return validate(
         DenseRuntime, ({} if size in PAPER_RATES else TINY_RUNTIME) | changes, "Training settings"
     )
+
+
+class Mixture:
+    def __init__(self, settings: DenseSettings, seed: int) -> None:
+        self.settings, self.seed = settings, seed
+        own = settings_for(settings.configs[0], settings.generator)
+        self.shots = settings.shots or (own.shots,)
+        self._streams: dict[tuple[str, int, str | None], Stream] = {}
+        self._regimes = {
+            config: [
+                group.rows[0][0] for group in cycle(config, "train", self._stream(config, shots).settings)
+            ]
+            for shots in self.shots  # making every stream now checks its settings
+            for config in settings.configs
+        }
+        # Each regime of each config, sorted by solver family for the curriculum.
+        self._turns = sorted(
+            (own.solvers.index(regime.route), regime.name, config)
+            for config, regimes in self._regimes.items()
+            for regime in {regime.name: regime for regime in regimes}.values()
+        )
+
+    def episodes(self, step: int) -> Episodes:
+        turn, place = divmod(step, len(self.shots))
+        shots, size = self.shots[place], self.settings.batch_size
+        if self.settings.ablation in ("no_mixed_batches", "family_curriculum"):
+            return self._unmixed(step, turn, shots)
+        # The regimes of all the configs take turns, and the batch is the next `size` turns.
+        owners = np.repeat(list(self._regimes), [len(regimes) for regimes in self._regimes.values()])
+        rounds, ahead = divmod(turn * size, len(owners))
+        parts = []
+        for config, regimes in self._regimes.items():
+            start = rounds * len(regimes) + int(np.sum(owners[:ahead] == config))
+            if rows := int(np.sum(np.resize(np.roll(owners, -ahead), size) == config)):
+                parts.append(self._stream(config, shots).take(start, rows))
+        return Episodes.join(parts)
+
+    def _unmixed(self, step: int, turn: int, shots: int) -> Episodes:
+        """One regime a batch, or one family at a time. Over the run, each regime has its usual share."""
+        if self.settings.ablation == "no_mixed_batches":
+            chosen = [self._turns[turn % len(self._turns)]]
+        else:
+            family = self._turns[step * len(self._turns) // self.settings.steps][0]
+            chosen = [entry for entry in self._turns if entry[0] == family]
+        # Streams narrowed to one regime share their random numbers, so no two may use the same rows.
+        size = self.settings.batch_size
+        shares = np.array_split(np.arange(turn * size, (turn + 1) * size), len(chosen))
+        return Episodes.join(
+            [
+                self._stream(config, shots, regime).take(rows[0], len(rows))
+                for (_, regime, config), rows in zip(chosen, shares, strict=True)
+                if len(rows)
+            ]
+        )
+
+    def _stream(self, config: str, shots: int, regime: str | None = None) -> Stream:
+        key = config, shots, regime
+        if key not in self._streams:
+            values = settings_for(config, self.settings.generator).model_dump() | {"shots": shots}
+            self._streams[key] = Stream(
+                config,
+                self.seed,
+                validate(Settings, values, f"Settings of {config} at {shots} shots"),
+                templates=self.settings.templates,
+                regimes=None if regime is None else [regime],
+                queries=self.settings.queries,
+            )
+        return self._streams[key]

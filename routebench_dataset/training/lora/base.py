@@ -7,15 +7,14 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self, cast
 
-from routebench_dataset.data.load_texts import read_texts
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256, read_config, write_json
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE
 from routebench_dataset.locks import locked
 from routebench_dataset.models.builtin import local_folder
-from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint
-from routebench_dataset.models.location import UnavailableError
+from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, UnavailableError, pretrained_checkpoint
 from routebench_dataset.training.lora.settings import INITIAL
+from routebench_dataset.training.lora.texts import read_texts
 from routebench_dataset.training.run import is_main_process
 from routebench_dataset.training.runtime import Runtime
 
@@ -60,7 +59,7 @@ def _load(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
 @cache
 def base_perplexity(base: BaseModelSpec, runtime: Runtime, text: str) -> tuple[float, int]:
     from routebench_dataset.models.hf.local import LocalModel
-    from routebench_dataset.models.hf.perplexity import perplexity
+    from routebench_dataset.models.hf.measures import perplexity
 
     return perplexity(LocalModel(*load_base(base, runtime), name=base.name), general_texts(text))
 

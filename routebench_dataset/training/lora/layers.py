@@ -1,15 +1,70 @@
-"""LoRA on each linear layer where PEFT allows it, in mixtures of experts and state-space models too."""
+"""Where LoRA goes in a model, a quicker way through it on a CPU, and the check that this is exact."""
 
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners import lora
-from torch import nn
+from torch import Tensor, nn
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.training.lora.objective import EncodedDocument, document_losses
+
+# A quicker way through the LoRA layers of a small model on a CPU.
+#
+# PEFT computes `W x + scale · B (A x)`: three products and two more passes over the activations. For a narrow
+# layer it is cheaper to make `W + scale · B A` first. The parameters, and so the saved adapter, stay PEFT's.
+
+# Folding pays for the gradient of the whole matrix. It is worth that up to this many times LoRA's parameters.
+BREAK_EVEN = 6
+
+
+@torch.no_grad()
+def fold_narrow_layers(model: nn.Module) -> None:
+    """Change the layers that gain by it, if the logits stay the same. The model must be in eval mode."""
+    layers = {
+        n: layer for n, layer in model.named_modules() if isinstance(layer, lora.Linear) and _gains(layer)
+    }
+    if not layers:
+        return
+    # A new adapter's update is zero, which would hide any difference.
+    generator = torch.Generator().manual_seed(0)
+    updates = {
+        f"{name}.lora_B.default.weight": _random_update(layer, generator) for name, layer in layers.items()
+    }
+    inputs = {"input_ids": torch.arange(TRIAL_TOKENS)[None], "use_cache": False}
+    plain = torch.func.functional_call(model, updates, kwargs=inputs).logits
+    for layer in layers.values():
+        layer.forward = partial(_folded_forward, layer)
+    folded = torch.func.functional_call(model, updates, kwargs=inputs).logits
+    if not within_rounding((folded - plain).norm(), plain.norm(), torch.float32):
+        for layer in layers.values():
+            del layer.forward
+
+
+def _random_update(layer: Any, generator: torch.Generator) -> Tensor:
+    size: float = 0.1 / (layer.scaling["default"] * layer.r["default"] ** 0.5)
+    return size * torch.randn(layer.lora_B["default"].weight.shape, generator=generator)
+
+
+def _gains(layer: Any) -> bool:
+    base, weight = layer.base_layer, layer.base_layer.weight
+    # Dropout would have to reach the update alone, and bfloat16 would round a small update away.
+    same = isinstance(layer.lora_dropout["default"], nn.Identity) and weight.dtype == torch.float32
+    narrow = weight.numel() <= BREAK_EVEN * layer.r["default"] * sum(weight.shape)
+    return type(base) is nn.Linear and weight.is_cpu and same and narrow
+
+
+def _folded_forward(layer: Any, inputs: Tensor) -> Tensor:
+    base, down, up = layer.base_layer, layer.lora_A["default"], layer.lora_B["default"]
+    weight = torch.addmm(base.weight, up.weight, down.weight, alpha=layer.scaling["default"])
+    return nn.functional.linear(inputs, weight, base.bias)
+
 
 # PEFT refuses LoRA on these models' `out_proj`. Their scan reads the weights of such layers without calling
 # them, so an update would have no effect.
@@ -60,3 +115,47 @@ def _with_dropout_where_possible(base: Any, config: LoraConfig) -> Any:
     if not saved.target_parameters:  # with any, PEFT would refuse to load a config that has dropout
         saved.lora_dropout = config.lora_dropout
     return model
+
+
+TRIAL_TOKENS = 8
+
+
+def within_rounding(error: Tensor, size: Tensor, dtype: torch.dtype) -> bool:
+    """Whether two results share half of their digits, given the norms of their difference and of one."""
+    return bool(error <= size * torch.finfo(dtype).eps ** 0.5)
+
+
+@contextmanager
+def refusing(problem: str) -> Iterator[None]:
+    """Around the first calls into a model, whose code can fail in any way under PEFT or TRL."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        mend = "a larger device" if isinstance(error, torch.OutOfMemoryError) else "another base model"
+        raise InputError(f"{problem} ({type(error).__name__}: {cause}). Use {mend}.") from error
+
+
+def check_backward(model: Any, document: EncodedDocument) -> None:
+    """One pass there and back, which leaves no gradient behind."""
+    start = EncodedDocument(document.tokens[:TRIAL_TOKENS], document.weights[:TRIAL_TOKENS])
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    torch.autograd.grad(document_losses(model, [start]).sum(), trained, allow_unused=True)
+
+
+@torch.no_grad()
+def padding_matters(model: Any, documents: Sequence[EncodedDocument], dtype: torch.dtype) -> bool:
+    """Whether the shortest document reads otherwise beside the longest, as under a length-scaled RoPE."""
+    shortest = min((document.tokens for document in documents), key=len)
+    padding = [0] * (max(len(document.tokens) for document in documents) - len(shortest))
+    alone, padded = (
+        model(input_ids=torch.tensor([row], device=model.device), use_cache=False)
+        .logits[0, : len(shortest)]
+        .float()
+        for row in (shortest, shortest + padding)
+    )
+    # Logits that are not finite are left for training to report.
+    error, size = ((values.nan_to_num(0, 0, 0)).norm() for values in (padded - alone, alone))
+    return not within_rounding(error, size, dtype)

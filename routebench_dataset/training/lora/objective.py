@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.models.hf.likelihood import padded
+from routebench_dataset.models.hf.forward import padded
 from routebench_dataset.rules import QUEUES
 from routebench_dataset.rules.documents import PlainDocument
 

@@ -5,25 +5,23 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from routebench_dataset.errors import InputError, require
-from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
+from routebench_dataset.evaluation.rules import ask_questions, score_choices
 from routebench_dataset.files import file_sha256, json_lines, json_sha256, public_name, write_text
 from routebench_dataset.formats import FINAL_MODEL
+from routebench_dataset.marks import ModelDescription
 from routebench_dataset.models.base import Model
-from routebench_dataset.models.base_files import base_files
-from routebench_dataset.models.builtin import own_perplexity_text
-from routebench_dataset.models.pocket import check_readable
-from routebench_dataset.models.record import TaughtRules
-from routebench_dataset.results.model import ModelDescription
-from routebench_dataset.results.runs import Cell, CheckpointScores, LoraOutcome
-from routebench_dataset.results.selectivity import SelectivityScores
-from routebench_dataset.rules import QUEUES, RuleSet, make_questions
+from routebench_dataset.models.builtin import check_readable, own_perplexity_text
+from routebench_dataset.models.record import TrainingRules, base_files
+from routebench_dataset.results.selectivity import SelectivityScores, conditions_of, leading_metric
+from routebench_dataset.rules import CONDITIONS, QUEUES, RuleSet, make_questions
 from routebench_dataset.rules.documents import PlainDocument
-from routebench_dataset.scoring.shortcuts import score_shortcuts
-from routebench_dataset.training.keys import LORA_HISTORY, SCORING_HISTORY
+from routebench_dataset.scoring.selectivity import score_shortcuts
+from routebench_dataset.statistics import Value
 from routebench_dataset.training.lora.base import (
     BaseModelSpec,
     base_perplexity,
@@ -32,12 +30,39 @@ from routebench_dataset.training.lora.base import (
     local_identity,
     pin_base,
 )
-from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings, checkpoint_name
-from routebench_dataset.training.lora.size import run_bytes
-from routebench_dataset.training.lora.summary import forced_splits, summarise
-from routebench_dataset.training.run import PlannedRun, is_main_process
+from routebench_dataset.training.lora.settings import (
+    LoraSettings,
+    ScoringSettings,
+    checkpoint_name,
+    run_bytes,
+)
+from routebench_dataset.training.results import Cell, CheckpointScores, LoraOutcome, LoraStep, OutOfMemory
+from routebench_dataset.training.run import LORA_HISTORY, SCORING_HISTORY, PlannedRun, is_main_process
 from routebench_dataset.training.runtime import NOT_IN_FILES, LoraRuntime
 from routebench_dataset.training.tracking import tracked
+
+
+def summarise(scores: SelectivityScores | None) -> dict[str, Value]:
+    """Under each condition's name is its plain selectivity, or its accuracy. The leading metric is first."""
+    summary, asked = {}, conditions_of(scores) if scores else {}
+    for condition in (name for name in CONDITIONS if name in asked):
+        figures = asked[condition]
+        if leading_metric(condition, figures) == "selectivity_directed":
+            summary[f"{condition}_directed"] = figures["selectivity_directed"]
+        summary[condition] = figures.get("selectivity", figures["accuracy"])
+        if "selectivity" in figures:
+            summary[f"{condition}_held_out"] = figures["selectivity_held_out"]
+    return summary
+
+
+def forced_splits(steps: Sequence[LoraStep]) -> list[OutOfMemory]:
+    """Each time that lack of memory changed the number of passes."""
+    return [
+        {"step": next(stretch)["step"], "accumulation": passes}
+        for passes, stretch in groupby(steps, lambda step: step.get("accumulation"))
+        if passes
+    ]
+
 
 STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
 GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
@@ -53,7 +78,7 @@ def corpus_sha256(documents: Sequence[PlainDocument]) -> str:
 class LoraExperiment:
     base: BaseModelSpec
     documents: Sequence[PlainDocument]
-    taught: TaughtRules | None
+    taught: TrainingRules | None
     """None for a corpus whose rules we do not know. Such a run is scored on perplexity alone."""
     settings: LoraSettings
     scoring: ScoringSettings
@@ -134,7 +159,7 @@ class LoraExperiment:
         return self._measure(folder, marks) if is_main_process() else None
 
     def _train(self, folder: Path) -> None:
-        from routebench_dataset.training.lora.train import train_adapter
+        from routebench_dataset.training.lora.trainer import train_adapter
 
         log = train_adapter(
             *load_base(self.base, self.runtime),
@@ -151,7 +176,7 @@ class LoraExperiment:
             write_text(folder / STEPS, json_lines(log))
 
     def _measure(self, folder: Path, marks: ModelDescription) -> LoraOutcome:
-        from routebench_dataset.models.hf.perplexity import perplexity
+        from routebench_dataset.models.hf.measures import perplexity
 
         model = self._reload(folder, FINAL_MODEL)
         scores = self._score(model, folder)

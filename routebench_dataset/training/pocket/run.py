@@ -1,25 +1,42 @@
-"""One pre-training run from end to end: train, reload from disk, score, and write the card."""
+"""`routebench train pocket`: pre-train, reload from disk, score, and write the card."""
 
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from routebench_dataset import __version__
-from routebench_dataset.citation import CATT, with_citation
-from routebench_dataset.episodes.draw import check_whole
-from routebench_dataset.errors import require
-from routebench_dataset.evaluation.ask_rules import ask_questions, score_choices
-from routebench_dataset.files import write_text
+from routebench_dataset.cards import CATT, render_template, with_citation
+from routebench_dataset.errors import check_integer, require
+from routebench_dataset.evaluation.rules import ask_questions, score_choices
+from routebench_dataset.files import StrPath, validate, write_text
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.base import Model
-from routebench_dataset.models.pocket import HELD_OUT_TEXT
-from routebench_dataset.results.pocket import PocketOutcome, UntaughtScores
+from routebench_dataset.models.builtin import HELD_OUT_TEXT
 from routebench_dataset.rules import default_rules, make_questions
-from routebench_dataset.templating import render_template
-from routebench_dataset.training.keys import POCKET_HISTORY
-from routebench_dataset.training.pocket.settings import PocketSettings
 from routebench_dataset.training.pocket.text import MIXTURE, held_out_text
-from routebench_dataset.training.run import PlannedRun
+from routebench_dataset.training.results import PocketOutcome, PocketResult, UntaughtScores
+from routebench_dataset.training.run import POCKET_HISTORY, PlannedRun, complete
+
+
+class PocketSettings(BaseModel):
+    """What decides a pocket model, besides its seed.
+
+    Args:
+        steps: Optimizer steps, each on 63 new passages.
+        test_categories: The categories on which the finished model is scored.
+
+    Raises:
+        pydantic.ValidationError: A value is out of range.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    steps: int = Field(default=2000, ge=1, le=1_000_000)
+    test_categories: int = Field(default=100, ge=1, le=100)
+
 
 CARD = Path(__file__).with_name("card.md.jinja")
 RULE_SEEDS = range(5)
@@ -27,7 +44,7 @@ TOKENS_PER_PASSAGE = 32
 
 
 def pocket_run(settings: PocketSettings, seed: int) -> PlannedRun:
-    check_whole("The seed", seed, 0, 2**32 - 1)
+    check_integer("The seed", seed, 0, 2**32 - 1)
     return PlannedRun(
         name=f"pocket-seed{seed}",
         kind="pocket",
@@ -46,9 +63,9 @@ def _work(settings: PocketSettings, seed: int, folder: Path) -> PocketOutcome:
     require("train")
     from routebench_dataset.models.checkpoint import pretrained_checkpoint
     from routebench_dataset.models.hf.local import LocalModel
-    from routebench_dataset.models.hf.perplexity import perplexity
+    from routebench_dataset.models.hf.measures import perplexity
     from routebench_dataset.models.hf.pretrained import load_pretrained
-    from routebench_dataset.training.pocket.train import LOG, pretrain
+    from routebench_dataset.training.pocket.trainer import LOG, pretrain
 
     if not (folder / LOG).exists():  # otherwise the run was stopped while it was being scored
         pretrain(settings, seed, folder)
@@ -90,3 +107,22 @@ def _untaught(model: Model, rule_seed: int, categories: int) -> UntaughtScores:
 
 def _passages(settings: PocketSettings) -> int:
     return settings.steps * sum(MIXTURE.values())
+
+
+def train_pocket(out: StrPath | None = None, *, seed: int = 0, **settings: int) -> PocketResult:
+    """Pre-train a model like `builtin:pocket` on the CPU. The same call resumes an unfinished run.
+
+    Args:
+        out: The run's folder, whose `final_model` is the model. By default, runs/pocket-seedN.
+        seed: Seeds the weights and the text.
+        **settings: Those of `PocketSettings`.
+
+    Returns:
+        The run's result, with the model's selectivity before it is taught under `untaught`.
+
+    Raises:
+        InputError: A setting is out of range, or `out` holds something else.
+    """
+    run = pocket_run(validate(PocketSettings, settings, "Pre-training settings"), seed)
+    folder = Path("runs", run.name) if out is None else Path(out)
+    return {**cast(PocketResult, complete(run, folder)), "folder": str(folder)}

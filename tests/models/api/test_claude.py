@@ -5,7 +5,7 @@ import pytest
 
 from routebench_dataset import evaluate_episodes, evaluate_rules
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.ask_rules import ask_questions
+from routebench_dataset.evaluation.rules import ask_questions
 from routebench_dataset.models.base import ContextError, ForcedChoice
 from routebench_dataset.models.load import load_model
 from routebench_dataset.rules import default_rules, make_questions

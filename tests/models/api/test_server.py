@@ -9,7 +9,7 @@ import pytest
 
 from routebench_dataset import evaluate_episodes, evaluate_rules
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.answer_file import read_answer_lines
+from routebench_dataset.evaluation.answers import read_answer_lines
 from routebench_dataset.models.base import ContextError, ForcedChoice
 from routebench_dataset.models.load import load_model
 from tests.loopback import Server

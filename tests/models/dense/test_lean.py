@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from routebench_dataset.episodes import Stream
+from routebench_dataset.models.dense.architecture import VALUES
 from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING
 from routebench_dataset.models.dense.lean import final_states, is_exact, query_states
 from routebench_dataset.models.dense.network import FULL, WINDOWED
-from routebench_dataset.models.dense.vocabulary import VALUES
 from routebench_dataset.training.dense.settings import dense_settings
-from routebench_dataset.training.dense.thinning import thin
-from routebench_dataset.training.dense.train import new_model
+from routebench_dataset.training.dense.trainer import new_model, thin
 
 WINDOW = {"encoding": "tokens", "look_back": False, "row_window": True}
 KINDS = [

@@ -5,17 +5,17 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import Stream, parse_answer, render
+from routebench_dataset.episodes.splits import load_episodes
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError
 from routebench_dataset.models.dense import find_dense
+from routebench_dataset.models.dense.architecture import VALUES, vocabulary_size
 from routebench_dataset.models.dense.encoding import NO_LABEL
 from routebench_dataset.models.dense.network import Network, backbone_config
-from routebench_dataset.models.dense.store import save
-from routebench_dataset.models.dense.vocabulary import VALUES, vocabulary_size
+from routebench_dataset.models.dense.regressor import save
 from routebench_dataset.training.dense.settings import PAPER_RATES, dense_settings
-from routebench_dataset.training.dense.train import new_model
+from routebench_dataset.training.dense.trainer import new_model
 
 KINDS = {
     "rows": {},

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from routebench_dataset.episodes import TEMPLATES, Stream, render
-from routebench_dataset.episodes.templates import PROSE
+from routebench_dataset.episodes.prompts import PROSE
+from routebench_dataset.models.dense.architecture import make_tokenizer, vocabulary_size
 from routebench_dataset.models.dense.encoding import PADDING, TokenEncoder
-from routebench_dataset.models.dense.vocabulary import make_tokenizer, vocabulary_size
 from routebench_dataset.training.dense.settings import dense_settings
 
 

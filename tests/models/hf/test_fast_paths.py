@@ -5,7 +5,7 @@ import torch
 
 from routebench_dataset import InputError
 from routebench_dataset.models.base import ContextError, first_line
-from routebench_dataset.models.hf.head import float32_head
+from routebench_dataset.models.hf.forward import float32_head
 from routebench_dataset.models.hf.local import LocalModel
 from tests.tiny import byte_tokenizer, logits, plain_score, tiny
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from routebench_dataset.models.hf.head import float32_head
+from routebench_dataset.models.hf.forward import float32_head
 from routebench_dataset.models.hf.local import LocalModel
 from tests.tiny import logits, tiny
 
@@ -15,7 +15,7 @@ HEADS = {
 
 @pytest.mark.parametrize("head", HEADS)
 def test_the_logits_are_those_of_the_same_head_in_float32(monkeypatch, head):
-    monkeypatch.setattr("routebench_dataset.models.hf.head.ROWS", 100)
+    monkeypatch.setattr("routebench_dataset.models.hf.forward.ROWS", 100)
     model = tiny("llama")[0].bfloat16()
     model = get_peft_model(model, LoraConfig(**HEADS[head])).eval() if HEADS[head] else model
     layer, states = model.get_output_embeddings(), []

@@ -4,8 +4,8 @@ import pytest
 from accelerate import cpu_offload
 
 from routebench_dataset.models.dense import find_dense
-from routebench_dataset.models.hf.identity import checksum
 from routebench_dataset.models.hf.local import LocalModel
+from routebench_dataset.models.hf.pretrained import checksum
 from tests.tiny import tiny
 
 

@@ -4,9 +4,9 @@ from peft import LoraConfig, get_peft_model
 from scipy.special import logsumexp
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.evaluation.ask_rules import ask_questions
+from routebench_dataset.evaluation.rules import ask_questions
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.log_odds import log_odds
+from routebench_dataset.models.hf.measures import log_odds
 from routebench_dataset.models.scored import calibrated
 from routebench_dataset.rules import default_rules, make_questions
 from tests.tiny import plain_score, tiny

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from huggingface_hub import SpaceCard
 
-from routebench_dataset.data.load_rules import load_corpus, load_rules
 from routebench_dataset.errors import InputError
 from routebench_dataset.release import check_files, load_split, read_manifest
+from routebench_dataset.report.browser.page import write_browser
 from routebench_dataset.rules import CONDITIONS, make_questions, wording
-from routebench_dataset.workflows.build_corpora import build_corpora
-from routebench_dataset.workflows.write_browser import write_browser
+from routebench_dataset.rules.build import build_corpora
+from routebench_dataset.rules.load import load_corpus, load_rules
 
 MARKUP = "has a 😀 </script><img src=x onerror=alert(1)> <!--"
 

@@ -8,10 +8,9 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from routebench_dataset import build, write_browser
-from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import Settings, Stream
-from routebench_dataset.report.browser.regimes import load_regimes
-from routebench_dataset.report.browser.signs import Signs
+from routebench_dataset.episodes.splits import load_episodes
+from routebench_dataset.report.browser.episodes import Signs, load_regimes
 
 SOLVERS = ("ridge", "lasso", "huber", "knn")
 

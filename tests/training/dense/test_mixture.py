@@ -5,11 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from routebench_dataset.data.load_episodes import load_episodes
 from routebench_dataset.episodes import Episodes
 from routebench_dataset.episodes.registry import REGIMES
-from routebench_dataset.training.dense.mixture import Mixture
-from routebench_dataset.training.dense.settings import dense_settings
+from routebench_dataset.episodes.splits import load_episodes
+from routebench_dataset.training.dense.settings import Mixture, dense_settings
 
 
 def batches(steps, seed=0, **changes):

@@ -6,7 +6,7 @@ import torch
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import NO_LABEL, PADDING
 from routebench_dataset.training.dense.settings import dense_runtime, dense_settings
-from routebench_dataset.training.dense.train import DenseTrainer, EpisodeFeed, Objective, new_model
+from routebench_dataset.training.dense.trainer import DenseTrainer, EpisodeFeed, Objective, new_model
 from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.trainer import DivergedError
 

@@ -4,8 +4,7 @@ import pytest
 import torch
 from peft import LoraConfig
 
-from routebench_dataset.training.lora.folding import fold_narrow_layers
-from routebench_dataset.training.lora.layers import add_lora
+from routebench_dataset.training.lora.layers import add_lora, fold_narrow_layers
 from tests.tiny import ARCHITECTURES, tiny
 
 

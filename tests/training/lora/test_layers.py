@@ -5,10 +5,9 @@ from torch import nn
 
 from routebench_dataset import InputError, train_dense, train_lora
 from routebench_dataset.models.hf.adapters import Adapter
-from routebench_dataset.training.lora import train as lora
+from routebench_dataset.training.lora import trainer as lora
 from routebench_dataset.training.lora.layers import add_lora
-from routebench_dataset.training.lora.settings import LoraSettings
-from routebench_dataset.training.lora.size import run_bytes
+from routebench_dataset.training.lora.settings import LoraSettings, run_bytes
 from tests.tiny import ARCHITECTURES, logits, tiny
 from tests.training.lora.test_train import train, weights
 

@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import load_file
 
 from routebench_dataset import load_run, train_lora
-from routebench_dataset.data.load_rules import load_corpus
 from routebench_dataset.files import read_text
-from routebench_dataset.training.lora.checks import padding_matters
+from routebench_dataset.rules.load import load_corpus
+from routebench_dataset.training.lora.layers import padding_matters
 from routebench_dataset.training.lora.objective import document_losses, encode_documents, step_loss
 from tests.tiny import ARCHITECTURES, LONG_ROPE, tiny
 from tests.training.lora.test_train import train

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.hf.adapters import Adapter
 from routebench_dataset.rules import QUEUES, default_rules, make_documents
-from routebench_dataset.training.lora import train as lora
+from routebench_dataset.training.lora import trainer as lora
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.runtime import LoraRuntime
 from tests.tiny import logits, tiny

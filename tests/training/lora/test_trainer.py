@@ -16,7 +16,7 @@ from tests.training.lora.test_train import DOCUMENTS, train, weights
 @pytest.fixture(autouse=True)
 def no_trial_passes(monkeypatch):
     """These tests count the passes of the steps."""
-    monkeypatch.setattr("routebench_dataset.training.lora.train._try_out", lambda *_: False)
+    monkeypatch.setattr("routebench_dataset.training.lora.trainer._try_out", lambda *_: False)
 
 
 def failing(base, at_pass, error):

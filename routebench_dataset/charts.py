@@ -1,0 +1,176 @@
+"""A chart as data, and its drawing as SVG."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from textwrap import fill
+from typing import Any, Literal, Self
+
+from routebench_dataset.tables import Number, Table, plain
+
+# Okabe and Ito's, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+MARKERS = "osD^vPX*"
+STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # a $ in a user's name is a $
+    "svg.fonttype": "none",
+    "svg.hashsalt": "routebench",  # the same ids every time
+}
+WIDTH, HEIGHT, LEGEND_LINE = 4.4, 3.0, 0.19  # inches
+LINE_LENGTH = 48
+MOST_TICKS = 12
+PERCENT, FRACTION = (0, 100), (0, 1)
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    points: Sequence[tuple[Any, Number | None]]
+    """x is a number or, for dots side by side, a name. A point with no figure is left out."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """The stem of its file."""
+    title: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+    kind: Literal["lines", "dots"] = "lines"
+    level: float | None = None
+    """Marked with a dashed line: chance, or no effect."""
+    span: tuple[float, float] | None = None
+    """The y axis covers at least this, so that noise is not drawn as large as an effect."""
+    log_x: bool = False
+    caption: str = ""
+    """How to read it."""
+
+    @property
+    def draws_a_line(self) -> bool:
+        return self.kind == "lines" and any(len(own.points) > 1 for own in self.series)
+
+    def table(self) -> Table:
+        """Its points, a row each."""
+        rows = [
+            [own.label, x if isinstance(x, str) else Number(x), y]
+            for own in self.series
+            for x, y in own.points
+        ]
+        return Table(self.name, self.title, ["Series", self.x_label or "Kind", self.y_label], rows)
+
+    def measured(self) -> Iterator[Self]:
+        """Without its empty series, and in several parts if there are more than there are colours."""
+        series = [Series(own.label, [point for point in own.points if point[1]]) for own in self.series]
+        series = [own for own in series if own.points]
+        for start in range(0, len(series), len(COLOURS)):
+            yield replace(self, series=series[start : start + len(COLOURS)])
+
+    def description(self) -> str:
+        """For a reader who cannot see it."""
+        lines = [
+            f"{own.label}: {', '.join(f'{y} at {_tick(x)}' for x, y in own.points)}" for own in self.series
+        ]
+        return f"{self.title}. {self.y_label} by {self.x_label or 'kind'}. {'. '.join(lines)}."
+
+    def svg(self) -> str:
+        from matplotlib import style
+        from matplotlib.figure import Figure
+
+        labels = [fill(plain(own.label), LINE_LENGTH) for own in self.series]
+        columns = 2 if max(map(len, labels)) < LINE_LENGTH // 2 else 1
+        legend_lines = sum(label.count("\n") + 1 for label in labels) / columns
+        text = io.StringIO()
+        with style.context(["default", STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text, not ours
+            figure = Figure((WIDTH, HEIGHT + LEGEND_LINE * legend_lines), layout="constrained")
+            handles = self._draw(figure.subplots())
+            figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+            figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+        return text.getvalue()
+
+    def _draw(self, axes: Any) -> list[Any]:
+        xs = list(dict.fromkeys(x for own in self.series for x, _ in own.points))
+        named = isinstance(xs[0], str)
+        handles = []
+        for k, own in enumerate(self.series):
+            points = [(x, y) for x, y in own.points if y]
+            if named:
+                dodge = 0.6 * ((k + 0.5) / len(self.series) - 0.5)
+                points = [(xs.index(x) + dodge, y) for x, y in points]
+            points.sort(key=lambda point: point[0])
+            look = {"marker": MARKERS[k], "markersize": 4, "linestyle": "-" if self.kind == "lines" else ""}
+            handles += axes.plot(
+                [x for x, _ in points], [y.value for _, y in points], color=COLOURS[k], **look
+            )
+            for x, y in points:
+                if ends := y.interval or (y.sd and (y.value - y.sd, y.value + y.sd)):
+                    axes.plot([x, x], ends, color=COLOURS[k], linewidth=1, alpha=0.7)
+        if self.level is not None:
+            axes.axhline(self.level, color="#777777", linestyle="--", linewidth=0.8, zorder=0)
+        if self.span:
+            axes.update_datalim([(0, end) for end in self.span], updatex=False)
+            axes.autoscale_view()
+        if self.log_x:
+            axes.set_xscale("log")
+            axes.minorticks_off()
+        if named:
+            slant = (
+                {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if len("".join(xs)) > 36 else {}
+            )
+            axes.set_xticks(range(len(xs)), [fill(plain(x), 24) for x in xs], **slant)
+            axes.set_xlim(-0.5, len(xs) - 0.5)
+        elif self.kind == "lines" and len(xs) <= MOST_TICKS:
+            axes.set_xticks(xs, [_tick(x) for x in xs])
+        axes.set(title=fill(plain(self.title), LINE_LENGTH), xlabel=self.x_label, ylabel=self.y_label)
+        axes.grid(axis="y", color="#e6e6e6")
+        return handles
+
+
+def _tick(x: float | str) -> str:
+    if isinstance(x, str):
+        return x
+    size, unit = next((own for own in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if x >= own[0]), (1, ""))
+    return f"{x / size:.3g}{unit}"
+
+
+MARGINS, ROW = 1.5, 0.42  # inches
+SHADES = 10  # so few that the scale is drawn as shapes, and not as an embedded image
+
+
+class HeatMap(Chart):
+    """`y_label` names the figure, and `span` is the range of its colours."""
+
+    def svg(self) -> str:
+        from matplotlib import colormaps, style
+        from matplotlib.figure import Figure
+
+        xs = sorted({x for own in self.series for x, _ in own.points})
+        grid = [[dict(own.points).get(x) for x in xs] for own in self.series]
+        values = [[cell.value if cell else float("nan") for cell in row] for row in grid]
+        low, high = self.span or PERCENT
+        text = io.StringIO()
+        with style.context(["default", STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text, not ours
+            figure = Figure((WIDTH, MARGINS + ROW * len(grid)), layout="constrained")
+            axes = figure.subplots()
+            shades = colormaps["Blues"].resampled(SHADES)
+            mesh = axes.pcolormesh(values, cmap=shades, vmin=low, vmax=high, edgecolors="white")
+            for y, row in enumerate(grid):
+                for x, cell in ((x, cell) for x, cell in enumerate(row) if cell):
+                    ink = "white" if cell.value > low + 0.6 * (high - low) else "black"
+                    axes.text(x + 0.5, y + 0.5, str(cell), ha="center", va="center", color=ink)
+            axes.set_xticks([x + 0.5 for x in range(len(xs))], map(str, xs))
+            axes.set_yticks([y + 0.5 for y in range(len(grid))], [plain(own.label) for own in self.series])
+            axes.set(title=fill(plain(self.title), LINE_LENGTH), xlabel=self.x_label, frame_on=False)
+            axes.tick_params(length=0)
+            axes.invert_yaxis()
+            figure.colorbar(mesh, label=self.y_label, location="bottom", aspect=40)
+            figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+        return text.getvalue()

@@ -1,0 +1,189 @@
+"""`routebench demo`: the real pipeline, small enough for two cores."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, TypeVar
+
+import evaluate
+from datasets import load_dataset
+
+from routebench_dataset.episodes.splits import NAME as EPISODES
+from routebench_dataset.errors import MissingExtraError, require
+from routebench_dataset.evaluation.baselines import baselines
+from routebench_dataset.files import StrPath, public_name, read_json, read_toml, write_json
+from routebench_dataset.formats import RUN_FILE, Format, Tag
+from routebench_dataset.interpret.results import InterpretResult
+from routebench_dataset.interpret.run import interpret_model
+from routebench_dataset.metrics import metric_path
+from routebench_dataset.models.builtin import POCKET, TINY
+from routebench_dataset.models.checkpoint import UnavailableError
+from routebench_dataset.progress import say
+from routebench_dataset.publishing.datasets import build
+from routebench_dataset.release import check_destination
+from routebench_dataset.release.results import BuildResult, BuiltPart
+from routebench_dataset.report.collect import ReportResult
+from routebench_dataset.report.page import write_report
+from routebench_dataset.results.routing import RoutingScores
+from routebench_dataset.results.selectivity import RulesResult
+from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
+from routebench_dataset.sweeps.recipes import recipe_path
+from routebench_dataset.training.lora.recipe import train_lora
+
+Stage = Literal["build", "solvers", "tiny", "inside", "rules", "report"]
+
+
+class ScoredConfig(TypedDict):
+    config: str
+    scores: dict[str, RoutingScores]
+    """Of each baseline, and of the transformer."""
+
+
+class TinyStage(ScoredConfig):
+    paired: ScoredConfig
+
+
+class TeachingStage(TypedDict):
+    before: RulesResult
+    after: RulesResult
+    adapter: str
+    """The run's folder."""
+
+
+class DemoResult(Tag):
+    skipped: dict[Stage, str]
+    """Why each missing stage was left out."""
+    build: NotRequired[BuildResult]
+    solvers: NotRequired[RoutingScores]
+    tiny: NotRequired[TinyStage]
+    inside: NotRequired[InterpretResult]
+    rules: NotRequired[TeachingStage]
+    report: NotRequired[ReportResult]
+
+
+CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny", "nuisance_tiny", "regime_swap_tiny")
+TINY_CONFIG, PAIRED_CONFIG = "four_way_tiny", "pairwise_tiny"
+BASELINES = ("ridge", "lasso", "huber", "knn", "global_mixture", "oracle_router", "true_target")
+ADAPTER = "adapter"
+
+Kept = TypeVar("Kept")
+
+
+class Lesson(NamedTuple):
+    """What a model is taught and asked, and the recipe whose training settings teach it."""
+
+    recipe: str
+    categories: int
+    docs: int
+    conditions: tuple[str, ...]
+
+
+POCKET_LESSON = Lesson("pocket", 25, 20, ("direct", "cloze", "gold", "self"))
+PRETRAINED_LESSON = Lesson("laptop", 3, 10, ("direct", "cloze", "gold"))
+
+
+def demo(
+    out: StrPath = ".", *, model: str = POCKET, on_stage: Callable[[str, Any], None] | None = None
+) -> DemoResult:
+    """Build the datasets, score and probe a transformer, teach a language model some rules, and report.
+
+    Args:
+        out: The folder that gets the datasets and runs/demo.
+        model: The model to teach. Any other than the default, such as HuggingFaceTB/SmolLM2-135M, is taught
+            three rules, and takes several times as long.
+        on_stage: Called with each stage's name and result, as it ends.
+
+    Returns:
+        Each stage's result. A stage whose model or extra is not at hand is listed under `skipped` instead.
+
+    Raises:
+        InputError: `out` holds folders of these names that routebench did not write.
+    """
+    data = Path(out)
+    folder = data / "runs" / "demo"
+    lesson = POCKET_LESSON if model == POCKET else PRETRAINED_LESSON
+    stages: dict[Stage, tuple[str, Callable[[], Any]]] = {
+        "build": ("Building the datasets", lambda: _build_missing(data)),
+        "solvers": ("Scoring RouteBench's solvers", lambda: _score_solvers(data)),
+        "tiny": ("Scoring a transformer trained on RouteBench", lambda: _score_tiny(data, folder)),
+        "inside": ("Looking inside it", lambda: _keep(folder, "inside", interpret_model(TINY))),
+        "rules": (f"Teaching {model} {lesson.categories} rules", lambda: _teach(data, folder, model, lesson)),
+        "report": ("Writing the report", lambda: write_report(folder)),
+    }
+    result = DemoResult(kind=Format.DEMO.kind, format_version=Format.DEMO.version, skipped={})
+    for number, (name, (title, stage)) in enumerate(stages.items(), 1):
+        say(f"[{number}/{len(stages)}] {title}")
+        try:
+            result[name] = stage()
+        except (MissingExtraError, UnavailableError) as error:
+            result["skipped"][name] = f"Skipped: {title}. {error}"
+            continue
+        if on_stage:
+            on_stage(name, result[name])
+    return result
+
+
+def _build_missing(out: Path) -> BuildResult:
+    """Whatever the user has built here already, with settings of their own, stays as it is."""
+    there = {name: check_destination(out / name, name) for name in (EPISODES, PARAPHRASES, CORPORA)}
+    episodes = there[EPISODES]
+    datasets: dict[str, BuiltPart] = {}
+    if missing := [config for config in CONFIGS if not episodes or config not in episodes.configs]:
+        datasets |= build("episodes", out, configs=missing)["datasets"]
+    for part, name in (("paraphrases", PARAPHRASES), ("corpora", CORPORA)):
+        if not there[name]:
+            datasets |= build(part, out)["datasets"]
+    return {**Format.BUILD.tag, "out": str(out), "datasets": datasets}
+
+
+def _score_solvers(data: Path) -> RoutingScores:
+    rows = load_dataset(str(data.resolve() / EPISODES), "pairwise", split="test")
+    routed = [row[route] for row, route in zip(rows["solver_predictions"], rows["oracle_route"], strict=True)]
+    scores: RoutingScores = evaluate.load(metric_path("routing")).compute(predictions=routed, references=rows)
+    return scores
+
+
+def _score_tiny(data: Path, folder: Path) -> TinyStage:
+    metric = evaluate.load(metric_path("routing"))
+
+    def score(config: str, suffix: str = "") -> ScoredConfig:
+        reference = _keep(folder, f"baselines{suffix}", baselines(config, data, only=BASELINES))
+        tiny = _keep(
+            folder, f"tiny{suffix}", metric.compute(model=TINY, config=config, suite=True, data=data)
+        )
+        return {"config": config, "scores": reference["baselines"] | {TINY: tiny}}
+
+    return {**score(TINY_CONFIG), "paired": score(PAIRED_CONFIG, "-paired")}
+
+
+def _teach(data: Path, folder: Path, model: str, lesson: Lesson) -> TeachingStage:
+    require("train")
+    folder = _free_folder(folder, model)
+    # The pocket model knows the built-in categories alone, whatever corpora the user has built here.
+    source = None if model == POCKET else data
+    metric = evaluate.load(metric_path("selectivity"))
+    before = metric.compute(
+        model=model, categories=lesson.categories, conditions=lesson.conditions, data=source
+    )
+    _keep(folder, "before", before)
+    settings = read_toml(recipe_path(lesson.recipe))["training"] | {"checkpoints": 0}
+    adapter = folder / ADAPTER
+    # A run that is scored keeps its answers for the browser. Only the pocket model is quick to ask twice.
+    settings["conditions"] = lesson.conditions if model == POCKET else ()
+    train_lora(model, adapter, categories=lesson.categories, docs=lesson.docs, data=source, **settings)
+    after = _keep(folder, "after", metric.compute(model=str(adapter), conditions=lesson.conditions))
+    return {"before": before, "after": after, "adapter": str(adapter)}
+
+
+def _free_folder(folder: Path, model: str) -> Path:
+    """The first model to be taught here keeps `folder`. Any other gets a subfolder."""
+    stored, name = folder / ADAPTER / RUN_FILE, public_name(model)
+    if stored.is_file() and read_json(stored, Format.RUN)["settings"]["model"] != name:
+        return folder / re.sub(r"\W+", "-", name)
+    return folder
+
+
+def _keep(folder: Path, name: str, result: Kept) -> Kept:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / f"demo-{name}.json", result)
+    return result

@@ -1,1 +1,0 @@
-"""The opening of the report: the question of each experiment, answered in sentences from the results."""

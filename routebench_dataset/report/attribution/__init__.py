@@ -1,1 +1,0 @@
-"""The table of attribution methods, and what it says in sentences."""

@@ -1,1 +1,0 @@
-"""The tables and charts of Cedar/Birch results."""

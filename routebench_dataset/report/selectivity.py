@@ -1,0 +1,390 @@
+"""Cedar/Birch results as the rows of tables. Runs are averaged only if they differ in their seed alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal, NamedTuple, cast
+
+from routebench_dataset.errors import InputError
+from routebench_dataset.files import json_sha256
+from routebench_dataset.labels import described, flattened, model_name, same_model, told_apart
+from routebench_dataset.marks import in_order, marked, marks_of
+from routebench_dataset.report.collect import Results
+from routebench_dataset.results.selectivity import (
+    CategoryMeans,
+    ConditionSummary,
+    MetricName,
+    RulesResult,
+    SelectivityScores,
+    conditions_of,
+    is_crossed,
+)
+from routebench_dataset.rules import default_rules
+from routebench_dataset.rules.category import DEFAULT
+from routebench_dataset.rules.questions import TEMPLATE
+from routebench_dataset.scoring.selectivity import score_shortcuts
+from routebench_dataset.statistics import Value
+from routebench_dataset.tables import Number, number
+from routebench_dataset.training.results import LoraResult, lora_identity, lora_setup
+
+
+def shortcuts_of(run: LoraResult) -> dict[str, ConditionSummary] | None:
+    """Runs of earlier releases did not store them. Their rules are drawn again, if they were built in."""
+    if "shortcuts" in run or not run["scores"] or "direct" not in run["scores"]:
+        return run.get("shortcuts")
+    cell, asked = run["cell"], run["scores"]["direct"]["categories"]
+    drawn = run.get("data_seed") or 0, cell.get("rule_set", DEFAULT), cell.get("categories", asked)
+    return _of_built_in_rules(*drawn, asked, run["settings"]["rules_sha256"])
+
+
+@cache
+def _of_built_in_rules(
+    seed: int, rule_set: str, taught: int, asked: int, fingerprint: str
+) -> dict[str, ConditionSummary] | None:
+    try:
+        rules = default_rules(seed, rule_set=rule_set).first(taught)
+    except InputError:  # a user's file may have more categories
+        return None
+    return score_shortcuts(rules.first(asked)) if rules.fingerprint() == fingerprint else None
+
+
+class Joined(NamedTuple):
+    cells: list[list[LoraResult]]
+    """The seeds of each cell, with whatever `eval rules` asked of their weights."""
+    asked: list[RulesResult]
+    """The other results of `eval rules`, one for each model and set of questions."""
+
+
+def join_results(results: Results) -> Joined:
+    asked: list[RulesResult] = []
+    for _, result in results.rules:
+        for place, earlier in enumerate(asked):
+            alike = earlier["settings"] == result["settings"] and _same_weights(earlier, result)
+            if alike and (scores := _combined(earlier, result)):
+                asked[place] = cast(RulesResult, {**earlier, **scores})
+                break
+        else:
+            asked.append(result)
+    seeds: dict[str, list[LoraResult]] = {}
+    for _, run in results.lora:
+        seeds.setdefault(lora_identity(run), []).append(run)
+    cells = []
+    for runs in _without_repeats(list(seeds.values())):
+        cell, taken = _with_scores(sorted(runs, key=lambda run: run["seed"]), asked)
+        cells.append(cell)
+        asked = [result for result in asked if result not in taken]
+    return Joined(cells, asked)
+
+
+def before_training(
+    run: LoraResult, runs: Sequence[LoraResult], asked: Sequence[RulesResult]
+) -> RulesResult | None:
+    """The base model's result on the run's own questions.
+
+    Only a name ties the two, so one that two results have, or two base models of `runs`, settles nothing.
+    """
+    name = model_name(run["settings"]["model"])
+    namesakes = [other for other in runs if model_name(other["settings"]["model"]) == name]
+    if any(other.get("base_files") != run.get("base_files") for other in namesakes):
+        return None
+    found = [
+        result
+        for result in asked
+        if result["model"].get("adapter") is False
+        and model_name(result["model"]["name"]) == name
+        and all(result["model"].get(key) == run["model"].get(key) for key in ("revision", "dtype", "chat"))
+        and _asked_as_trained(result, run)
+        and run["scores"]
+        and _categories(result) == _categories(run["scores"])
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _without_repeats(cells: list[list[LoraResult]]) -> list[list[LoraResult]]:
+    """A lone run, such as the demo's, adds nothing to one of the same weights that was asked as much."""
+    kept = list(cells)
+    for cell in (cell for cell in cells if len(cell) == 1):
+        if any(_repeats(cell[0], run) for other in kept if other is not cell for run in other):
+            kept.remove(cell)
+    return kept
+
+
+def _repeats(run: LoraResult, other: LoraResult) -> bool:
+    ours, theirs = (conditions_of(own["scores"]) if own["scores"] else {} for own in (run, other))
+    return (
+        _same_weights(run, other)
+        and run["summary"]["perplexity_ratio"] == other["summary"]["perplexity_ratio"]
+        and all(
+            name in theirs and own["per_category"] == theirs[name]["per_category"]
+            for name, own in ours.items()
+        )
+    )
+
+
+def _with_scores(
+    runs: Sequence[LoraResult], asked: Sequence[RulesResult]
+) -> tuple[list[LoraResult], list[RulesResult]]:
+    """The seeds with the results of their weights folded in, and the results that this has used up."""
+    cell, used = [], []
+    for run in runs:
+        for result in asked:
+            alike = _same_weights(run, result) and _asked_as_trained(result, run)
+            if alike and (scores := _combined(run["scores"], result)):
+                run = {**run, "scores": scores}
+                used.append(result)
+        cell.append(run)
+    # A row shows only what every seed was asked, so a result that holds more keeps a row of its own.
+    shown = set.intersection(*(set(conditions_of(run["scores"])) if run["scores"] else set() for run in cell))
+    return cell, [result for result in used if conditions_of(result).keys() <= shown]
+
+
+def _same_weights(one: LoraResult | RulesResult, other: LoraResult | RulesResult) -> bool:
+    """A result of the first release has no checksum, and keeps the row that that release gave it."""
+    ours, theirs = one.get("model", {}), other.get("model", {})
+    alike = marks_of({"model": ours}) == marks_of({"model": theirs})
+    return "checksum" in theirs and same_model(ours, theirs) and alike
+
+
+def _asked_as_trained(result: RulesResult, run: LoraResult) -> bool:
+    """Whether it holds the questions that the run itself would be asked."""
+    settings = result["settings"]
+    usual = settings["question_template"] == TEMPLATE and not (
+        settings["all_nouns"] or settings.get("context")
+    )
+    return usual and (run["settings"]["rules_sha256"] or "").startswith(settings["rules"])
+
+
+def _combined(first: SelectivityScores | None, second: SelectivityScores) -> SelectivityScores | None:
+    """The conditions of both, unless they are of other categories or disagree on one."""
+    first = first or second
+    ours, theirs = conditions_of(first), conditions_of(second)
+    differ = any(ours[name]["per_category"] != theirs[name]["per_category"] for name in ours.keys() & theirs)
+    if differ or _categories(first) != _categories(second):
+        return None
+    fuller = max(first, second, key=lambda scores: ("direct" in scores, len(conditions_of(scores))))
+    return cast(SelectivityScores, {**theirs, **ours, "reading": fuller["reading"]})
+
+
+def _categories(scores: SelectivityScores) -> set[str]:
+    return {name for condition in conditions_of(scores).values() for name in condition["per_category"]}
+
+
+SHORTCUTS = {"nearest_case": "Nearest-case look-up", "ignores_noun": "Ignoring the noun"}
+
+
+class Rules(NamedTuple):
+    """Those that a row was asked about."""
+
+    name: str
+    categories: int | None
+    digest: str
+    """The start of their fingerprint, if it is known."""
+
+    @classmethod
+    def of_run(cls, run: LoraResult) -> "Rules":
+        cell, digest = run["cell"], run["settings"]["rules_sha256"] or ""
+        return cls(cell.get("rule_set", DEFAULT), cell.get("categories"), digest[:16])
+
+    @classmethod
+    def of_result(cls, result: RulesResult) -> "Rules":
+        settings = result["settings"]
+        return cls(settings.get("rule_set", DEFAULT), settings["categories"], settings["rules"])
+
+    def ending(self, others: Sequence["Rules"]) -> str:
+        """Rules are told apart across models too: a difference between two would pass for the models'."""
+        clash = any(other[:2] == self[:2] and other != self for other in others)
+        words = [self.name * (self.name != DEFAULT), "rules", self.digest[:8] * clash]
+        return f" [{' '.join(filter(None, words))}]" if clash or self.name != DEFAULT else ""
+
+
+Shortcuts = Mapping[tuple[Rules, int | None], Mapping[str, ConditionSummary]]
+
+
+@dataclass(frozen=True)
+class ScoredSetup:
+    """The seeds of one cell of a grid, or one model that `eval rules` or the metric scored."""
+
+    setup: str
+    categories: int | None
+    docs: int | None
+    scores: Sequence[Mapping[str, ConditionSummary]]
+    """For each seed, by condition."""
+    perplexity_ratios: Sequence[Value] = ()
+    readings: Sequence[str] = ()
+    """What the metric made of each seed that was asked."""
+    marks: Sequence[str] = ()
+    """They are in `setup` too."""
+    look_up: ConditionSummary | None = None
+    """What copying the nearest trained case scores on the same questions."""
+    role: Literal["adapter", "model", "context"] = "model"
+    """`context` is for any model that was shown the documents with each question."""
+    before: "ScoredSetup | None" = None
+    """An adapter's base model, on the same questions."""
+
+    @property
+    def line(self) -> str:
+        """The cells that share it differ only in their documents a category."""
+        return f"{self.setup}, {self.categories} categories"
+
+    @property
+    def label(self) -> str:
+        return self.line + (f" × {self.docs} document{'s' * (self.docs > 1)}" if self.docs else "")
+
+    @property
+    def crossed(self) -> bool:
+        return any(is_crossed(own) for conditions in self.scores for own in conditions.values())
+
+    def figure(self, condition: str, name: MetricName, twins: bool = False) -> Number | None:
+        asked = [conditions.get(condition) for conditions in self.scores]
+        return Number.mean([_number(own["twins"] if own and twins else own, name) for own in asked])
+
+    def perplexity(self) -> Number | None:
+        return Number.mean([number(ratio, 3) for ratio in self.perplexity_ratios])
+
+
+class RuleRows(NamedTuple):
+    cells: list[ScoredSetup]
+    models: list[ScoredSetup]
+    """Those that `eval rules` or the metric scored, and that are no cell."""
+    shortcuts: list[ScoredSetup]
+    """The answerers that know no rule, on each set of rules."""
+
+    @property
+    def in_order(self) -> list[ScoredSetup]:
+        """A base model comes just before the first of its adapters."""
+        rows = [row for cell in self.cells for row in (cell.before, cell) if row]
+        return list({id(row): row for row in (*rows, *self.models)}.values())
+
+
+def rule_rows(results: Results) -> RuleRows:
+    cells, asked = join_results(results)
+    firsts, evaluated = [runs[0] for runs in cells], [result for _, result in results.rules]
+    rules = [*map(Rules.of_run, firsts), *map(Rules.of_result, evaluated)]
+    # By the rules, and the number of their categories that were asked: a run may ask only its first ones.
+    shortcuts: Shortcuts = {
+        (own, found["nearest_case"].get("categories")): found
+        for own, found in zip(
+            rules, [*map(shortcuts_of, firsts), *(r["shortcuts"] for r in evaluated)], strict=True
+        )
+        if found
+    }
+    bases = [before_training(run, firsts, asked) for run in firsts]
+    models = [
+        replace(row, setup=f"{row.setup}, before training") if result in bases else row
+        for row, result in zip(_evaluated_models(asked, rules), asked, strict=True)
+    ]
+    trained = _trained_cells(
+        cells, [models[asked.index(base)] if base else None for base in bases], rules, shortcuts
+    )
+    return RuleRows(trained, [*models, *_scored_predictions(results)], _shortcut_rows(shortcuts, rules))
+
+
+def _trained_cells(
+    cells: Sequence[Sequence[LoraResult]],
+    bases: Sequence[ScoredSetup | None],
+    rules: Sequence[Rules],
+    shortcuts: Shortcuts,
+) -> list[ScoredSetup]:
+    firsts = [runs[0] for runs in cells]
+    marks = [in_order(mark for run in runs for mark in marks_of(run)) for runs in cells]
+    setups = told_apart(
+        [(model_name(run["settings"]["model"]), lora_setup(run) | {"rule_set": None}) for run in firsts],
+        [
+            marked(Rules.of_run(run).ending(rules) + _corpus_ending(run, firsts), own)
+            for run, own in zip(firsts, marks, strict=True)
+        ],
+    )
+    scored = []
+    for setup, runs, base, own in zip(setups, cells, bases, marks, strict=True):
+        scores = [conditions_of(run["scores"]) if run["scores"] else {} for run in runs]
+        asked = scores[0]["direct"]["categories"] if "direct" in scores[0] else None
+        row = ScoredSetup(
+            setup,
+            runs[0]["cell"].get("categories"),
+            runs[0]["cell"].get("docs"),
+            scores,
+            [run["summary"]["perplexity_ratio"] for run in runs],
+            readings=[
+                run["scores"]["reading"] for run in runs if run["scores"] and "reading" in run["scores"]
+            ],
+            marks=own,
+            look_up=shortcuts.get((Rules.of_run(runs[0]), asked), {}).get("nearest_case"),
+            role="adapter",
+            before=base,
+        )
+        scored.append(row)
+    return sorted(scored, key=lambda cell: (cell.setup, cell.categories or 0, cell.docs or 0))
+
+
+def _evaluated_models(asked: Sequence[RulesResult], rules: Sequence[Rules]) -> list[ScoredSetup]:
+    named = []
+    for result in asked:
+        name, settings = described(result["model"])
+        settings |= flattened(result["settings"]) | {"rules": None, "rule_set": None}
+        # A chart has one series a label, so a model that was asked twice is told apart by the result's hash.
+        named.append((name + _context_mark(result), settings | {"result": json_sha256(result)}))
+    labels = told_apart(named, [marked(Rules.of_result(r).ending(rules), marks_of(r)) for r in asked])
+    return [
+        ScoredSetup(
+            label,
+            r["settings"]["categories"],
+            None,
+            [conditions_of(r)],
+            readings=[r["reading"]],
+            marks=marks_of(r),
+            look_up=r["shortcuts"]["nearest_case"],
+            role="context" if _context_mark(r) else "adapter" if r["model"].get("adapter") else "model",
+        )
+        for label, r in zip(labels, asked, strict=True)
+    ]
+
+
+def _scored_predictions(results: Results) -> list[ScoredSetup]:
+    """The saved results of the metric, each under the name of its file."""
+    return [
+        ScoredSetup(
+            found.name,
+            max(own["categories"] for own in conditions.values()),
+            None,
+            [conditions],
+            readings=[found.result["reading"]],
+        )
+        for found in results.selectivity
+        if (conditions := conditions_of(found.result))
+    ]
+
+
+def _shortcut_rows(shortcuts: Shortcuts, rules: Sequence[Rules]) -> list[ScoredSetup]:
+    """Ignoring the noun is a shortcut worth a row only on the crossed set."""
+    rows = []
+    for (own, asked), found in shortcuts.items():
+        ending = own.ending(rules) + (f", first {asked}" if asked not in (None, own.categories) else "")
+        rows += [
+            ScoredSetup(title + ending, own.categories, None, [{"direct": found[name]}])
+            for name, title in SHORTCUTS.items()
+            if name == "nearest_case" or is_crossed(found["nearest_case"])
+        ]
+    return rows
+
+
+def _number(means: CategoryMeans | None, name: MetricName) -> Number | None:
+    if means is None or (value := means.get(name)) is None:
+        return None
+    return Number(value, 3, means["intervals"].get(name))
+
+
+def _context_mark(result: RulesResult) -> str:
+    """What a model reads in its context would otherwise pass for what it has learned."""
+    context = result["settings"].get("context")
+    return f" + {context['scope']} documents" if context else ""
+
+
+def _corpus_ending(run: LoraResult, others: Sequence[LoraResult]) -> str:
+    """The hash of its documents, where another run has others and nothing in their cells says why."""
+
+    def drawn(own: LoraResult) -> list[object]:
+        return [Rules.of_run(own), *map(own["cell"].get, ("docs", "layout", "wording", "corpus"))]
+
+    digest = run["settings"]["corpus_sha256"]
+    clash = any(drawn(o) == drawn(run) and o["settings"]["corpus_sha256"] != digest for o in others)
+    return f" [corpus {digest[:8]}]" if clash else ""

@@ -1,1 +1,0 @@
-"""Paraphrase banks written through the Anthropic API."""

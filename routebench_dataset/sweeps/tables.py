@@ -1,0 +1,154 @@
+"""A sweep's results as mean ± sd in each cell, over whichever seeds have finished."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+from routebench_dataset.files import json_sha256
+from routebench_dataset.marks import explained, marked, marks_of
+from routebench_dataset.training.lora.run import summarise
+from routebench_dataset.training.results import lora_setup
+
+
+def size_text(count: float) -> str:
+    unit, size = next((pair for pair in (("TB", 1e12), ("GB", 1e9)) if count >= pair[1]), ("MB", 1e6))
+    return f"{count / size:,.1f} {unit}"
+
+
+def time_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+SHARED_START = (
+    "An adapter's seed changes only the order of its documents. All seeds share one initial adapter and one "
+    "draw of the rules, so their spread leaves out both."
+)
+# Each is said only under a table that has its metric.
+EXPLANATIONS = {
+    "perplexity_ratio": "For adapters: selectivity, and beside it selectivity on held-out pairs; for "
+    "retrieval, accuracy.",
+    "gold_reversed_directed": "Gold reversed is directed selectivity: 1 obeys the stated rule, and −1 keeps "
+    "to the taught one.",
+    "gap_closed": "Gap closed is 0 for the best single solver, and 100 for the right solver every time. A "
+    "lower NRMSE is better.",
+}
+CROSSED = (
+    "On the crossed set, read directed selectivity: an answerer that ignores the noun gets 0 at most, where "
+    "its plain selectivity can be 0.33 or more."
+)
+# These are the same for a model that obeys the reversed rule and for one that ignores it.
+NOT_SHOWN = ("gold_reversed", "gold_reversed_held_out")
+NOT_AXES = ("planned", "finished", "figures", "marks")
+
+
+def summarise_cells(
+    plan: Iterable[Mapping[str, Any]], results: Iterable[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """One entry a cell, in the order of the plan. The sd is the sample's, and None for one seed.
+
+    Runs that differ in more than their seed are not averaged: what they differ in becomes an axis.
+    """
+    finished = {result["name"]: result for result in results}
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for entry in plan:
+        groups.setdefault(json.dumps(entry["cell"], sort_keys=True), []).append(entry)
+    runs = [
+        [finished[own["name"]] for own in entries if own["name"] in finished] for entries in groups.values()
+    ]
+    axes = _further_axes(runs)
+    cells = []
+    for entries, done in zip(groups.values(), runs, strict=True):
+        alike: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
+        for run in done:
+            alike.setdefault((*map(_origin(run).get, axes), *marks_of(run)), []).append(run)
+        waiting = len(entries) - len(done)
+        for seeds in alike.values() or [[]]:
+            origin = {axis: _origin(seeds[0]).get(axis) for axis in axes} if seeds else {}
+            counts = {"planned": len(seeds) + waiting, "finished": len(seeds)}
+            marks = {"marks": found} if seeds and (found := marks_of(seeds[0])) else {}
+            cells.append({**entries[0]["cell"], **origin, **counts, "figures": _means(seeds), **marks})
+            waiting = 0
+    return cells
+
+
+def cell_rows(cells: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    """Headings and rows of text. Of the grid's axes, only those that vary get a column."""
+    axes = list(dict.fromkeys(key for cell in cells for key in cell if key not in NOT_AXES))
+    axes = [axis for axis in axes if len({str(cell.get(axis)) for cell in cells}) > 1] or axes[:2]
+    names = list(dict.fromkeys(name for cell in cells for name in cell["figures"] if name not in NOT_SHOWN))
+    rows = [
+        [
+            *(str(cell.get(axis, "–")) for axis in axes),
+            marked(f"{cell['finished']}/{cell['planned']}", cell.get("marks", ())),
+            *(_spread(name, cell["figures"].get(name)) for name in names),
+        ]
+        for cell in cells
+    ]
+    return [heading.replace("_", " ") for heading in (*axes, "seeds", *names)], rows
+
+
+def legend(cells: Sequence[Mapping[str, Any]]) -> str:
+    shown = {name for cell in cells for name in cell["figures"]}
+    start = [SHARED_START] if "perplexity_ratio" in shown else []
+    marks = explained(mark for cell in cells for mark in cell.get("marks", ()))
+    return " ".join(filter(None, ["Mean ± sd over seeds.", *start, legend_of(shown), *marks]))
+
+
+def legend_of(names: Collection[str]) -> str:
+    """How to read the metrics of these names, from a run's summary."""
+    crossed = any(name.endswith("_directed") and name != "gold_reversed_directed" for name in names)
+    return " ".join([*(text for name, text in EXPLANATIONS.items() if name in names), *[CROSSED] * crossed])
+
+
+def shown_summary(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The metrics of a run that a table shows, in order."""
+    return {name: value for name, value in _summary(result).items() if name not in NOT_SHOWN}
+
+
+def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The summaries of earlier releases lack directed selectivity, which their scores have."""
+    return {**summarise(result.get("scores")), **result["summary"]}
+
+
+def _means(seeds: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    summaries, means = list(map(_summary, seeds)), {}
+    for name in dict.fromkeys(name for summary in summaries for name in summary):
+        if values := [summary[name] for summary in summaries if summary.get(name) is not None]:
+            sd = stdev(values) if len(values) > 1 else None
+            means[name] = {"mean": fmean(values), "sd": sd, "seeds": len(values)}
+    return means
+
+
+def _origin(run: Any) -> dict[str, str | None]:
+    """What an adapter's cell does not say of it, as short hashes."""
+    if run.get("kind") != "lora":
+        return {}
+    setup, settings = lora_setup(run), run["settings"]
+    commit, files = setup.pop("commit", None), setup.pop("base_files", None)
+    hashes = {"commit": commit, "base": files, "rules": settings["rules_sha256"]}
+    hashes["settings"] = json_sha256([setup, settings["corpus_sha256"]])
+    return {name: digest and digest[:8] for name, digest in hashes.items()}
+
+
+def _further_axes(cells: Sequence[Sequence[Mapping[str, Any]]]) -> list[str]:
+    """Whatever differs among the seeds of a cell, or among the copies of one base model."""
+    by_model: dict[str, list[Mapping[str, Any]]] = {}
+    for run in (run for seeds in cells for run in seeds if _origin(run)):
+        by_model.setdefault(run["settings"]["model"], []).append(run)
+    alike = {"commit": by_model.values(), "base": by_model.values(), "rules": cells, "settings": cells}
+    return [
+        axis
+        for axis, groups in alike.items()
+        if any(len({_origin(run).get(axis) for run in runs}) > 1 for runs in groups)
+    ]
+
+
+def _spread(name: str, figure: Mapping[str, Any] | None) -> str:
+    if figure is None:
+        return "–"
+    digits = 1 if abs(figure["mean"]) >= 10 or name.startswith("gap_closed") else 3
+    spread = "" if figure["sd"] is None else f" ± {figure['sd']:.{digits}f}"
+    return f"{figure['mean']:z.{digits}f}{spread}"

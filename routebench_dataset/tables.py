@@ -1,0 +1,203 @@
+"""A table of results, and its spelling as CSV, Markdown and LaTeX. In each, users' words stay text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from textwrap import wrap
+from typing import Any, Self
+
+from routebench_dataset.cards import markdown_text
+from routebench_dataset.statistics import Estimate
+
+MISSING = "–"
+LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these would be read as options of the line break before it.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    # These would join into a dash or an inverted mark, or curl.
+    "--": "-{}-{}",
+    "`": "{`}",
+    '"': r'\texttt{"}',
+    "Δ": r"$\Delta$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "–": "--",
+    "’": "'",
+}
+# What pdflatex can set without further packages. Any other character would stop it.
+SETTABLE = {*map(chr, (*range(0x80), *range(0xC0, 0x180))), *"“”—…"} - set("ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲųſ")
+HEADING_LENGTH, CELL_LENGTH, FLOAT_LINES = 11, 44, 34
+# With graphicx, a table that is too wide is scaled to the line. Without it, this does nothing.
+FIT = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    digits: int = 3
+    interval: Sequence[float] | None = None
+    sd: float | None = None
+
+    @classmethod
+    def mean(cls, seeds: Sequence[Self | None]) -> Self | None:
+        """Mean and sample sd. One seed keeps its own interval; a seed without the figure leaves none."""
+        numbers = [number for number in seeds if number is not None]
+        if not numbers or len(numbers) < len(seeds):
+            return None
+        if len(numbers) == 1:
+            return numbers[0]
+        values = [number.value for number in numbers]
+        return cls(fmean(values), numbers[0].digits, sd=stdev(values))
+
+    def __str__(self) -> str:
+        return self._text(self.value) + ("" if self.sd is None else f" ± {self._text(self.sd)}")
+
+    @property
+    def range(self) -> str:
+        """Empty if there is no interval, or it has no width."""
+        ends = list(map(self._text, self.interval or ()))
+        return " to ".join(ends) if len(set(ends)) == 2 else ""
+
+    def in_full(self) -> str:
+        return f"{self} ({self.range})" if self.range else str(self)
+
+    def _text(self, value: float) -> str:
+        return f"{value:z.{self.digits}f}"
+
+
+Cell = Number | str | None
+
+Rows = tuple[Sequence[str], Sequence[Sequence[Cell]]]
+"""Headings, and the rows under them."""
+
+
+def number(figure: Estimate | float | None, digits: int = 1) -> Number | None:
+    """A figure as a cell, if it was measured."""
+    if isinstance(figure, Estimate):
+        return Number(figure.value, digits, figure.interval)
+    return None if figure is None else Number(figure, digits)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The stem of its files."""
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+    @property
+    def text_columns(self) -> int:
+        """How many columns come before the first figure."""
+        numeric = (
+            k for k in range(len(self.columns)) if any(isinstance(row[k], Number) for row in self.rows)
+        )
+        return next(numeric, len(self.columns))
+
+    def csv(self) -> str:
+        """Unrounded. Each end of an interval, and each sd, gets a column of its own."""
+        columns: list[list[Any]] = []
+        for heading, *cells in zip(self.columns, *self.rows, strict=True):
+            columns.append([_csv_cell(cell) for cell in (heading, *cells)])
+            numbers = [cell if isinstance(cell, Number) else Number(0) for cell in cells]
+            more: dict[str, list[Any]] = {
+                "low": [number.interval and number.interval[0] for number in numbers],
+                "high": [number.interval and number.interval[1] for number in numbers],
+                "sd": [number.sd for number in numbers],
+            }
+            columns += [
+                [_csv_cell(f"{heading} {end}"), *own] for end, own in more.items() if set(own) != {None}
+            ]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        def line(cells: Sequence[Cell]) -> str:
+            texts = (c.in_full() if isinstance(c, Number) else _markdown(c or MISSING) for c in cells)
+            return f"| {' | '.join(texts)} |\n"
+
+        rule = "|---" * self.text_columns + "|---:" * (len(self.columns) - self.text_columns) + "|\n"
+        body = line(self.columns) + rule + "".join(map(line, self.rows))
+        return f"### {_markdown(self.title)}\n\n{body}" + f"\nNote: {_markdown(self.note)}\n" * bool(
+            self.note
+        )
+
+    def latex(self) -> str:
+        """A `booktabs` table, without the intervals. One that is longer than a page is continued."""
+        alignment = ("l" * self.text_columns).ljust(len(self.columns), "r")
+
+        def line(cells: Sequence[Cell], length: int, place: str) -> tuple[str, int]:
+            """A row, and how many lines it takes."""
+            parts = [_latex_lines(cell, length) for cell in cells]
+            texts = (
+                rf"\begin{{tabular}}[{place}]{{@{{}}{side}@{{}}}}" + r"\\".join(own) + r"\end{tabular}"
+                if len(own) > 1
+                else "".join(own)
+                for own, side in zip(parts, alignment, strict=True)
+            )
+            return " & ".join(texts) + r" \\", max(map(len, parts))
+
+        pages: list[list[str]] = [[]]
+        used = 0
+        for text, height in (line(row, CELL_LENGTH, "t") for row in self.rows):
+            if used and used + height > FLOAT_LINES:
+                pages.append([])
+                used = 0
+            pages[-1].append(text)
+            used += height
+
+        title = re.sub(r"^Table \d+\. ", "", self.title)  # LaTeX numbers it
+        caption = rf"\caption{{{latex_text(f'{title}. {self.note}')}}}"
+        headings, _ = line(self.columns, HEADING_LENGTH, "b")
+        lines = []
+        for rows in pages:
+            lines += [r"\begin{table}", r"\centering", caption, r"\smallskip", FIT]
+            lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", headings, r"\midrule", *rows]
+            lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
+            caption = r"\addtocounter{table}{-1}\caption[]{Continued.}"
+        return "\n".join([*lines, ""])
+
+
+def plain(text: str) -> str:
+    """On one line, and without the control characters that XML and TeX forbid."""
+    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(part) or _latex_char(part) for part in re.findall("--|.", plain(text)))
+
+
+def _latex_char(char: str) -> str:
+    """One that pdflatex cannot set is shown there by its code point. XeTeX and LuaTeX get it as it is."""
+    return char if char in SETTABLE else rf"\ifdefined\Umathchar {char}\else(U+{ord(char):04X})\fi{{}}"
+
+
+def _latex_lines(cell: Cell, length: int) -> list[str]:
+    if isinstance(cell, Number):
+        return [latex_text(str(cell).replace("-", "−"))]
+    lines = wrap(plain(cell or MISSING), length, break_long_words=False, break_on_hyphens=False)
+    return list(map(latex_text, lines))
+
+
+def _markdown(text: str) -> str:
+    return markdown_text(plain(text))
+
+
+def _csv_cell(cell: Cell) -> float | str | None:
+    if not isinstance(cell, str):
+        return None if cell is None else cell.value
+    text = plain(cell)
+    return f"'{text}" if text.startswith(tuple("=+-@")) else text  # a spreadsheet would run it as a formula

@@ -1,1 +1,0 @@
-"""The parts put together: one public function a command."""
