@@ -106,6 +106,12 @@ def check_docs(docs: int) -> None:
         raise InputError(f"Cannot make {docs} documents a category: choose from 1 to {MAX_DOCS}.")
 
 
+def check_style(layout: str | None, wording: str | None) -> None:
+    """Refuse an unknown layout or wording. None stands for the default."""
+    check_choice("layout", layout or DEFAULT_LAYOUT, LAYOUTS)
+    check_choice("wording", wording or DEFAULT_WORDING, WORDINGS)
+
+
 def _document(
     category: Category,
     queues: tuple[str, str],

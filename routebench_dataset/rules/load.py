@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
 from routebench_dataset.errors import InputError, check_choice, check_integer
 from routebench_dataset.files import StrPath, validate
-from routebench_dataset.models.record import TrainingRules
 from routebench_dataset.progress import say
 from routebench_dataset.release import Manifest, find_manifest, load_split, read_manifest
 from routebench_dataset.release.manifest import MANIFEST
@@ -29,7 +29,13 @@ from routebench_dataset.rules import (
 from routebench_dataset.rules.bank import FRAME_SOURCE, Bank, StatementChecker, audit_bank
 from routebench_dataset.rules.category import CROSSED, DEFAULT, RULE_SETS
 from routebench_dataset.rules.configs import BANK_CONFIG, EDITIONS, Provenance
-from routebench_dataset.rules.documents import DEFAULT_LAYOUT, DEFAULT_WORDING, MAX_DOCS, check_docs
+from routebench_dataset.rules.documents import (
+    DEFAULT_LAYOUT,
+    DEFAULT_WORDING,
+    MAX_DOCS,
+    check_docs,
+    check_style,
+)
 from routebench_dataset.rules.questions import SCOPES, in_context
 
 
@@ -100,13 +106,10 @@ def load_corpus(
     `layout` and `wording` default to those of `data`, and without it to `log8` and `paraphrased`.
     """
     check_docs(docs)
-    check_choice("layout", layout or DEFAULT_LAYOUT, LAYOUTS)
-    check_choice("wording", wording or DEFAULT_WORDING, WORDINGS)
+    check_style(layout, wording)
     if data is None:
         rules = load_rules(categories=categories, seed=seed, rule_set=rule_set)
-        layout, wording = layout or DEFAULT_LAYOUT, wording or DEFAULT_WORDING
-        bank = frame_bank(rules, seed) if wording == "paraphrased" else None
-        return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording, seed)
+        return make_corpus(rules, docs, seed, layout, wording)
 
     manifest = find_corpora(data, rule_set)
     rules = _stored_rules(data, manifest, seed).first(categories)
@@ -132,6 +135,15 @@ def load_corpus(
     rows = table.filter((pc.field("category_index") < categories) & (pc.field("doc_index") < docs))
     made = cells[name]
     return Corpus(rules, rows.to_pylist(), str(made.layout), str(made.wording), manifest.configs[name].seed)
+
+
+def make_corpus(
+    rules: RuleSet, docs: int, seed: int, layout: str | None, wording: str | None, use_bank: bool = True
+) -> Corpus:
+    """Generate the documents. A caller that drops the rule lines needs no bank, so no frame can clash."""
+    layout, wording = layout or DEFAULT_LAYOUT, wording or DEFAULT_WORDING
+    bank = frame_bank(rules, seed) if wording == "paraphrased" and use_bank else None
+    return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording, seed)
 
 
 def read_provenance(manifest: Manifest) -> dict[str, Provenance]:
@@ -267,7 +279,7 @@ class Context:
         bank = frame_bank(rules, seed) if wording == "paraphrased" and self.rule_line else None
         return Corpus(rules, make_documents(rules, self.docs, bank, layout, seed), layout, wording, seed)
 
-    def as_taught(self, taught: TrainingRules, seed: int | None) -> tuple["Context", int]:
+    def as_taught(self, taught: "Any", seed: int | None) -> tuple["Context", int]:
         """It and the seed, with what the user has left open taken from the model's training documents."""
         if (known := taught.documents) is None:
             needed = {
