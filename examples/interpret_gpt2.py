@@ -1,6 +1,6 @@
-"""Train a small GPT-2 to do regression in context, as Garg et al. (2022) do, and then look inside it.
+"""Train a small GPT-2 to do regression in context, as Garg et al. (2022) do, and then probe and patch it.
 
-python examples/look_inside.py
+python examples/interpret_gpt2.py
 """
 
 from typing import Any
@@ -69,5 +69,5 @@ if __name__ == "__main__":
     print(f"NRMSE {result['behaviour']['nrmse']:.2f}")
     for contrast, patches in result["learned"]["per_contrast"].items():
         auc = result["probes"]["route"]["per_contrast"][contrast]["peak_auc"]
-        flips = ", ".join(f"{name} {own['multi']['target_flip']:.0f}" for name, own in patches.items())
+        flips = ", ".join(f"{name} {patch['multi']['target_flip']:.0f}" for name, patch in patches.items())
         print(f"{contrast}: route AUC {auc:.2f}. Target flips: {flips}")
