@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import tomllib
 import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 MAX_SETTINGS_BYTES = 1 << 20
 MAX_JSON_BYTES = 256 << 20
 MAX_DEPTH = 64  # of tables and lists in a file of settings
-DRAFTS = ".*.tmp"  # what an interrupted `write_text` leaves behind
+DRAFTS = ".*.tmp"  # what an interrupted `atomic_write` leaves behind
 LOCK = ".lock"  # in a folder that one process at a time may write
 MOVE_AWAY = "Move it away, or choose another --out."
 BINARY = re.compile(r"[\x00-\x08\x0e-\x19]")  # control characters that no editor writes
@@ -157,15 +158,30 @@ def is_ours(folder: Path, marker: str, what: str, leftovers: str = DRAFTS) -> bo
     return False
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step: a reader sees the old text or the new."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+@contextmanager
+def atomic_write(path: Path, draft: Path | None = None) -> Iterator[Path]:
+    """Yield a path to write a file or a folder at, which then replaces `path` in one step.
+
+    A reader sees the old or the new, even after a crash. If the block raises, `path` stays as it was.
+
+    Args:
+        path: A file, or a folder that is empty or does not exist yet.
+        draft: The path to yield. By default it is unique, so that writers need no lock. One who holds a lock
+            can name it, and whatever a killed writer left there is then removed first.
+    """
+    draft = draft or path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    remove(draft)
     try:
-        draft.write_text(text, encoding="utf-8", newline="\n")
+        yield draft
         flush_to_disk(draft)
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -181,8 +197,18 @@ def json_lines(rows: Iterable[Any]) -> str:
 
 
 def flush_to_disk(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
+    """Make a file, or every file under a folder, outlast a power cut."""
+    for one in filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]:
+        with one.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a folder, as far as that is possible."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
 
 
 def public_name(name: StrPath) -> str:

@@ -1,15 +1,13 @@
 """The card of an archive of runs, of a single run or of an export."""
 
-import json
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from huggingface_hub import ModelCardData, metadata_load
 
-from routebench_dataset.cards import CATT, ROUTEBENCH, markdown_text, render_template, with_citation
+from routebench_dataset.cards import CATT, LICENCE, ROUTEBENCH, python_string, render_card, shell_word
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import read_config
 from routebench_dataset.formats import FINAL_MODEL
@@ -23,13 +21,11 @@ from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.sweeps.tables import cell_rows, legend, legend_of, shown_summary, summarise_cells
 from routebench_dataset.training.results import LogitCheck
 
-OUR_LICENCE = {"license": "apache-2.0"}
-
 
 def licence_of_run(folder: Path) -> dict[str, str]:
     """The header's fields for a run: its base's if it is an adapter, and ours if it began from scratch."""
     if not (path := folder / FINAL_MODEL / ADAPTER_CONFIG).is_file():
-        return OUR_LICENCE
+        return {"license": LICENCE}
     config = read_config(path)
     name, commit = config.get("base_model_name_or_path") or "", config.get("revision")
     try:
@@ -68,33 +64,24 @@ class BaseInCode(NamedTuple):
     local: bool = False
 
 
-def code(text: str) -> str:
-    """As a Python string."""
-    return json.dumps(text, ensure_ascii=False)
-
-
-def shell(text: str) -> str:
-    """As one word, on one line."""
-    return shlex.quote(" ".join(text.splitlines()))
-
-
 def base_in_code(result: Mapping[str, Any], multimodal: bool = False) -> BaseInCode | None:
     """None for a model that is made on the spot, and so has no files."""
     name, dtype = result["settings"]["model"], result["settings"]["dtype"]
     loader = "AutoModelForImageTextToText" if multimodal else "AutoModelForCausalLM"
     if builtin := BUILTINS.get(name):
-        path = f"model_path({code(name)})"
-        find = shell(f"import routebench_dataset as package; print(package.{path})")
+        path = f"model_path({python_string(name)})"
+        find = shell_word(f"import routebench_dataset as package; print(package.{path})")
         return BaseInCode(path, f'"$(python -c {find})"', dtype, loader, True) if builtin.folder else None
     revision, parts = result["model"].get("revision"), HUB_NAME.fullmatch(name)
     if not (revision and parts):
-        return BaseInCode(code(name), shell(name), dtype, loader, local="/" not in name)
-    inner = f", subfolder={code(parts['subfolder'])}" if parts["subfolder"] else ""
-    arguments = f"{code(parts['repo'])}{inner}, revision={code(revision)}"
-    return BaseInCode(arguments, f"{shell(parts['repo'])} --revision {shell(revision)}", dtype, loader)
+        return BaseInCode(python_string(name), shell_word(name), dtype, loader, local="/" not in name)
+    inner = f", subfolder={python_string(parts['subfolder'])}" if parts["subfolder"] else ""
+    arguments = f"{python_string(parts['repo'])}{inner}, revision={python_string(revision)}"
+    return BaseInCode(
+        arguments, f"{shell_word(parts['repo'])} --revision {shell_word(revision)}", dtype, loader
+    )
 
 
-TEMPLATES = Path(__file__).parents[1] / "report" / "templates"
 HUB_ID = r"[\w.-]+/[\w.-]+"
 LORA_TAGS = ["cedar-birch", "lora", "data-attribution"]
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -137,7 +124,7 @@ def model_card(
         "adapter": repo,
         "subfolder": f"{adapters[0]['name']}/{FINAL_MODEL}" if adapters and archive else None,
     }
-    return _card(header, "model_card.md", values, CATT if adapters else ROUTEBENCH)
+    return render_card("runs", values, CATT if adapters else ROUTEBENCH, header.to_dict())
 
 
 def export_card(
@@ -173,7 +160,7 @@ def export_card(
         "base": base_in_code(result, multimodal),
         "caveat": MODEL_ORGANISM if base == POCKET else None,
     }
-    return _card(header, "export_card.md", values, CATT)
+    return render_card("export", values, CATT, header.to_dict())
 
 
 def _origins(results: Sequence[Mapping[str, Any]], bases: Sequence[str], relation: str) -> dict[str, Any]:
@@ -194,8 +181,3 @@ def _dataset(result: Mapping[str, Any]) -> str | None:
         name = corpus.partition(":")[0]
         return name if re.fullmatch(HUB_ID, name) else None
     return EDITIONS[result["cell"].get("rule_set", DEFAULT)].corpora
-
-
-def _card(header: ModelCardData, template: str, values: Mapping[str, Any], source: str) -> str:
-    body = render_template(TEMPLATES / template, values, text=markdown_text, code=code, shell=shell)
-    return f"---\n{header.to_yaml()}\n---\n\n{with_citation(body, source)}"
