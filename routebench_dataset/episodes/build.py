@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from routebench_dataset.cards import ROUTEBENCH, render_template, with_citation
+from routebench_dataset.cards import ROUTEBENCH, render_card
 from routebench_dataset.episodes.configs import CONFIGS, DEFAULT_ROWS
 from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import DATA_VERSION, NAME, Split
@@ -21,8 +21,6 @@ from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_
 from routebench_dataset.release.results import BuiltEpisodes
 from routebench_dataset.release.write import check_no_loss
 
-TEMPLATE = Path(__file__).with_name("card.md.jinja")
-
 
 def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
     """The card of a release that holds `configs`, as its manifest records them."""
@@ -33,7 +31,7 @@ def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
         if all(settings != known for _, known in columns):
             columns.append(([], settings))
         next(names for names, known in columns if known == settings).append(name)
-    return with_citation(render_template(TEMPLATE, {"configs": configs, "columns": columns}), ROUTEBENCH)
+    return render_card("episodes", {"configs": configs, "columns": columns}, ROUTEBENCH)
 
 
 MAX_ROWS = 10_000_000

@@ -2,21 +2,17 @@
 
 import json
 import shlex
-import shutil
 import time
-from collections.abc import Mapping
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-from routebench_dataset import __version__
-from routebench_dataset.cards import ROUTEBENCH, render_template, with_citation
+from routebench_dataset.cards import LICENCE, ROUTEBENCH, render_card
 from routebench_dataset.episodes import settings_for
 from routebench_dataset.errors import InputError, check_integer, require
-from routebench_dataset.files import StrPath, read_json, write_json, write_text
+from routebench_dataset.files import StrPath, atomic_write, read_json, write_json, write_text
 from routebench_dataset.formats import FINAL_MODEL, Format
 from routebench_dataset.models.checkpoint import Location
 from routebench_dataset.progress import say
@@ -33,20 +29,18 @@ from routebench_dataset.training.run import (
 from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.tracking import tracked
 
-TEMPLATE = Path(__file__).with_name("card.md.jinja")
-
 
 def model_card(settings: DenseSettings, seed: int, result: DenseOutcome) -> str:
-    def shown(figures: Mapping[str, Any], key: str, digits: int = 1) -> str:
-        ends = figures.get("intervals", {}).get(key)
-        interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
-        return "–" if figures[key] is None else f"{figures[key]:.{digits}f}{interval}"
-
-    versions = {"routebench-dataset": __version__} | {
-        name: version(name) for name in ("torch", "transformers", "trl")
+    tokens = settings.encoding == "tokens"
+    header = {
+        "license": LICENCE,
+        "library_name": "transformers" if tokens else None,
+        "pipeline_tag": "text-generation" if tokens else "tabular-regression",
+        "datasets": ["routebench"],
+        "tags": ["routebench", "in-context-learning"],
     }
-    values = {"settings": settings, "command": command(settings, seed), "versions": versions, "shown": shown}
-    return with_citation(render_template(TEMPLATE, {**result, **values}), ROUTEBENCH)
+    values = {**result, "settings": settings, "command": command(settings, seed)}
+    return render_card("dense", values, ROUTEBENCH, header)
 
 
 def command(settings: DenseSettings, seed: int) -> str:
@@ -155,10 +149,8 @@ def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pa
             ],
         }
         write_json(folder / TRAINING, {"format_version": Format.DENSE_TRAINING.version, "training": training})
-        draft = folder / f".{FINAL_MODEL}.tmp"
-        shutil.rmtree(draft, ignore_errors=True)
-        save(model, draft)
-        draft.rename(folder / FINAL_MODEL)
+        with atomic_write(folder / FINAL_MODEL, draft=folder / f".{FINAL_MODEL}.tmp") as draft:
+            save(model, draft)
     trainer.discard_saves()
 
 
