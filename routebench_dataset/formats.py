@@ -1,6 +1,7 @@
 """Every format that we store, with its version, and the file names that several layers know.
 
-Raise a version only when an earlier release could no longer read the format. Earlier versions stay readable.
+Raise a format's version whenever its layout changes, or a stored value comes to mean something else. Then
+teach migrate.py to read the version before.
 """
 
 from enum import Enum
@@ -34,32 +35,33 @@ class Format(Enum):
     MODEL_RECORD = "model_record", 1  # in the config of an adapter or an export
     DENSE_MODEL = "dense_model", 1  # dense.json, beside a model trained from scratch
     DENSE_TRAINING = "dense_training", 1  # training.json: a dense run's curve, until it is scored
-    RUN = "run", 1  # run.json and result.json
-    SWEEP = "sweep", 1  # sweep.json, freed.json and the record of each failure
-    SCORES = "scores", 1  # the .npz of `attribute`
+    RUN = "run", 2  # run.json and result.json
+    PRECISION = "precision", 1  # precision.json, in a resume checkpoint
+    SWEEP = "sweep", 2  # sweep.json, freed.json and the record of each failure
+    SCORES = "scores", 2  # the .npz of `attribute`
     RETRAINED = "retrained", 1  # a run's retrained/*.npz
 
-    # Results. The first release gave a kind only to runs, `baselines`, `episodes`, `rules` and `interpret`.
+    # Results
     BUILD = "build", 1
-    VERIFY = "verify", 1
-    PUSH = "push", 1
-    ROUTING = "routing", 1
-    SELECTIVITY = "selectivity", 1
-    BASELINES = "baselines", 1
-    EPISODES = "episodes", 1
-    RULES = "rules", 1
-    COMPARE = "compare", 1
-    INTERPRET = "interpret", 1
+    VERIFY = "verify", 2
+    PUSH = "push", 2
+    ROUTING = "routing", 2
+    SELECTIVITY = "selectivity", 2
+    BASELINES = "baselines", 2
+    EPISODES = "episodes", 2
+    RULES = "rules", 2
+    COMPARE = "compare", 2
+    INTERPRET = "interpret", 2
     REPORT = "report", 1
     BROWSER = "browser", 1
     SWEEP_ESTIMATE = "sweep_estimate", 1  # of --dry-run
-    SWEEP_STATUS = "sweep_status", 1
+    SWEEP_STATUS = "sweep_status", 2
     SWEEP_CHECK = "sweep_check", 1  # of --check
     EXPORT = "export", 1
-    ATTRIBUTE = "attribute", 1
-    ATTRIBUTION = "attribution", 1
-    RETRAIN = "retrain", 1
-    DEMO = "demo", 1
+    ATTRIBUTE = "attribute", 2
+    ATTRIBUTION = "attribution", 2
+    RETRAIN = "retrain", 2
+    DEMO = "demo", 2
 
     def __init__(self, kind: str, version: int) -> None:
         self.kind, self.version = kind, version
