@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from ftfy import guess_bytes
 from pydantic import BaseModel, ValidationError
 
+from routebench_dataset import migrate
 from routebench_dataset.errors import InputError
 from routebench_dataset.formats import Format
 from routebench_dataset.progress import say
@@ -46,6 +47,7 @@ def read_text(path: StrPath, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
 
 
 def decode_text(raw: bytes, path: StrPath, max_bytes: int) -> str:
+    """As `read_text`, for bytes that were read from `path`. Any encoding but UTF-8 is named on stderr."""
     if len(raw) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB.")
     not_text = InputError(f"{path} is not text that we can read. Save the file as UTF-8.")
@@ -97,13 +99,11 @@ def _depth(value: Any) -> int:
 
 
 def read_json(path: Path, stored_as: Format) -> dict[str, Any]:
-    """A file of ours, written by this release or an earlier one."""
+    """A file of ours in today's layout, whichever release wrote it."""
     try:
-        values: dict[str, Any] = parse_json(read_text(path, MAX_JSON_BYTES))
-        stored_as.check(values["format_version"], path)
+        return migrate.upgrade(parse_json(read_text(path, MAX_JSON_BYTES)), stored_as, path)
     except (json.JSONDecodeError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or routebench did not write it.") from None
-    return values
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """One lock between processes, on any file system, which a dead holder cannot keep.
 
-The system lets go of a `flock` when its holder dies. Some clusters' file systems have none, and there the
-lock is a lease: a file that its holder touches every second, and that passes on once it has lain still.
-Either file is removed on release.
+filelock does the locking. The system releases a `flock` when its holder dies. Some clusters' file systems
+have none, and there the lock is a lease: a file that its holder touches every second, and that passes on once
+it has lain still. Either file is removed on release.
+
+A plain `FileLock` would not do: it leaves its file behind, and without `flock` it falls back to a marker that
+a dead machine keeps for ever.
 """
 
 import ctypes

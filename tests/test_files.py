@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import (
+    atomic_write,
     decode_text,
     is_ours,
     json_text,
@@ -108,6 +110,29 @@ def test_a_folder_is_free_or_ours_or_refused(tmp_path):
             is_ours(taken, "run.json", "a run")
     (folder / "run.json").touch()
     assert is_ours(folder, "run.json", "a run")
+
+
+def test_a_failed_write_changes_nothing_and_leaves_nothing(tmp_path):
+    def fail(path, make):
+        with atomic_write(path) as draft:
+            make(draft)
+            raise KeyboardInterrupt
+
+    (tmp_path / "file").write_text("old")
+    for name, make in (("file", Path.touch), ("folder", Path.mkdir)):
+        with pytest.raises(KeyboardInterrupt):
+            fail(tmp_path / name, make)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_a_folder_appears_whole_without_what_a_killed_writer_left(tmp_path):
+    (tmp_path / "draft").mkdir()
+    (tmp_path / "draft" / "half").touch()
+    with atomic_write(tmp_path / "model", tmp_path / "draft") as draft:
+        draft.mkdir()
+        (draft / "weights").touch()
+        assert not (tmp_path / "model").exists()
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["model", "weights"]
 
 
 DEEP = "[" * 50_000 + "]" * 50_000

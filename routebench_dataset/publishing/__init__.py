@@ -1,1 +1,1 @@
-"""From a folder on disk to a repo on the Hub: which files go, and how they are committed and tagged."""
+"""The commands that make and share things across subjects: `build`, `verify`, `export` and `push`."""

@@ -21,6 +21,13 @@ from routebench_dataset.rules.build_bank import build_paraphrases, plan_paraphra
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.rules.verify import verify_corpora, verify_paraphrases
 
+GUARANTEES = {
+    EPISODES: verify_episodes,
+    **{edition.corpora: verify_corpora for edition in EDITIONS.values()},
+    **{edition.paraphrases: verify_paraphrases for edition in EDITIONS.values()},
+}
+SIGNS_OF_A_RUN = ({RUN_FILE, MANIFEST}, {RUN_FILE, RESULT_FILE}, {RESULT_FILE, FINAL_MODEL})
+
 
 class Part(NamedTuple):
     plan: Callable[..., object]
@@ -93,46 +100,14 @@ def _choose_parts(what: str | None, configs: list[str]) -> dict[str, list[str] |
     return {part: names for part, names in (("episodes", episodes), ("corpora", corpora)) if names}
 
 
-GUARANTEES = {
-    EPISODES: verify_episodes,
-    **{edition.corpora: verify_corpora for edition in EDITIONS.values()},
-    **{edition.paraphrases: verify_paraphrases for edition in EDITIONS.values()},
-}
-
-
-def verify_folder(folder: Path) -> VerifiedFolder:
-    finish_build(folder)
-    manifest = read_manifest(folder)
-    checks = check_files(folder, manifest)
-    verified = VerifiedFolder(
-        passed=all_passed(checks), folder=str(folder), name=manifest.name, checks=checks
-    )
-    if not verified["passed"] or manifest.kind != "dataset" or manifest.name not in GUARANTEES:
-        return verified
-    findings = GUARANTEES[manifest.name](folder, manifest)
-    return {
-        **verified,
-        **findings,
-        "passed": all_passed(findings["checks"]),
-        "checks": checks + findings["checks"],
-    }
-
-
-def all_passed(checks: Iterable[Check]) -> bool:
-    return all(check["passed"] for check in checks)
-
-
-SIGNS_OF_A_RUN = ({RUN_FILE, MANIFEST}, {RUN_FILE, RESULT_FILE}, {RESULT_FILE, FINAL_MODEL})
-
-
 def verify(folder: StrPath) -> VerifyResult:
-    """Check checksums, schema and the benchmark's own guarantees.
+    """Check checksums, schema and the benchmark's guarantees.
 
     Args:
         folder: A dataset or a run, or the folder that holds several.
 
     Returns:
-        The `checks`, and whether all of them `passed`. For several, `parts` has each one's own result.
+        The `checks`, and whether all of them `passed`. For several, `parts` has each one's result.
 
     Raises:
         InputError: The folder holds nothing of ours, or something that this release cannot check. A check
@@ -145,6 +120,29 @@ def verify(folder: StrPath) -> VerifyResult:
     return {**Format.VERIFY.tag, **verified}
 
 
+def verify_folder(folder: Path) -> VerifiedFolder:
+    """Check one folder against its manifest and, if it is a dataset, against its guarantees."""
+    finish_build(folder)
+    manifest = read_manifest(folder)
+    checks = check_files(folder, manifest)
+    verified = VerifiedFolder(
+        passed=_all_passed(checks), folder=str(folder), name=manifest.name, checks=checks
+    )
+    if not verified["passed"] or manifest.kind != "dataset" or manifest.name not in GUARANTEES:
+        return verified
+    findings = GUARANTEES[manifest.name](folder, manifest)
+    return {
+        **verified,
+        **findings,
+        "passed": _all_passed(findings["checks"]),
+        "checks": checks + findings["checks"],
+    }
+
+
+def _all_passed(checks: Iterable[Check]) -> bool:
+    return all(check["passed"] for check in checks)
+
+
 def _verify_each(folder: Path) -> VerifiedFolder:
     parts = {part.name: _verify_part(part) for part in sorted(folder.glob("[!.]*/")) if _looks_ours(part)}
     if not parts:
@@ -152,7 +150,7 @@ def _verify_each(folder: Path) -> VerifiedFolder:
     checks = [
         check | {"name": f"{name}: {check['name']}"} for name in parts for check in parts[name]["checks"]
     ]
-    return {"passed": all_passed(checks), "folder": str(folder), "checks": checks, "parts": parts}
+    return {"passed": _all_passed(checks), "folder": str(folder), "checks": checks, "parts": parts}
 
 
 def _looks_ours(folder: Path) -> bool:

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from routebench_dataset.errors import InputError, check_choice, require
-from routebench_dataset.files import MOVE_AWAY, StrPath, write_text
+from routebench_dataset.files import MOVE_AWAY, StrPath, atomic_write, write_text
 from routebench_dataset.formats import Format
+from routebench_dataset.locks import locked
 from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.release.manifest import CARD
-from routebench_dataset.release.write import scratch_folder
 from routebench_dataset.sweeps.archive import find_run
 from routebench_dataset.sweeps.cards import export_card, licence_of
 from routebench_dataset.training.results import ExportResult
@@ -50,7 +50,7 @@ def export(
     if dtype is not None:
         check_choice("dtype", dtype, ("float32", "bfloat16"))
         if format == "vllm":
-            raise InputError("An adapter keeps its own precision. Leave out --dtype.")
+            raise InputError("An adapter keeps the precision that it was trained in. Leave out --dtype.")
     folder = Path(out).resolve()
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{out} is not empty. {MOVE_AWAY}")
@@ -70,13 +70,14 @@ def export(
     dtype = dtype or "float32"
     step = result["steps"] if checkpoint is None else checkpoint
     licence = licence_of(original.location)
-    # In plain sight, since a kill leaves a whole model there.
-    with scratch_folder(folder.with_name(f"{folder.name}.unfinished-export")) as draft:
+    draft = folder.with_name(f"{folder.name}.unfinished-export")  # not hidden: a kill leaves a model there
+    busy = f"Another command is writing {draft}. Wait for it."
+    with locked(draft.with_name(f".{draft.name}.lock"), busy=busy), atomic_write(folder, draft):
+        draft.mkdir()
         check = exporter.for_vllm(draft) if format == "vllm" else exporter.merged(draft, dtype)
         written = Adapter.find(draft)
         multimodal = bool(written and written.multimodal)
         write_text(draft / CARD, export_card(folder.name, result, step, check, format, multimodal, licence))
-        draft.replace(folder)
     files = sorted(folder.iterdir())
     return {
         **Format.EXPORT.tag,

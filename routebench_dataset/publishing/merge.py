@@ -42,7 +42,7 @@ MOST_ROUNDED_AWAY = 0.1  # of the adapter's effect
 
 @dataclass(frozen=True)
 class Exporter:
-    """It works on the CPU in float32, so that an update is rounded once at most."""
+    """Writes a run's adapter in one form or the other. In float32 on the CPU, it rounds once at most."""
 
     adapter: Adapter
     base: Checkpoint
@@ -60,6 +60,7 @@ class Exporter:
         return None if origin and (origin.files or origin.weights) else ["other-base"]
 
     def merged(self, folder: Path, dtype: str) -> LogitCheck:
+        """Write the base with the adapter merged into it."""
         model, probe = self._start(folder)
         _check_unshared(model)
         model = model.merge_and_unload(safe_merge=True)
@@ -83,6 +84,7 @@ class Exporter:
         return probe.check(self._load(pretrained_checkpoint(folder), "float32")[0], expected)
 
     def for_vllm(self, folder: Path) -> LogitCheck:
+        """Write the adapter, with the keys that vLLM expects."""
         if self.adapter.config.get("modules_to_save"):
             raise InputError(
                 "This run trained the embedding and the head, and vLLM refuses an adapter that holds them. "

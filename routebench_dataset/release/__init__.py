@@ -1,4 +1,4 @@
-"""Parquet folders with cards and manifests, on disk and on the Hub. Knows neither benchmark."""
+"""Parquet folders with cards and manifests, on disk and on the Hub. Nothing here depends on a benchmark."""
 
 from routebench_dataset.release.load import check_files, find_manifest, load_split
 from routebench_dataset.release.manifest import ConfigRecord, ConfigSpec, DatasetSpec, Manifest, read_manifest

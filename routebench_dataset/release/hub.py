@@ -1,4 +1,8 @@
-"""A repo on the Hub, changed one checked commit at a time."""
+"""A repo on the Hub, changed one checked commit at a time, with retries.
+
+Every commit names its parent. If another writer got there first, the change is worked out again from the new
+state, so neither loses the other's work.
+"""
 
 import random
 import re
@@ -24,12 +28,19 @@ from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, read_m
 from routebench_dataset.release.upload import Upload
 
 Output = TypeVar("Output")
-
 TRIES = {"conflict": 50, "offline": 3, "mismatch": 3, "busy": 10}
 MAX_WAIT = 3600  # the Hub's commit limit resets within the hour
 STORAGE_FULL = re.compile(r"storage (limit|quota)|exceeded your (\w+ )?storage", re.IGNORECASE)
 XET_REFUSED = "403 Forbidden"
 MAKE_ROOM = "Free some storage, raise the account's plan or push to another, and then run the command again."
+REPO_TYPES = {"dataset": "dataset", "model": "model", "metric": "space", "space": "space"}
+STARTERS = {CARD: "spaces-config-reference", "index.html": "Welcome to your static Space"}
+NAME = r"\w[\w.-]*"
+OVERWRITE = "Use another repo, or pass --overwrite to `routebench push`."
+
+
+Prepared = dict[tuple[str, Upload], CommitOperationAdd]
+"""An operation remembers its file's hash, and that it was sent. A commit that is tried again reuses it."""
 
 
 class HubError(InputError):
@@ -42,94 +53,6 @@ class QuotaError(HubError):
 
 class MismatchError(HubError):
     """What arrived is not what was sent."""
-
-
-def with_retries(attempt: Callable[[], Output], repo: str) -> Output:
-    """`attempt` must be safe to repeat: a commit can land although its reply is an error."""
-    failures = dict.fromkeys(TRIES, 0)
-    while True:
-        try:
-            return attempt()
-        except MismatchError as error:
-            kind, cause, wait = "mismatch", str(error), None
-        except InputError:
-            raise
-        except (OSError, RuntimeError, ValueError, httpx2.HTTPError) as error:
-            raise_time_limit(error)
-            kind, cause, wait = _classify(error, repo)
-        failures[kind] += 1
-        if failures[kind] >= TRIES[kind]:
-            raise HubError(
-                f"Gave up on {repo}: {cause}. Nothing is lost here, so run the command again later."
-            )
-        if kind == "conflict":  # another worker committed first
-            time.sleep(random.uniform(0, 0.5))
-            continue
-        wait = min(2.0 ** (failures[kind] - 1) if wait is None else wait, MAX_WAIT)
-        say(f"{repo}: {cause}. Trying again in {wait:g} s.")
-        time.sleep(wait)
-
-
-def raise_time_limit(error: BaseException) -> None:
-    """At Slurm's time limit submitit raises a RuntimeError, anywhere. It must end the worker."""
-    for cause in _causes(error):
-        if type(cause).__name__ == "UncompletedJobError":
-            raise cause from None
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The client wraps some errors in others."""
-    while error is not None:
-        yield error
-        error = error.__cause__
-
-
-def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
-    """A failure's kind, its cause in words, and the wait that the Hub asks for. Raises if it is final."""
-    cause = next((one for one in _causes(error) if isinstance(one, httpx2.HTTPError | ConnectionError)), None)
-    if STORAGE_FULL.search(str(cause or error)):  # the text is not shown, since it can hold a signed address
-        raise QuotaError(f"The Hub's storage quota for {repo} is full. {MAKE_ROOM}")
-    if XET_REFUSED in str(cause or error) and not isinstance(cause, HfHubHTTPError):
-        reasons = "as it can for an expired address, a proxy or a lack of storage"
-        return "offline", f"the Hub's file storage refused an upload (403), {reasons}", None
-    if cause is None:  # large files go through Xet, whose errors are Python's own
-        if isinstance(error, RuntimeError | TimeoutError):
-            return "busy", f"an upload failed ({type(error).__name__})", None
-        raise HubError(f"Cannot push to {repo}: {error}") from error
-    if not isinstance(cause, HfHubHTTPError):
-        return "offline", f"the Hub cannot be reached ({type(cause).__name__})", None
-    status, headers = cause.response.status_code, cause.response.headers
-    if status in (401, 403):
-        raise HubError(
-            f"The Hub's token may not write to {repo} ({status}). Run `hf auth login` with one that may."
-        )
-    if status in (409, 412):
-        return "conflict", "others keep committing first", None
-    if status < 500 and status not in (408, 429):
-        raise HubError(f"The Hub refused a request for {repo} ({status}): {cause.server_message}")
-    limit, after = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
-    wait = (
-        limit.reset_in_seconds
-        if limit and limit.remaining == 0
-        else float(after)
-        if after.isdecimal()
-        else None
-    )
-    return "busy", f"the Hub answered {status}", wait
-
-
-# A repo on the Hub, changed one checked commit at a time.
-#
-# Every commit names its parent. If another writer got there first, the change is worked out again from the new
-# state, so neither loses the other's work.
-
-REPO_TYPES = {"dataset": "dataset", "model": "model", "metric": "space", "space": "space"}
-STARTERS = {CARD: "spaces-config-reference", "index.html": "Welcome to your static Space"}
-NAME = r"\w[\w.-]*"
-OVERWRITE = "Use another repo, or pass --overwrite to `routebench push`."
-
-Prepared = dict[tuple[str, Upload], CommitOperationAdd]
-"""An operation remembers its file's hash, and that it was sent. A commit that is tried again reuses it."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +73,8 @@ class RepoState:
 
 @dataclass(frozen=True)
 class RepoChange:
+    """What one commit should make of a repo."""
+
     manifest: Manifest
     """Every file of ours that the repo should hold. Those that only the last manifest lists are removed."""
     uploads: Mapping[str, Upload]
@@ -157,14 +82,9 @@ class RepoChange:
     """The paths whose earlier versions are no loss, such as a card that we generate."""
 
 
-def check_names(repo: str, tag: str | None = None) -> None:
-    if not re.fullmatch(f"{NAME}/{NAME}", repo, re.ASCII) or re.search(r"--|\.\.|[.-]$|\.git$", repo):
-        raise InputError(f"{repo!r} is not a Hub repo id. Write it as OWNER/NAME.")
-    if tag is not None and (not re.fullmatch(NAME, tag, re.ASCII) or tag == "main"):
-        raise InputError(f"{tag!r} cannot be a tag. Use a version such as v1.0.0.")
-
-
 class Repo:
+    """A repo that we may write to. It need not exist yet."""
+
     def __init__(self, name: str, kind: str, *, public: bool = False, overwrite: bool = False) -> None:
         """Make sure of the token and, if the repo exists, that we may write to it. Changes nothing."""
         check_names(name)
@@ -325,3 +245,83 @@ class Repo:
             return self._new and state.manifest is None
         text = self.download(path, state.commit).read_text(encoding="utf-8", errors="replace")
         return STARTERS[path] in text or not re.sub(r"\A---.*?\n---", "", text, flags=re.DOTALL).strip()
+
+
+def check_names(repo: str, tag: str | None = None) -> None:
+    if not re.fullmatch(f"{NAME}/{NAME}", repo, re.ASCII) or re.search(r"--|\.\.|[.-]$|\.git$", repo):
+        raise InputError(f"{repo!r} is not a Hub repo id. Write it as OWNER/NAME.")
+    if tag is not None and (not re.fullmatch(NAME, tag, re.ASCII) or tag == "main"):
+        raise InputError(f"{tag!r} cannot be a tag. Use a version such as v1.0.0.")
+
+
+def with_retries(attempt: Callable[[], Output], repo: str) -> Output:
+    """Call `attempt` until it succeeds, or one kind of failure has used up its `TRIES`.
+
+    It must be safe to repeat: a commit can land although its reply is an error.
+    """
+    failures = dict.fromkeys(TRIES, 0)
+    while True:
+        try:
+            return attempt()
+        except MismatchError as error:
+            kind, cause, wait = "mismatch", str(error), None
+        except InputError:
+            raise
+        except (OSError, RuntimeError, ValueError, httpx2.HTTPError) as error:
+            raise_time_limit(error)
+            kind, cause, wait = _classify(error, repo)
+        failures[kind] += 1
+        if failures[kind] >= TRIES[kind]:
+            raise HubError(
+                f"Gave up on {repo}: {cause}. Nothing is lost here, so run the command again later."
+            )
+        if kind == "conflict":  # another worker committed first
+            time.sleep(random.uniform(0, 0.5))
+            continue
+        wait = min(2.0 ** (failures[kind] - 1) if wait is None else wait, MAX_WAIT)
+        say(f"{repo}: {cause}. Trying again in {wait:g} s.")
+        time.sleep(wait)
+
+
+def raise_time_limit(error: BaseException) -> None:
+    """At Slurm's time limit submitit raises a RuntimeError, anywhere. It must end the worker."""
+    for cause in _causes(error):
+        if type(cause).__name__ == "UncompletedJobError":
+            raise cause from None
+
+
+def _classify(error: BaseException, repo: str) -> tuple[str, str, float | None]:
+    """A failure's kind, its cause in words, and the wait that the Hub asks for. Raises if it is final."""
+    cause = next((one for one in _causes(error) if isinstance(one, httpx2.HTTPError | ConnectionError)), None)
+    if STORAGE_FULL.search(str(cause or error)):  # the text is not shown, since it can hold a signed address
+        raise QuotaError(f"The Hub's storage quota for {repo} is full. {MAKE_ROOM}")
+    if XET_REFUSED in str(cause or error) and not isinstance(cause, HfHubHTTPError):
+        reasons = "as it can for an expired address, a proxy or a lack of storage"
+        return "offline", f"the Hub's file storage refused an upload (403), {reasons}", None
+    if cause is None:  # large files go through Xet, which raises built-in errors
+        if isinstance(error, RuntimeError | TimeoutError):
+            return "busy", f"an upload failed ({type(error).__name__})", None
+        raise HubError(f"Cannot push to {repo}: {error}") from error
+    if not isinstance(cause, HfHubHTTPError):
+        return "offline", f"the Hub cannot be reached ({type(cause).__name__})", None
+    status, headers = cause.response.status_code, cause.response.headers
+    if status in (401, 403):
+        raise HubError(
+            f"The Hub's token may not write to {repo} ({status}). Run `hf auth login` with one that may."
+        )
+    if status in (409, 412):
+        return "conflict", "others keep committing first", None
+    if status < 500 and status not in (408, 429):
+        raise HubError(f"The Hub refused a request for {repo} ({status}): {cause.server_message}")
+    limit, after = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
+    wait = float(after) if after.isdecimal() else None
+    if limit and limit.remaining == 0:
+        wait = limit.reset_in_seconds
+    return "busy", f"the Hub answered {status}", wait
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The client wraps some errors in others."""
+    while error is not None:
+        yield error
+        error = error.__cause__

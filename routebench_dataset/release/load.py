@@ -15,45 +15,6 @@ from routebench_dataset.release.write import describe
 if TYPE_CHECKING:
     from datasets import Dataset
 
-
-def check_files(folder: Path, manifest: Manifest) -> list[Check]:
-    """Compare a folder with its manifest.
-
-    Args:
-        folder: A dataset, a run or a page.
-        manifest: What it should hold.
-
-    Returns:
-        The check of its checksums and, if it has configs, that of their columns and row counts.
-    """
-    damaged = {}
-    for name, digest in manifest.files.items():
-        if not (folder / name).is_file():
-            damaged[name] = f"{name} is missing"
-        elif file_sha256(folder / name) != digest:
-            damaged[name] = f"{name} has changed"
-    checks = [_check("checksums", list(damaged.values()), f"{len(manifest.files)} files match")]
-
-    faults = []
-    for config in manifest.configs.values():
-        for split in config.splits.values():
-            if split.path in damaged or split.path not in manifest.files:
-                faults.append(f"{split.path} cannot be trusted")
-                continue
-            with pq.ParquetFile(folder / split.path) as file:
-                if describe(file.schema_arrow) != config.features:
-                    faults.append(f"{split.path} has other columns than the manifest lists")
-                if file.metadata.num_rows != split.rows:
-                    faults.append(f"{split.path} has {file.metadata.num_rows} rows, not {split.rows}")
-    if manifest.configs:
-        checks.append(_check("schema", faults, "columns and row counts match"))
-    return checks
-
-
-def _check(name: str, faults: list[str], success: str) -> Check:
-    return {"name": name, "passed": not faults, "detail": "; ".join(faults) or success}
-
-
 HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)(/(?P<repo>[\w.-]+))?(@(?P<revision>.+))?")
 
 
@@ -61,7 +22,7 @@ def find_manifest(data: StrPath, name: str) -> Manifest:
     """Read a dataset's manifest, from a folder or the Hub.
 
     Args:
-        data: The folder that `build --out` named or a Hub `NAMESPACE[@TAG]`, or the dataset's own folder or
+        data: The folder that `build --out` named or a Hub `NAMESPACE[@TAG]`, or the dataset's folder or
             Hub id.
         name: The dataset, such as `routebench`.
 
@@ -102,6 +63,7 @@ def load_split(data: StrPath, name: str, config: str, split: str) -> "Dataset":
     digest = file_sha256(path)
     if digest != manifest.files.get(file):
         raise InputError(f"{file} in {data} does not match its checksum. Build or download it again.")
+    # `load_dataset` would check no hash, and would copy the whole config into its cache.
     return Dataset(pq.read_table(path), fingerprint=digest[:16])
 
 
@@ -123,3 +85,41 @@ def _fetch(data: StrPath, name: str, file: str) -> Path:
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{data} is not a folder, and the Hub gave no {file} for {repo}: {cause}") from None
+
+
+def check_files(folder: Path, manifest: Manifest) -> list[Check]:
+    """Compare a folder with its manifest.
+
+    Args:
+        folder: A dataset, a run or a page.
+        manifest: What it should hold.
+
+    Returns:
+        The check of its checksums and, if it has configs, that of their columns and row counts.
+    """
+    damaged = {}
+    for name, digest in manifest.files.items():
+        if not (folder / name).is_file():
+            damaged[name] = f"{name} is missing"
+        elif file_sha256(folder / name) != digest:
+            damaged[name] = f"{name} has changed"
+    checks = [_check("checksums", list(damaged.values()), f"{len(manifest.files)} files match")]
+
+    faults = []
+    for config in manifest.configs.values():
+        for split in config.splits.values():
+            if split.path in damaged or split.path not in manifest.files:
+                faults.append(f"{split.path} cannot be trusted")
+                continue
+            with pq.ParquetFile(folder / split.path) as file:
+                if describe(file.schema_arrow) != config.features:
+                    faults.append(f"{split.path} has other columns than the manifest lists")
+                if file.metadata.num_rows != split.rows:
+                    faults.append(f"{split.path} has {file.metadata.num_rows} rows, not {split.rows}")
+    if manifest.configs:
+        checks.append(_check("schema", faults, "columns and row counts match"))
+    return checks
+
+
+def _check(name: str, faults: list[str], success: str) -> Check:
+    return {"name": name, "passed": not faults, "detail": "; ".join(faults) or success}

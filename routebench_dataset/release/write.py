@@ -1,6 +1,11 @@
-"""Writing a dataset so that the earlier one stays whole, whenever the build dies."""
+"""Writing a dataset's Parquet files, card and manifest, so that a crash leaves one whole release.
 
-import shutil
+The new files first appear, all at once, in a staging folder beside the release. Until then nothing has
+changed, and after that only renames are left, which the next build finishes if this one cannot. Data files
+are named by content, so new ones move in beside the old. The card, which is all that `load_dataset` reads,
+then switches from one whole set to the other in a single rename.
+"""
+
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -10,8 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import DatasetCardData
 
+from routebench_dataset.cards import LICENCE, with_header
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import MOVE_AWAY, StrPath, file_sha256, flush_to_disk, json_sha256, write_text
+from routebench_dataset.files import (
+    MOVE_AWAY,
+    StrPath,
+    atomic_write,
+    file_sha256,
+    json_sha256,
+    remove,
+    write_text,
+)
 from routebench_dataset.locks import locked
 from routebench_dataset.release.manifest import (
     CARD,
@@ -28,81 +42,8 @@ from routebench_dataset.release.manifest import (
 
 SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 """The bounds of the Hub's size categories, each ten times the one before."""
-
-
-def size_category(rows: int) -> str:
-    passed = len(str(rows)) - len("999")
-    return "n<1K" if passed < 1 else f"{SIZES[passed - 1]}<n<{SIZES[passed]}"
-
-
-def render_card(dataset: DatasetSpec, manifest: Manifest) -> str:
-    configs, infos = [], []
-    for name, config in manifest.configs.items():
-        # `datasets` keys its cache on this header. Without the hash it serves a rebuilt folder's old rows.
-        content = json_sha256([manifest.files[split.path] for split in config.splits.values()])
-        entry = {
-            "config_name": name,
-            "description": f"{config.summary} (content {content[:16]})",
-            "data_files": [{"split": key, "path": split.path} for key, split in config.splits.items()],
-        }
-        configs.append(entry | {"default": True} if name == dataset.default_config else entry)
-        infos.append({"config_name": name, "features": config.features})
-    rows = sum(split.rows for config in manifest.configs.values() for split in config.splits.values())
-    header = DatasetCardData(
-        pretty_name=dataset.title,
-        license="apache-2.0",
-        language=["en"],
-        language_creators=["machine-generated"],
-        task_categories=list(dataset.tasks),
-        size_categories=[size_category(rows)],
-        tags=["synthetic", *dataset.tags],
-        configs=configs,
-        dataset_info=infos,
-    )
-    return f"---\n{header.to_yaml()}\n---\n\n{dataset.card(manifest).strip()}\n"
-
-
 # Keeps memory flat, and row groups far below the size that the Hub's viewer refuses.
 ROWS_PER_GROUP = 1024
-
-
-def write_split(path: Path, config: ConfigSpec, split: str) -> int:
-    """Write a split and return its row count."""
-    rows = 0
-    options = {"compression": "zstd", **config.parquet_options}
-    with pq.ParquetWriter(path, config.schema, **options) as writer:
-        for group in _regroup(config.splits[split]()):
-            writer.write_table(group)
-            rows += len(group)
-    return rows
-
-
-def describe(schema: pa.Schema) -> list[dict[str, Any]]:
-    """A schema as a card's `dataset_info` lists it. `datasets` casts to this list, so it must be derived."""
-    from datasets import Features
-
-    features: list[dict[str, Any]] = Features.from_arrow_schema(schema)._to_yaml_list()
-    return features
-
-
-def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    pending: pa.Table | None = None
-    for table in tables:
-        pending = table if pending is None else pa.concat_tables([pending, table])
-        while len(pending) >= ROWS_PER_GROUP:
-            yield pending.slice(0, ROWS_PER_GROUP).combine_chunks()
-            pending = pending.slice(ROWS_PER_GROUP)
-    if pending is not None and len(pending):
-        yield pending.combine_chunks()
-
-
-# Writing a release so that the earlier one stays whole, whenever the build dies.
-#
-# Everything is first written to a staging folder beside the release. Saving the staged manifest is the point
-# of no return: before it nothing has changed, and after it only renames are left, which the next build finishes
-# if this one cannot. Data files are named by content, so new ones move in beside the old, and the card, which
-# is all that `load_dataset` reads, switches from one whole set to the other in a single rename.
-
 NAME_DIGITS = 12  # of its hash, in a data file's name
 DATA_FILES = f"*/*-{'[0-9a-f]' * NAME_DIGITS}.parquet"
 
@@ -125,13 +66,12 @@ def write_release(
         InputError: `check_destination` refuses the folder, or it cannot be written. Nothing has then changed.
     """
     folder = Path(folder).resolve()
-    staging = _staging(folder)
     with _locked(folder):
         _finish(folder)
         earlier = _earlier_release(folder, dataset.name) or Manifest(name=dataset.name)
         try:
-            staging.mkdir(parents=True)
-            _stage(staging, dataset, configs, earlier, drop).save(staging / MANIFEST)
+            with atomic_write(_beside(folder, "staging"), draft=_beside(folder, "draft")) as draft:
+                _stage(draft, dataset, configs, earlier, drop)
         except OSError as error:
             cause = error.strerror or error
             raise InputError(f"Cannot write {folder}: {cause}. Nothing in it has changed.") from None
@@ -154,7 +94,8 @@ def check_destination(folder: StrPath, name: str) -> Manifest | None:
         InputError: The folder holds something else, its card has been edited, or another build is writing it.
     """
     folder = Path(folder).resolve()
-    if _staging(folder).exists():  # otherwise there is no build to wait for, and a check writes nothing
+    # Otherwise there is no build to wait for, and a check writes nothing.
+    if _beside(folder, "draft").exists() or _beside(folder, "staging").exists():
         with _locked(folder):
             _finish(folder)
     return _earlier_release(folder, name)
@@ -170,26 +111,26 @@ def check_no_loss(folder: Path, lost: Sequence[str]) -> None:
         )
 
 
+def finish_build(folder: Path) -> None:
+    """Do the last renames of a build that died during them, so that the card and the manifest agree."""
+    folder = folder.resolve()
+    if (_beside(folder, "staging") / MANIFEST).exists():
+        with _locked(folder):
+            _finish(folder)
+
+
 @contextmanager
 def scratch_folder(path: Path) -> Iterator[Path]:
     """An empty folder that is removed on leaving. What a kill leaves there, the next call removes."""
     with locked(
         path.with_name(f".{path.name}.lock"), busy=f"Another command is writing {path}. Wait for it."
     ):
-        shutil.rmtree(path, ignore_errors=True)
+        remove(path)
         path.mkdir()
         try:
             yield path
         finally:
-            shutil.rmtree(path, ignore_errors=True)
-
-
-def finish_build(folder: Path) -> None:
-    """Do the last renames of a build that died during them, so that the card and the manifest agree."""
-    folder = folder.resolve()
-    if (_staging(folder) / MANIFEST).exists():
-        with _locked(folder):
-            _finish(folder)
+            remove(path)
 
 
 def _earlier_release(folder: Path, name: str) -> Manifest | None:
@@ -205,19 +146,20 @@ def _stage(
     configs: Sequence[ConfigSpec],
     earlier: Manifest,
     drop: Collection[str],
-) -> Manifest:
+) -> None:
+    """Write the new data files, and the card and the manifest of the whole release."""
+    staging.mkdir()
     records = {name: record for name, record in earlier.configs.items() if name not in drop}
     hashes = dict(earlier.files)
     for config in configs:
         splits = {}
         (staging / config.name).mkdir()
         for split in config.splits:
-            draft = staging / config.name / split
-            rows = write_split(draft, config, split)
-            flush_to_disk(draft)
-            digest = file_sha256(draft)
+            unnamed = staging / config.name / split
+            rows = write_split(unnamed, config, split)
+            digest = file_sha256(unnamed)
             path = f"{config.name}/{split}-{digest[:NAME_DIGITS]}.parquet"
-            draft.rename(staging / path)
+            unnamed.rename(staging / path)
             hashes[path] = digest
             splits[split] = SplitRecord(path=path, rows=rows)
         records[config.name] = ConfigRecord(
@@ -232,14 +174,14 @@ def _stage(
         split.path: hashes[split.path] for record in records.values() for split in record.splits.values()
     }
     manifest = Manifest(name=dataset.name, configs=records, files=files)
-    write_text(staging / CARD, render_card(dataset, manifest))
+    write_text(staging / CARD, _card(dataset, manifest))
     manifest.files[CARD] = file_sha256(staging / CARD)
-    return manifest
+    manifest.save(staging / MANIFEST)
 
 
 def _finish(folder: Path) -> None:
-    """Move a fully staged release into place, or discard a partly staged one. Safe to repeat."""
-    staging = _staging(folder)
+    """Move a staged release into place, and discard a killed build's draft. Safe to repeat."""
+    staging = _beside(folder, "staging")
     if (staging / MANIFEST).exists():
         files = read_manifest_file(staging / MANIFEST).files
         earlier = read_manifest(folder).files if (folder / MANIFEST).exists() else {}
@@ -252,13 +194,76 @@ def _finish(folder: Path) -> None:
             path.unlink(missing_ok=True)
             if path.parent.is_dir() and not any(path.parent.iterdir()):
                 path.parent.rmdir()
-    shutil.rmtree(staging, ignore_errors=True)
+    remove(staging)
+    remove(_beside(folder, "draft"))
 
 
-def _staging(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.staging")
+def _beside(folder: Path, suffix: str) -> Path:
+    return folder.with_name(f".{folder.name}.{suffix}")
 
 
 def _locked(folder: Path) -> AbstractContextManager[None]:
     busy = f"Another build is writing {folder}. Wait for it to finish."
-    return locked(folder.with_name(f".{folder.name}.lock"), busy=busy)
+    return locked(_beside(folder, "lock"), busy=busy)
+
+
+def write_split(path: Path, config: ConfigSpec, split: str) -> int:
+    """Write a split and return its row count."""
+    rows = 0
+    options = {"compression": "zstd", **config.parquet_options}
+    with pq.ParquetWriter(path, config.schema, **options) as writer:
+        for group in _regroup(config.splits[split]()):
+            writer.write_table(group)
+            rows += len(group)
+    return rows
+
+
+def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    pending: pa.Table | None = None
+    for table in tables:
+        pending = table if pending is None else pa.concat_tables([pending, table])
+        while len(pending) >= ROWS_PER_GROUP:
+            yield pending.slice(0, ROWS_PER_GROUP).combine_chunks()
+            pending = pending.slice(ROWS_PER_GROUP)
+    if pending is not None and len(pending):
+        yield pending.combine_chunks()
+
+
+def describe(schema: pa.Schema) -> list[dict[str, Any]]:
+    """A schema as a card's `dataset_info` lists it. `datasets` casts to this list, so it must be derived."""
+    from datasets import Features
+
+    features: list[dict[str, Any]] = Features.from_arrow_schema(schema)._to_yaml_list()
+    return features
+
+
+def _card(dataset: DatasetSpec, manifest: Manifest) -> str:
+    configs, infos = [], []
+    for name, config in manifest.configs.items():
+        # `datasets` keys its cache on this header. Without the hash it serves a rebuilt folder's old rows.
+        content = json_sha256([manifest.files[split.path] for split in config.splits.values()])
+        entry = {
+            "config_name": name,
+            "description": f"{config.summary} (content {content[:16]})",
+            "data_files": [{"split": key, "path": split.path} for key, split in config.splits.items()],
+        }
+        configs.append(entry | {"default": True} if name == dataset.default_config else entry)
+        infos.append({"config_name": name, "features": config.features})
+    rows = sum(split.rows for config in manifest.configs.values() for split in config.splits.values())
+    header = DatasetCardData(
+        pretty_name=dataset.title,
+        license=LICENCE,
+        language=["en"],
+        language_creators=["machine-generated"],
+        task_categories=list(dataset.tasks),
+        size_categories=[size_category(rows)],
+        tags=["synthetic", *dataset.tags],
+        configs=configs,
+        dataset_info=infos,
+    )
+    return with_header(header.to_dict(), dataset.card(manifest))
+
+
+def size_category(rows: int) -> str:
+    passed = len(str(rows)) - len("999")
+    return "n<1K" if passed < 1 else f"{SIZES[passed - 1]}<n<{SIZES[passed]}"

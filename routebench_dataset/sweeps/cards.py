@@ -1,4 +1,4 @@
-"""The card of an archive of runs, of a single run or of an export."""
+"""The values on the card of a sweep's archive, a single run or an export, and their licence."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,99 @@ from routebench_dataset.rules.category import DEFAULT
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.sweeps.tables import cell_rows, legend, legend_of, shown_summary, summarise_cells
 from routebench_dataset.training.results import LogitCheck
+
+HUB_ID = r"[\w.-]+/[\w.-]+"
+LORA_TAGS = ["cedar-birch", "lora", "data-attribution"]
+VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+"""What its `--max-lora-rank` accepts."""
+
+
+class BaseInCode(NamedTuple):
+    """How a card's code examples name the base model."""
+
+    arguments: str
+    """Of `from_pretrained`."""
+    shell: str
+    """Of `vllm serve`."""
+    dtype: str
+    loader: str
+    builtin: bool = False
+    local: bool = False
+
+
+def model_card(
+    repo: str,
+    plan: Sequence[Mapping[str, Any]],
+    results: Sequence[Mapping[str, Any]],
+    *,
+    archive: bool = True,
+    licence: Mapping[str, Any] | None = None,
+) -> str:
+    """The card of an archive or of one run. It states no licence unless `licence` gives those fields."""
+    adapters = [result for result in results if result["kind"] == "lora"]
+    bases = list(dict.fromkeys(result["settings"]["model"] for result in adapters))
+    numeric = all(result["settings"].get("encoding") == "rows" for result in results)
+    header = ModelCardData(
+        **licence or {},
+        library_name="peft" if adapters else None if numeric else "transformers",
+        pipeline_tag="tabular-regression" if numeric else "text-generation",
+        tags=["routebench", *(LORA_TAGS if adapters else ["in-context-learning"])],
+        **_origins(results, bases, "adapter"),
+    )
+    cells = summarise_cells(plan, results)
+    headings, rows = cell_rows(cells)
+    values = {
+        "repo": repo,
+        "archive": archive,
+        "planned": len(plan),
+        "results": results,
+        "adapters": adapters,
+        "bases": bases,
+        "caveat": MODEL_ORGANISM if POCKET in bases else None,
+        "headings": headings,
+        "rows": rows,
+        "legend": legend(cells),
+        "base": _base_in_code(adapters[0]) if adapters else None,
+        "adapter": repo,
+        "subfolder": f"{adapters[0]['name']}/{FINAL_MODEL}" if adapters and archive else None,
+    }
+    return render_card("runs", values, CATT if adapters else ROUTEBENCH, header.to_dict())
+
+
+def export_card(
+    name: str,
+    result: Mapping[str, Any],
+    step: int,
+    check: LogitCheck,
+    format: str,
+    multimodal: bool,
+    licence: Mapping[str, Any],
+) -> str:
+    """The card of an export. `multimodal` says that its keys are those of a vision-language model."""
+    base, rank = result["settings"]["model"], result["settings"]["training"]["rank"]
+    header = ModelCardData(
+        **licence,
+        library_name="peft" if format == "vllm" else "transformers",
+        pipeline_tag="text-generation",
+        tags=["routebench", *LORA_TAGS],
+        **_origins([result], [base], "adapter" if format == "vllm" else "finetune"),
+    )
+    summaries = {point["step"]: point["summary"] for point in result.get("checkpoint_scores", ())}
+    summary = shown_summary(result) if step == result["steps"] else summaries.get(step)
+    values = {
+        "adapter": name,
+        "subfolder": None,
+        "for_vllm": format == "vllm",
+        "vllm_rank": next((allowed for allowed in VLLM_RANKS if allowed >= rank), rank),
+        "result": result,
+        "step": step,
+        "check": check,
+        "summary": summary,
+        "legend": " ".join([legend_of(summary or ()), *explained(marks_of(result))]).strip(),
+        "base": _base_in_code(result, multimodal),
+        "caveat": MODEL_ORGANISM if base == POCKET else None,
+    }
+    return render_card("export", values, CATT, header.to_dict())
 
 
 def licence_of_run(folder: Path) -> dict[str, str]:
@@ -53,18 +146,7 @@ def licence_of(base: Location) -> dict[str, str]:
     return fields if "license" in fields else {}
 
 
-class BaseInCode(NamedTuple):
-    arguments: str
-    """Of `from_pretrained`."""
-    shell: str
-    """Of `vllm serve`."""
-    dtype: str
-    loader: str
-    builtin: bool = False
-    local: bool = False
-
-
-def base_in_code(result: Mapping[str, Any], multimodal: bool = False) -> BaseInCode | None:
+def _base_in_code(result: Mapping[str, Any], multimodal: bool = False) -> BaseInCode | None:
     """None for a model that is made on the spot, and so has no files."""
     name, dtype = result["settings"]["model"], result["settings"]["dtype"]
     loader = "AutoModelForImageTextToText" if multimodal else "AutoModelForCausalLM"
@@ -80,87 +162,6 @@ def base_in_code(result: Mapping[str, Any], multimodal: bool = False) -> BaseInC
     return BaseInCode(
         arguments, f"{shell_word(parts['repo'])} --revision {shell_word(revision)}", dtype, loader
     )
-
-
-HUB_ID = r"[\w.-]+/[\w.-]+"
-LORA_TAGS = ["cedar-birch", "lora", "data-attribution"]
-VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-"""What its `--max-lora-rank` accepts."""
-
-
-def model_card(
-    repo: str,
-    plan: Sequence[Mapping[str, Any]],
-    results: Sequence[Mapping[str, Any]],
-    *,
-    archive: bool = True,
-    licence: Mapping[str, Any] | None = None,
-) -> str:
-    """`licence` holds the header's fields for it. Without them, the card states none."""
-    adapters = [result for result in results if result["kind"] == "lora"]
-    bases = list(dict.fromkeys(result["settings"]["model"] for result in adapters))
-    numeric = all(result["settings"].get("encoding") == "rows" for result in results)
-    header = ModelCardData(
-        **licence or {},
-        library_name="peft" if adapters else None if numeric else "transformers",
-        pipeline_tag="tabular-regression" if numeric else "text-generation",
-        tags=["routebench", *(LORA_TAGS if adapters else ["in-context-learning"])],
-        **_origins(results, bases, "adapter"),
-    )
-    cells = summarise_cells(plan, results)
-    headings, rows = cell_rows(cells)
-    values = {
-        "repo": repo,
-        "archive": archive,
-        "planned": len(plan),
-        "results": results,
-        "adapters": adapters,
-        "bases": bases,
-        "caveat": MODEL_ORGANISM if POCKET in bases else None,
-        "headings": headings,
-        "rows": rows,
-        "legend": legend(cells),
-        "base": base_in_code(adapters[0]) if adapters else None,
-        "adapter": repo,
-        "subfolder": f"{adapters[0]['name']}/{FINAL_MODEL}" if adapters and archive else None,
-    }
-    return render_card("runs", values, CATT if adapters else ROUTEBENCH, header.to_dict())
-
-
-def export_card(
-    name: str,
-    result: Mapping[str, Any],
-    step: int,
-    check: LogitCheck,
-    format: str,
-    multimodal: bool,
-    licence: Mapping[str, Any],
-) -> str:
-    """`multimodal` says that an adapter's keys are those of its base's vision-language class."""
-    base, rank = result["settings"]["model"], result["settings"]["training"]["rank"]
-    header = ModelCardData(
-        **licence,
-        library_name="peft" if format == "vllm" else "transformers",
-        pipeline_tag="text-generation",
-        tags=["routebench", *LORA_TAGS],
-        **_origins([result], [base], "adapter" if format == "vllm" else "finetune"),
-    )
-    summaries = {point["step"]: point["summary"] for point in result.get("checkpoint_scores", ())}
-    summary = shown_summary(result) if step == result["steps"] else summaries.get(step)
-    values = {
-        "adapter": name,
-        "subfolder": None,
-        "for_vllm": format == "vllm",
-        "vllm_rank": next((allowed for allowed in VLLM_RANKS if allowed >= rank), rank),
-        "result": result,
-        "step": step,
-        "check": check,
-        "summary": summary,
-        "legend": " ".join([legend_of(summary or ()), *explained(marks_of(result))]).strip(),
-        "base": base_in_code(result, multimodal),
-        "caveat": MODEL_ORGANISM if base == POCKET else None,
-    }
-    return render_card("export", values, CATT, header.to_dict())
 
 
 def _origins(results: Sequence[Mapping[str, Any]], bases: Sequence[str], relation: str) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def in_child(work):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("renames", range(6))
+@pytest.mark.parametrize("renames", range(7))
 def test_a_kill_before_any_rename_leaves_one_whole_release(tmp_path, tmp_path_factory, renames):
     folder = tmp_path / "toy"
     write_release(folder, DATASET, [config("a", [1]), config("b", [1])])
@@ -94,7 +94,7 @@ def test_a_kill_before_any_rename_leaves_one_whole_release(tmp_path, tmp_path_fa
         write_release(folder, DATASET, [config("a", [2]), config("b", [2])])
 
     assert in_child(build) == -signal.SIGKILL
-    assert numbers(folder, "a") == numbers(folder, "b") == ([2] if renames == 5 else [1])
+    assert numbers(folder, "a") == numbers(folder, "b") == ([2] if renames == 6 else [1])
     assert verify(shutil.copytree(tmp_path, tmp_path_factory.mktemp("copy") / "out") / "toy")["passed"]
     write_release(folder, DATASET, [config("a", [3])])
     assert (numbers(folder), intact(folder), len(list(tmp_path.rglob("*.parquet")))) == ([3], True, 2)
