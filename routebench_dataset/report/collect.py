@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
+from routebench_dataset import migrate
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import MAX_JSON_BYTES, json_sha256, read_text
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, SWEEP_RESULTS_FILE, Format, Tag
@@ -22,6 +23,25 @@ from routebench_dataset.training.results import (
     dense_name,
     lora_identity,
 )
+
+RUN_KEYS = ("key", "cell", "seed", "settings")
+# The kinds that a report shows: the format of each, and what it must hold.
+KINDS = {
+    "lora": (Format.RUN, (*RUN_KEYS, "scores", "summary")),
+    "dense": (Format.RUN, (*RUN_KEYS, "routing", "true_target", "experts", "model")),
+    "pocket": (Format.RUN, (*RUN_KEYS, "parameters", "perplexity", "untaught")),
+    "baselines": (Format.BASELINES, ("baselines",)),
+    "episodes": (Format.EPISODES, ("model", "scored_on", "others")),
+    "rules": (Format.RULES, ("model", "settings", "shortcuts")),
+    "routing": (Format.ROUTING, ("scored_on", "others", "intervals")),
+    "selectivity": (Format.SELECTIVITY, ("reading",)),
+    "attribution": (Format.ATTRIBUTION, ("method", "run", "benchmark", "baselines", "intervals")),
+    "interpret": (
+        Format.INTERPRET,
+        ("model", "config", "seed", "episodes", "probes", "patching", "steering", "behaviour"),
+    ),
+}
+Result = TypeVar("Result", bound=Mapping[str, Any])
 
 
 class FileRead(TypedDict):
@@ -62,27 +82,6 @@ class BrowserResult(Tag):
     answers: int
     methods: list[str]
     """The attribution methods whose rankings it shows."""
-
-
-RUN_KEYS = ("key", "cell", "seed", "settings")
-# The kinds that a report shows: the format of each, and what it must hold.
-KINDS = {
-    "lora": (Format.RUN, (*RUN_KEYS, "scores", "summary")),
-    "dense": (Format.RUN, (*RUN_KEYS, "routing", "true_target", "experts", "model")),
-    "pocket": (Format.RUN, (*RUN_KEYS, "parameters", "perplexity", "untaught")),
-    "baselines": (Format.BASELINES, ("baselines",)),
-    "episodes": (Format.EPISODES, ("model", "scored_on", "others")),
-    "rules": (Format.RULES, ("model", "settings", "shortcuts")),
-    "routing": (Format.ROUTING, ("scored_on", "others", "intervals")),
-    "selectivity": (Format.SELECTIVITY, ("reading",)),
-    "attribution": (Format.ATTRIBUTION, ("method", "run", "benchmark", "baselines", "intervals")),
-    "interpret": (
-        Format.INTERPRET,
-        ("model", "config", "seed", "episodes", "probes", "patching", "steering", "behaviour"),
-    ),
-}
-
-Result = TypeVar("Result", bound=Mapping[str, Any])
 
 
 class Found(NamedTuple, Generic[Result]):
@@ -142,7 +141,7 @@ def _read_distinct(folder: Path) -> tuple[list[Found[Any]], list[str]]:
     """Each result once, and a sentence on each file that is left out."""
     seen: dict[str, Found[Any]] = {}
     left_out = []
-    # A run's own file is the truth, so archives come last.
+    # A run's result.json is the truth, so archives come last.
     for path in sorted(_files(folder), key=lambda path: (path.name == SWEEP_RESULTS_FILE, path.parts)):
         name = path.relative_to(folder).as_posix()
         if path.name == RUN_FILE:
@@ -150,32 +149,26 @@ def _read_distinct(folder: Path) -> tuple[list[Found[Any]], list[str]]:
                 left_out.append(f"{name} belongs to a run that has not finished.")
         elif (values := _json_values(path)) is None:
             left_out.append(f"{name} cannot be read as JSON.")
-        elif _is_untagged_metric(values):
+        elif any(map(migrate.is_untagged_metric, values)):
             left_out.append(
                 f"{name} is a metric's result from an earlier release. Compute it again to show it."
             )
         else:
-            for result in (value for value in values if _is_shown(value, path)):
+            for stored in (value for value in values if _is_shown(value, path)):
+                result = migrate.upgrade(stored, KINDS[stored["kind"]][0], path)
                 first = seen.setdefault(_identity(result, name), Found(name, result))
                 if result.get("summary") != first.result.get("summary"):
                     left_out.append(
-                        f"{name} repeats the run in {first.path} with other figures, and is left out."
+                        f"{name} repeats the run in {first.path} with other scores, and is left out."
                     )
     return list(seen.values()), left_out
 
 
 def _identity(result: dict[str, Any], path: str) -> str:
-    """A metric's result names no model, so two files with the same figures may be of two models."""
+    """A metric's result names no model, so two files with the same scores may be of two models."""
     if result["kind"] in ("routing", "selectivity", "attribution") and not result.get("method"):
         return path
     return json_sha256(result["key"] if KINDS[result["kind"]][0] is Format.RUN else result)
-
-
-def _is_untagged_metric(values: list[Any]) -> bool:
-    return any(
-        isinstance(value, dict) and "kind" not in value and not {"scored_on", "reading"}.isdisjoint(value)
-        for value in values
-    )
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -197,7 +190,7 @@ def _json_values(path: Path) -> list[Any] | None:
     try:
         text = read_text(path, MAX_JSON_BYTES)
         texts = filter(str.strip, text.split("\n")) if is_archive else [text]
-        return [json.loads(own, parse_constant=lambda _: None) for own in texts]
+        return [json.loads(one, parse_constant=lambda _: None) for one in texts]
     except (ValueError, RecursionError):
         if is_archive or (path.name == RESULT_FILE and path.with_name(RUN_FILE).is_file()):
             raise InputError(f"{path} is damaged. Download it again, or move it out of the folder.") from None

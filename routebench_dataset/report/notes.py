@@ -18,8 +18,12 @@ from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 from routebench_dataset.training.results import DenseResult, LoraResult
 
+PLACEHOLDER = "MODEL"
+INTERPRETABLE_BACKENDS = ("dense", "transformers")
+
 
 def report_notes(results: Results) -> list[str]:
+    """A sentence on each file that was left out, and on each result that needs care."""
     caveats = [
         *_of_each(results.dense, _dense_caveats),
         *_of_each(results.lora, _lora_caveats),
@@ -43,12 +47,14 @@ def report_notes(results: Results) -> list[str]:
 def _of_each(
     found: Iterable[Found[Result]], caveats: Callable[[Result], Iterable[str]]
 ) -> Iterator[tuple[str, str]]:
-    return ((path, text) for path, own in found for text in (*explained(marks_of(own)), *caveats(own)))
+    return (
+        (path, text) for path, result in found for text in (*explained(marks_of(result)), *caveats(result))
+    )
 
 
 def _dense_caveats(run: DenseResult) -> Iterator[str]:
     for part, reason in run.get("not_scored", {}).items():
-        yield f"{part} was not scored, and is in none of this run's figures. {reason}"
+        yield f"{part} was not scored, and is in none of this run's scores. {reason}"
 
 
 def _lora_caveats(run: LoraResult) -> Iterator[str]:
@@ -59,8 +65,8 @@ def _lora_caveats(run: LoraResult) -> Iterator[str]:
 def _episodes_caveats(result: RoutingScores) -> Iterator[str]:
     if count := result["unparseable_extra"]:
         yield (
-            f"{count:,} episodes have a further answer that could not be read, "
-            "and count against the multi-query figures."
+            f"{count:,} episodes have an answer to an extra query that could not be read, "
+            "and count against the multi-query metrics."
         )
     yield from _unread(result["unparseable"])
 
@@ -85,9 +91,7 @@ def model_organism(results: Results) -> Iterator[str]:
     """Where a result has no mark, the name tells: a model that was given an adapter is `BASE + ADAPTER`."""
     models = [
         *(run.get("model", {}) | {"name": run["settings"]["model"]} for _, run in results.lora),
-        *(own.result["model"] for own in results.rules),
-        *(own.result["model"] for own in results.episodes),
-        *(own.result["model"] for own in results.interpret),
+        *(result["model"] for _, result in (*results.rules, *results.episodes, *results.interpret)),
         *(run["model"] for _, result in results.attribution if (run := result["run"])),
     ]
     if any(model.get("model_organism") or POCKET in model["name"] for model in models):
@@ -104,10 +108,6 @@ def _unequal_budgets(runs: Sequence[Found[DenseResult]]) -> Iterator[str]:
         yield f"The runs from scratch saw unequal numbers of episodes, so compare them with care: {listed}."
 
 
-PLACEHOLDER = "MODEL"
-LOOKED_INSIDE = ("dense", "transformers")
-
-
 @dataclass(frozen=True)
 class Task:
     title: str
@@ -119,7 +119,7 @@ class Task:
 def not_run(
     sections: Mapping[str, Section], models: Sequence[JudgedModel], results: Results, taken: Collection[str]
 ) -> list[Task]:
-    """`taken` names what the results folder holds, so that no command writes over it."""
+    """The commands that would fill the report's gaps. None writes over a file that `taken` names."""
     fills: dict[str, list[str]] = {}
     for section in sections.values():
         if section.is_empty and section.needs:
@@ -129,8 +129,8 @@ def not_run(
     tasks = [
         *_unstudied(models, results),
         *(
-            Task(own["title"], own["commands"], fills[key])
-            for key, own in contents()["tasks"].items()
+            Task(task["title"], task["commands"], fills[key])
+            for key, task in contents()["tasks"].items()
             if key in fills
         ),
     ]
@@ -144,13 +144,17 @@ def not_run(
 
 
 def _unstudied(models: Sequence[JudgedModel], results: Results) -> Iterator[Task]:
-    """The verdict's own gaps: models that have not been looked inside, or not with the learned patch."""
+    """What the verdict lacks: models that `interpret` has not been run on, or not with --learned."""
     plain, learned = [], []
-    for config, own in (pair for model in models for pair in model.by_config.items()):
-        command = f"routebench interpret {_argument(own, results)} --config {config}"
-        if own.study is None and own.model.get("backend") in LOOKED_INSIDE:
+    for config, evidence in (pair for model in models for pair in model.by_config.items()):
+        command = f"routebench interpret {_argument(evidence, results)} --config {config}"
+        if evidence.study is None and evidence.model.get("backend") in INTERPRETABLE_BACKENDS:
             plain.append(f"{command} --json > interpret.json")
-        elif own.study and "learned" not in own.study.figures and own.model.get("backend") == "dense":
+        elif (
+            evidence.study
+            and "learned" not in evidence.study.figures
+            and evidence.model.get("backend") == "dense"
+        ):
             learned.append(f"{command} --learned --json > learned.json")
     titles = {"Complete the three tests of routing": plain, "Search harder for an edit that works": learned}
     for title, commands in titles.items():

@@ -22,6 +22,9 @@ from routebench_dataset.report.site import PAGE, check_site, render_page, space_
 from routebench_dataset.report.verdict import Outcome, judged_models, studies_by_config
 from routebench_dataset.tables import MISSING, Cell, Number, Table
 
+MEDIA = {"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "svg": "image/svg+xml"}
+NAME = "routebench-report"
+
 
 @dataclass(frozen=True)
 class Report:
@@ -38,15 +41,7 @@ class Report:
     @property
     def charts(self) -> list[Chart]:
         in_sections = [chart for section in self.sections.values() for chart in section.charts]
-        return in_sections + [own.answer.chart for own in self.openings if own.answer.chart]
-
-
-def build_report(folder: Path) -> Report:
-    results = read_results(folder)
-    sections, entries = build_sections(results), routing_entries(results)
-    models = judged_models(entries, studies_by_config(results, entries))
-    tasks = not_run(sections, models, results, [path.name for path in folder.iterdir()])
-    return Report(openings(results, models), sections, tasks, results.read, report_notes(results))
+        return in_sections + [opening.answer.chart for opening in self.openings if opening.answer.chart]
 
 
 @dataclass(frozen=True)
@@ -73,29 +68,6 @@ class TableLayout:
         return [*(column.heading for column in self.columns), *(c for c in cells if isinstance(c, str))]
 
 
-def lay_out(table: Table, topics: Sequence[str]) -> TableLayout:
-    """Without what was not measured, which the closing list has. A repeated first cell becomes a heading."""
-    rows = [row for row in table.rows if not _is_open_verdict(table, row)]
-    kept = [k for k in range(len(table.columns)) if any(row[k] is not None for row in rows)]
-    grouped = len(kept) > 1 and all(isinstance(row[kept[1]], str) for row in rows)
-    shown = kept[grouped:]
-    columns = []
-    for k in shown:
-        is_number = any(isinstance(row[k], Number) for row in rows)
-        columns.append(
-            Column(table.columns[k], is_number, term_of(table.columns[k], topics) if is_number else None)
-        )
-    groups = groupby(rows, lambda row: row[0] if grouped else None)
-    return TableLayout(columns, [(title, [[row[k] for k in shown] for row in own]) for title, own in groups])
-
-
-def _is_open_verdict(table: Table, row: Sequence[Cell]) -> bool:
-    return dict(zip(table.columns, row, strict=True)).get("Verdict") == Outcome.NOT_MEASURED
-
-
-MEDIA = {"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "svg": "image/svg+xml"}
-
-
 @dataclass(frozen=True)
 class ShownSection:
     section: Section
@@ -104,73 +76,8 @@ class ShownSection:
     terms: list[Term]
 
 
-def report_files(report: Report) -> dict[str, str]:
-    files: dict[str, str] = {}
-    for table in report.tables:
-        spellings = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
-        files |= {f"tables/{table.name}.{suffix}": text for suffix, text in spellings.items()}
-    for chart in report.charts:
-        files |= {f"figures/{chart.name}.svg": chart.svg(), f"figures/{chart.name}.csv": chart.table().csv()}
-    parts = {
-        name: (own["title"], shown)
-        for name, own in contents()["parts"].items()
-        if (shown := list(_shown([report.sections[key] for key in own["sections"]], own["topics"])))
-    }
-    openings = [(own, _terms_of(own)) for own in report.openings]
-    used = {term for _, terms in openings for term in terms}
-    used |= {term for _, shown in parts.values() for own in shown for term in own.terms}
-    page = render_page(
-        "report.html",
-        report=report,
-        openings=openings,
-        parts=parts,
-        glossary=[term for term in glossary().values() if term in used or term.topic == "general"],
-        address=lambda path: _address(path, files[path]),
-        sources=Counter((entry["file"], entry["kind"]) for entry in report.read),
-        missing=MISSING,
-        is_number=lambda cell: isinstance(cell, Number),
-    )
-    return files | {PAGE: page}
-
-
-def _shown(sections: Sequence[Section], topics: Sequence[str]) -> Iterator[ShownSection]:
-    """Those that have something to show."""
-    for section in sections:
-        laid_out = [(scope, table, lay_out(table, topics)) for scope, table in section.tables]
-        tables = [(scope, table, layout) for scope, table, layout in laid_out if layout.groups]
-        words = [
-            section.heading,
-            section.note,
-            *(word for _, _, layout in tables for word in layout.words),
-            *(word for chart in section.charts for word in _words(chart)),
-        ]
-        if tables or section.charts:
-            yield ShownSection(section, tables, terms_in(words, topics))
-
-
-def _terms_of(opening: Opening) -> list[Term]:
-    answer = opening.answer
-    words = [answer.sentence, *(text for pair in answer.evidence for text in pair)]
-    return terms_in([*words, *(_words(answer.chart) if answer.chart else ())], opening.topics)
-
-
-def _words(chart: Chart) -> Iterator[str]:
-    yield from (chart.title, chart.caption, chart.x_label, chart.y_label)
-    for series in chart.series:
-        yield from (series.label, *(x for x, _ in series.points if isinstance(x, str)))
-
-
-def _address(path: str, text: str) -> str:
-    """The file itself, so that the page works alone. As an image, an SVG can run nothing."""
-    media = MEDIA[path.rpartition(".")[2]]
-    return f"data:{media};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
-
-
-NAME = "routebench-report"
-
-
 def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> ReportResult:
-    """Turn a results folder into one page, with tables as CSV, Markdown and LaTeX, and figures as SVG.
+    """Turn a results folder into one page, with tables as CSV, Markdown and LaTeX, and charts as SVG.
 
     Args:
         folder: Holds runs, and results saved from --json, at any depth.
@@ -191,17 +98,110 @@ def write_report(folder: StrPath = "runs", out: StrPath | None = None) -> Report
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"A result in {folder} is damaged or has been edited ({error!r}).") from error
     card = space_card("RouteBench report", "Measured results on RouteBench and Cedar/Birch.")
-    write_site(out, NAME, report_files(report) | {CARD: card})
+    write_site(out, NAME, _report_files(report) | {CARD: card})
     sections = report.sections.values()
     return {
         **Format.REPORT.tag,
         "page": str(out / PAGE),
-        "answers": {own.question: f"{own.answer.headline} {own.answer.sentence}" for own in report.openings},
+        "answers": {one.question: f"{one.answer.headline} {one.answer.sentence}" for one in report.openings},
         "read": report.read,
         "notes": report.notes,
-        "findings": {key: own for section in sections for key, own in section.findings.items()},
+        "findings": {key: text for section in sections for key, text in section.findings.items()},
         "tables": [table.name for table in report.tables],
         "figures": [chart.name for chart in report.charts],
         "empty": [section.name for section in sections if section.is_empty],
         "not_run": [{"title": task.title, "commands": list(task.commands)} for task in report.not_run],
     }
+
+
+def build_report(folder: Path) -> Report:
+    results = read_results(folder)
+    sections, entries = build_sections(results), routing_entries(results)
+    models = judged_models(entries, studies_by_config(results, entries))
+    tasks = not_run(sections, models, results, [path.name for path in folder.iterdir()])
+    return Report(openings(results, models), sections, tasks, results.read, report_notes(results))
+
+
+def _report_files(report: Report) -> dict[str, str]:
+    """The text of the page, and of each table and chart in each format, by path."""
+    files: dict[str, str] = {}
+    for table in report.tables:
+        spellings = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
+        files |= {f"tables/{table.name}.{suffix}": text for suffix, text in spellings.items()}
+    for chart in report.charts:
+        files |= {f"figures/{chart.name}.svg": chart.svg(), f"figures/{chart.name}.csv": chart.table().csv()}
+    parts = {
+        name: (part["title"], shown)
+        for name, part in contents()["parts"].items()
+        if (shown := list(_shown([report.sections[key] for key in part["sections"]], part["topics"])))
+    }
+    openings = [(opening, _terms_of(opening)) for opening in report.openings]
+    used = {term for _, terms in openings for term in terms}
+    used |= {term for _, shown in parts.values() for section in shown for term in section.terms}
+    page = render_page(
+        "report.html",
+        report=report,
+        openings=openings,
+        parts=parts,
+        glossary=[term for term in glossary().values() if term in used or term.topic == "general"],
+        address=lambda path: _data_url(path, files[path]),
+        sources=Counter((entry["file"], entry["kind"]) for entry in report.read),
+        missing=MISSING,
+        is_number=lambda cell: isinstance(cell, Number),
+    )
+    return files | {PAGE: page}
+
+
+def _shown(sections: Sequence[Section], topics: Sequence[str]) -> Iterator[ShownSection]:
+    """Those that have something to show."""
+    for section in sections:
+        laid_out = [(scope, table, _lay_out(table, topics)) for scope, table in section.tables]
+        tables = [(scope, table, layout) for scope, table, layout in laid_out if layout.groups]
+        words = [
+            section.heading,
+            section.note,
+            *(word for _, _, layout in tables for word in layout.words),
+            *(word for chart in section.charts for word in _words(chart)),
+        ]
+        if tables or section.charts:
+            yield ShownSection(section, tables, terms_in(words, topics))
+
+
+def _lay_out(table: Table, topics: Sequence[str]) -> TableLayout:
+    """A table for the page: unmeasured rows and columns go, and a repeated first cell becomes a heading."""
+    rows = [row for row in table.rows if not _is_open_verdict(table, row)]
+    kept = [k for k in range(len(table.columns)) if any(row[k] is not None for row in rows)]
+    grouped = len(kept) > 1 and all(isinstance(row[kept[1]], str) for row in rows)
+    shown = kept[grouped:]
+    columns = []
+    for k in shown:
+        is_number = any(isinstance(row[k], Number) for row in rows)
+        columns.append(
+            Column(table.columns[k], is_number, term_of(table.columns[k], topics) if is_number else None)
+        )
+    groups = groupby(rows, lambda row: row[0] if grouped else None)
+    return TableLayout(
+        columns, [(title, [[row[k] for k in shown] for row in group]) for title, group in groups]
+    )
+
+
+def _is_open_verdict(table: Table, row: Sequence[Cell]) -> bool:
+    return dict(zip(table.columns, row, strict=True)).get("Verdict") == Outcome.NOT_MEASURED
+
+
+def _terms_of(opening: Opening) -> list[Term]:
+    answer = opening.answer
+    words = [answer.sentence, *(text for pair in answer.evidence for text in pair)]
+    return terms_in([*words, *(_words(answer.chart) if answer.chart else ())], opening.topics)
+
+
+def _words(chart: Chart) -> Iterator[str]:
+    yield from (chart.title, chart.caption, chart.x_label, chart.y_label)
+    for series in chart.series:
+        yield from (series.label, *(x for x, _ in series.points if isinstance(x, str)))
+
+
+def _data_url(path: str, text: str) -> str:
+    """The file itself, so that the page works alone. As an image, an SVG can run nothing."""
+    media = MEDIA[path.rpartition(".")[2]]
+    return f"data:{media};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"

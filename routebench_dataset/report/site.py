@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from routebench_dataset import __version__
-from routebench_dataset.cards import render_template
+from routebench_dataset.cards import LICENCE, render_template, with_header
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import MOVE_AWAY, file_sha256, write_text
 from routebench_dataset.release.manifest import CARD, MANIFEST, Manifest, earlier_manifest
@@ -30,7 +30,7 @@ def render_page(template: str, *scripts: str, **values: Any) -> str:
 
 def space_card(title: str, summary: str) -> str:
     """The README that makes the folder a static Space."""
-    return f"---\ntitle: {title}\nsdk: static\nlicense: apache-2.0\n---\n\n{summary} Open `{PAGE}`.\n"
+    return with_header({"title": title, "sdk": "static", "license": LICENCE}, f"{summary} Open `{PAGE}`.")
 
 
 def check_site(folder: Path, name: str) -> Mapping[str, str]:

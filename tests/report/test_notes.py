@@ -16,7 +16,7 @@ def test_what_was_not_scored_or_not_read_is_noted(tmp_path):
     store(tmp_path, "b.json", evaluated("m", routing(0.05) | {"unparseable_extra": 7}))
     assert [note.split(",")[0] for note in write_report(tmp_path)["notes"]] == [
         "a.json: pairwise/test_ood/format was not scored",
-        "b.json: 7 episodes have a further answer that could not be read",
+        "b.json: 7 episodes have an answer to an extra query that could not be read",
     ]
 
 

@@ -20,6 +20,9 @@ from routebench_dataset.files import StrPath, validate
 from routebench_dataset.release import find_manifest
 from routebench_dataset.results.routing import RouteMargin
 
+SHOWN_EPISODES = 24
+DECIMALS = 3
+
 
 class TypicalSigns(TypedDict):
     """Medians over a regime's episodes."""
@@ -34,6 +37,8 @@ class TypicalSigns(TypedDict):
 
 @dataclass(frozen=True)
 class Signs:
+    """What in an episode's examples gives its regime away."""
+
     weights: Floats
     """The lasso's, [episodes, dimensions]. A sparse regime has few."""
     residuals: Floats
@@ -58,10 +63,6 @@ class Signs:
         return cls(weights, residuals, y - missed, typical)
 
 
-STEPS = 24
-DECIMALS = 3
-
-
 class EpisodeData(TypedDict):
     id: str
     examples: str
@@ -69,7 +70,7 @@ class EpisodeData(TypedDict):
     """The rest of the prompt."""
     completion: str
     targets: list[float]
-    """The prompt's query first, and then the further ones. So too for each solver's `answers`."""
+    """The prompt's query first, and then the extra queries. So too for each solver's `answers`."""
     answers: list[list[float]]
     errors: list[float]
     """Each solver's RMSE on them."""
@@ -118,8 +119,8 @@ def load_regimes(config: str, data: StrPath | None) -> Regimes:
 
 
 def _regime(table: pa.Table, settings: Settings) -> RegimeData:
-    def on_all_queries(first: pa.ChunkedArray, further: pa.ChunkedArray) -> Floats:
-        return np.column_stack([_numbers(first), _numbers(further)])
+    def on_all_queries(first: pa.ChunkedArray, extra: pa.ChunkedArray) -> Floats:
+        return np.column_stack([_numbers(first), _numbers(extra)])
 
     columns = table.flatten()
     targets = on_all_queries(table["target"], table["extra_targets"])
@@ -135,7 +136,7 @@ def _regime(table: pa.Table, settings: Settings) -> RegimeData:
     y = _numbers(table["support_y"])
     signs = Signs.of(_numbers(table["support_x"]), y, settings)
 
-    rows = table.slice(0, STEPS).to_pylist()
+    rows = table.slice(0, SHOWN_EPISODES).to_pylist()
     return {
         "name": rows[0]["regime"],
         "contrast": rows[0]["contrast"],

@@ -34,6 +34,15 @@ from routebench_dataset.rules.questions import TEMPLATE
 from routebench_dataset.training.lora.run import ANSWERS
 
 MAX_DOCUMENTS = 50_000
+# They are joined into one script, in this order. Only the last does anything when it is read.
+SCRIPTS = (
+    *("elements", "address", "search"),
+    *("documents", "cases", "questions", "rankings", "category", "corpora"),
+    *("plots", "signs", "solvers", "episodes"),
+    "start",
+)
+NAME = "routebench-browser"
+SUMMARY = "The Cedar/Birch corpora with their questions, and the RouteBench episodes of each regime."
 
 
 @dataclass(frozen=True)
@@ -54,109 +63,17 @@ class GridCell:
 
 @dataclass(frozen=True)
 class Grid:
+    """The corpora that the page shows, as cells of categories by documents."""
+
     rules: RuleSet
     """These may go on past the largest cell."""
     cells: Sequence[GridCell]
     corpora: Sequence[Sequence[Document]]
 
     @property
-    def taught(self) -> RuleSet:
+    def shown_rules(self) -> RuleSet:
         """The categories that have a place on the page."""
         return self.rules.first(max(cell.categories for cell in self.cells))
-
-
-def whole_grid(data: StrPath | None, rule_set: str | None) -> Grid:
-    rules = load_rules(data, rule_set=rule_set)
-    if data is not None:
-        return _stored_grid(data, rules)
-    counts = EDITIONS[rules.name].category_counts
-    rows = load_corpus(categories=max(counts), docs=max(DOC_COUNTS), rule_set=rules.name).rows
-    return Grid(rules, [GridCell(c, d, c * d) for c in counts for d in DOC_COUNTS], [rows])
-
-
-def one_cell(rules: RuleSet, categories: int, docs: int, rows: Sequence[Document]) -> Grid:
-    _check_size(len(rows), "The corpus")
-    return Grid(rules, [GridCell(categories, docs, len(rows))], [rows])
-
-
-def _stored_grid(data: StrPath, rules: RuleSet) -> Grid:
-    """The cells that were built, and each document once."""
-    manifest = find_corpora(data, rules.name)
-    numbers: dict[Hashable, int] = {}
-    cells = []
-    for name, made in read_provenance(manifest).items():
-        if made.docs:
-            corpus = numbers.setdefault(document_key(manifest, name, made), len(numbers))
-            rows = manifest.configs[name].splits["train"].rows
-            cells.append(GridCell(made.categories, made.docs, rows, corpus))
-    if not cells:
-        raise InputError(f"{data} holds no documents. Run `routebench build corpora --out {data}`.")
-
-    largest = [cell for cell in cells if not any(cell.within(other) for other in cells if other != cell)]
-    _check_size(sum(cell.rows for cell in largest), str(data))
-    corpora: list[dict[str, Document]] = [{} for _ in numbers]
-    for cell in largest:
-        corpora[cell.corpus] |= {
-            row["id"]: row for row in load_split(data, manifest.name, cell.name, "train").to_list()
-        }
-    return Grid(rules, cells, [list(rows.values()) for rows in corpora])
-
-
-def _check_size(documents: int, owner: str) -> None:
-    if documents > MAX_DOCUMENTS:
-        raise InputError(
-            f"{owner} has {documents:,} documents, and one page holds {MAX_DOCUMENTS:,}. "
-            "Browse a smaller build."
-        )
-
-
-# They are joined into one script, in this order. Only the last does anything when it is read.
-SCRIPTS = (
-    *("elements", "address", "search"),
-    *("documents", "cases", "questions", "rankings", "category", "corpora"),
-    *("plots", "signs", "solvers", "episodes"),
-    "start",
-)
-
-
-def browser_page(
-    grid: Grid,
-    regimes: Regimes,
-    template: str,
-    answers: ModelAnswers | None,
-    attribution: AttributionData | None,
-) -> str:
-    rules = grid.taught
-    cells = sorted(grid.cells, key=lambda cell: (cell.categories, cell.docs))
-    data = {
-        "queues": rules.queues,
-        "cells": [asdict(cell) | {"name": cell.name} for cell in cells],
-        "categories": category_data(rules),
-        "corpora": [documents_by_category(rows, rules) for rows in grid.corpora],
-        "asked": asked_data(rules, template, answers),
-        "conditions": {name: term.meaning for name, term in glossary().items() if name in CONDITIONS},
-        "answered": answers is not None,
-        "attribution": attribution,
-        "solvers": regimes.settings.solvers,
-        "regimes": regimes.regimes,
-    }
-    return render_page(
-        "browser.html",
-        *(f"browser/{name}.js" for name in SCRIPTS),
-        data=data,
-        grid={(cell.categories, cell.docs): cell for cell in cells},
-        category_counts=sorted({cell.categories for cell in cells}),
-        doc_counts=sorted({cell.docs for cell in cells}),
-        crossed=rules.name == CROSSED,
-        nested=len(grid.corpora) == 1,
-        terms=glossary(),
-        answers=answers,
-        regimes=regimes,
-    )
-
-
-NAME = "routebench-browser"
-SUMMARY = "The Cedar/Birch corpora with their questions, and the RouteBench episodes of each regime."
 
 
 def write_browser(
@@ -189,7 +106,7 @@ def write_browser(
         InputError: `out` holds something else or an edited file, `data` holds no documents or too many, or
             the run, the answers and the scores are not all of the same rules and corpus.
     """
-    check_choice("config", config, [name for name, own in CONFIGS.items() if "train" in own.splits])
+    check_choice("config", config, [name for name, spec in CONFIGS.items() if "train" in spec.splits])
     if question_template is not None and (answers is None or scores):
         raise InputError("A question template goes only with the --answers that it worded, and no --scores.")
     template = TEMPLATE if question_template is None else question_template
@@ -203,23 +120,126 @@ def write_browser(
     elif files:
         grid = _grid_of_scores(files, data, rule_set)
     else:
-        grid = whole_grid(data, rule_set)
+        grid = _whole_grid(data, rule_set)
     said = _read_answers(answers, stored, grid, template)
-    attribution = attribution_data(files, make_queries(grid.taught), grid.corpora[0], said) if files else None
+    attribution = (
+        attribution_data(files, make_queries(grid.shown_rules), grid.corpora[0], said) if files else None
+    )
     regimes = load_regimes(config, data)
 
-    page = browser_page(grid, regimes, template, said, attribution)
+    page = _browser_page(grid, regimes, template, said, attribution)
     write_site(folder, NAME, {PAGE: page, CARD: space_card("RouteBench browser", SUMMARY)})
     return {
         **Format.BROWSER.tag,
         "page": str(folder / PAGE),
         "cells": len(grid.cells),
-        "categories": len(grid.taught),
+        "categories": len(grid.shown_rules),
         "documents": sum(map(len, grid.corpora)),
         "episodes": len(regimes.regimes),
         "answers": len(said.lines) if said else 0,
         "methods": attribution["methods"] if attribution else [],
     }
+
+
+def _browser_page(
+    grid: Grid,
+    regimes: Regimes,
+    template: str,
+    answers: ModelAnswers | None,
+    attribution: AttributionData | None,
+) -> str:
+    rules = grid.shown_rules
+    cells = sorted(grid.cells, key=lambda cell: (cell.categories, cell.docs))
+    data = {
+        "queues": rules.queues,
+        "cells": [asdict(cell) | {"name": cell.name} for cell in cells],
+        "categories": category_data(rules),
+        "corpora": [documents_by_category(rows, rules) for rows in grid.corpora],
+        "asked": asked_data(rules, template, answers),
+        "conditions": {name: term.meaning for name, term in glossary().items() if name in CONDITIONS},
+        "answered": answers is not None,
+        "attribution": attribution,
+        "solvers": regimes.settings.solvers,
+        "regimes": regimes.regimes,
+    }
+    return render_page(
+        "browser.html",
+        *(f"browser/{name}.js" for name in SCRIPTS),
+        data=data,
+        grid={(cell.categories, cell.docs): cell for cell in cells},
+        category_counts=sorted({cell.categories for cell in cells}),
+        doc_counts=sorted({cell.docs for cell in cells}),
+        crossed=rules.name == CROSSED,
+        nested=len(grid.corpora) == 1,
+        terms=glossary(),
+        answers=answers,
+        regimes=regimes,
+    )
+
+
+def _whole_grid(data: StrPath | None, rule_set: str | None) -> Grid:
+    rules = load_rules(data, rule_set=rule_set)
+    if data is not None:
+        return _stored_grid(data, rules)
+    counts = EDITIONS[rules.name].category_counts
+    rows = load_corpus(categories=max(counts), docs=max(DOC_COUNTS), rule_set=rules.name).rows
+    return Grid(rules, [GridCell(c, d, c * d) for c in counts for d in DOC_COUNTS], [rows])
+
+
+def _stored_grid(data: StrPath, rules: RuleSet) -> Grid:
+    """The cells that were built, and each document once."""
+    manifest = find_corpora(data, rules.name)
+    numbers: dict[Hashable, int] = {}
+    cells = []
+    for name, made in read_provenance(manifest).items():
+        if made.docs:
+            corpus = numbers.setdefault(document_key(manifest, name, made), len(numbers))
+            rows = manifest.configs[name].splits["train"].rows
+            cells.append(GridCell(made.categories, made.docs, rows, corpus))
+    if not cells:
+        raise InputError(f"{data} holds no documents. Run `routebench build corpora --out {data}`.")
+
+    largest = [cell for cell in cells if not any(cell.within(other) for other in cells if other != cell)]
+    _check_size(sum(cell.rows for cell in largest), str(data))
+    corpora: list[dict[str, Document]] = [{} for _ in numbers]
+    for cell in largest:
+        corpora[cell.corpus] |= {
+            row["id"]: row for row in load_split(data, manifest.name, cell.name, "train").to_list()
+        }
+    return Grid(rules, cells, [list(rows.values()) for rows in corpora])
+
+
+def _grid_of_run(run: StoredRun, rule_set: str | None) -> Grid:
+    rules = run.taught.rules
+    if rule_set not in (None, rules.name):
+        raise InputError(f"{run.location} learned the {rules.name} rule set. Leave out --rule-set.")
+    return _one_cell(rules, run.taught.categories, int(run.result["cell"]["docs"]), run.documents)
+
+
+def _grid_of_scores(files: Mapping[str, Scores], data: StrPath | None, rule_set: str | None) -> Grid:
+    """The cell that has as many queries and documents as the first file. The join then checks every id."""
+    path, scores = next(iter(files.items()))
+    rules = load_rules(data, rule_set=rule_set)
+    asked = set(scores.query_uids)
+    categories = len({query["category_id"] for query in make_queries(rules) if query["id"] in asked})
+    if not categories:
+        raise InputError(f"{path} scores none of these rules’ queries. Name its --run, --data or --rule-set.")
+    docs = -(-len(scores.train_uids) // categories)
+    rows = load_corpus(data, categories=categories, docs=docs, rule_set=rules.name).rows
+    return _one_cell(rules, categories, docs, rows)
+
+
+def _one_cell(rules: RuleSet, categories: int, docs: int, rows: Sequence[Document]) -> Grid:
+    _check_size(len(rows), "The corpus")
+    return Grid(rules, [GridCell(categories, docs, len(rows))], [rows])
+
+
+def _check_size(documents: int, owner: str) -> None:
+    if documents > MAX_DOCUMENTS:
+        raise InputError(
+            f"{owner} has {documents:,} documents, and one page holds {MAX_DOCUMENTS:,}. "
+            "Browse a smaller build."
+        )
 
 
 def _read_scores(paths: Sequence[StrPath], run: StoredRun | None) -> dict[str, Scores]:
@@ -233,29 +253,9 @@ def _read_scores(paths: Sequence[StrPath], run: StoredRun | None) -> dict[str, S
             )
     methods = [scores.method for scores in files.values()]
     return {
-        path: own if own.method and methods.count(own.method) == 1 else replace(own, method=Path(path).stem)
-        for path, own in files.items()
+        path: one if one.method and methods.count(one.method) == 1 else replace(one, method=Path(path).stem)
+        for path, one in files.items()
     }
-
-
-def _grid_of_run(run: StoredRun, rule_set: str | None) -> Grid:
-    rules = run.taught.rules
-    if rule_set not in (None, rules.name):
-        raise InputError(f"{run.location} learned the {rules.name} rule set. Leave out --rule-set.")
-    return one_cell(rules, run.taught.categories, int(run.result["cell"]["docs"]), run.documents)
-
-
-def _grid_of_scores(files: Mapping[str, Scores], data: StrPath | None, rule_set: str | None) -> Grid:
-    """The cell that has as many queries and documents as the first file. The join then checks every id."""
-    path, scores = next(iter(files.items()))
-    rules = load_rules(data, rule_set=rule_set)
-    asked = set(scores.query_uids)
-    categories = len({query["category_id"] for query in make_queries(rules) if query["id"] in asked})
-    if not categories:
-        raise InputError(f"{path} scores none of these rules’ queries. Name its --run, --data or --rule-set.")
-    docs = -(-len(scores.train_uids) // categories)
-    rows = load_corpus(data, categories=categories, docs=docs, rule_set=rules.name).rows
-    return one_cell(rules, categories, docs, rows)
 
 
 def _read_answers(
@@ -270,4 +270,4 @@ def _read_answers(
     else:
         say(f"Warning: {run.location} holds no answers. Save some with `eval rules --save`, for --answers.")
         return None
-    return ModelAnswers.read(path, source, grid.rules, template).about(grid.taught)
+    return ModelAnswers.read(path, source, grid.rules, template).about(grid.shown_rules)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from routebench_dataset import migrate
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.answers import SavedAnswers, question_hash
 from routebench_dataset.evaluation.rules import LIKELIHOODS, shown_of
@@ -38,6 +39,7 @@ RULE_KEYS = ("answer", "deciding", "held_out")
 """What a rule decides of a question whose words are the same under every rule."""
 ASSUMED_RULES = "These answers do not record their rules. They are scored by the rules on this page."
 NAME_THE_RULES = "Name the rules that were asked, with --run, --data or --rule-set."
+TOP = 10
 
 
 class SaidData(TypedDict):
@@ -66,10 +68,12 @@ class ModelAnswers:
         questions = {row["id"]: row for row in rows}
         for key, line in saved.lines.items():
             _check_line(path, line, questions.get(key))
-        if not saved.has_references:
+        if migrate.lacks_references(saved.lines):
             say(f"Warning: {path} does not record its rules, so it is marked by the ones on the page.")
-            saved = saved.with_references({key: reference_of(questions[key]) for key in saved.lines})
-            return cls(source, saved.lines, records_rules=False)
+            references = {key: reference_of(questions[key]) for key in saved.lines}
+            return cls(
+                source, migrate.upgrade_answers(saved.lines, saved.path, references), records_rules=False
+            )
         return cls(source, saved.lines)
 
     def about(self, rules: RuleSet) -> Self:
@@ -240,9 +244,9 @@ def asked_data(rules: RuleSet, template: str, answers: ModelAnswers | None) -> l
         texts: dict[str, int] = {}
         sets = []
         for (_, noun), group in groupby(rows, lambda row: (row["condition"], row["noun"])):
-            own = list(group)
-            if noun == category.eval_nouns[0] or any(row["id"] in answers.lines for row in own):
-                sets.append(_question_set(own, answers, texts))
+            questions = list(group)
+            if noun == category.eval_nouns[0] or any(row["id"] in answers.lines for row in questions):
+                sets.append(_question_set(questions, answers, texts))
         asked.append(AskedData(texts=list(texts), sets=sets, control=answers.is_control(rows)))
     return asked
 
@@ -265,9 +269,6 @@ def _question_set(rows: Sequence[Question], answers: ModelAnswers, texts: dict[s
         "recallPrompt": rows[0]["recall_prompt"],
         "recollection": answers.recollection(rows),
     }
-
-
-TOP = 10
 
 
 class RankedData(TypedDict):
@@ -308,14 +309,14 @@ def attribution_data(
 ) -> AttributionData:
     """`files` are by their paths, and each must score exactly these queries and documents."""
     benchmark = Benchmark.of(queries, documents)
-    own, methods = benchmark.own(), []
+    relevant, methods = benchmark.own(), []
     for path, scores in files.items():
         try:
             joined = joined_scores(scores, benchmark)
         except InputError as error:
             raise InputError(f"{path} does not fit the page’s corpus. {error}") from None
-        rows = zip(benchmark.queries, joined, own, strict=True)
-        methods.append({query["id"]: _ranking(row, mine, benchmark.documents) for query, row, mine in rows})
+        rows = zip(benchmark.queries, joined, relevant, strict=True)
+        methods.append({query["id"]: _ranking(row, mask, benchmark.documents) for query, row, mask in rows})
 
     by_category: dict[str, list[QueryData]] = defaultdict(list)
     for query in queries:
@@ -329,15 +330,19 @@ def attribution_data(
             }
         )
     names = [
-        marked(str(own.method), marks_of({"method": own.method, "dtype": own.dtype}))
-        for own in files.values()
+        marked(str(one.method), marks_of({"method": one.method, "dtype": one.dtype}))
+        for one in files.values()
     ]
     return {"methods": names, "queries": by_category}
 
 
-def _ranking(scores: NDArray[np.floating], own: NDArray[np.bool_], documents: Sequence[Row]) -> RankingData:
+def _ranking(
+    scores: NDArray[np.floating], relevant: NDArray[np.bool_], documents: Sequence[Row]
+) -> RankingData:
     top = np.argsort(-scores, kind="stable")[:TOP]
-    recall = retrieval_metrics(scores[None], own[None])["recall"].item() if 0 < own.mean() < 1 else None
+    recall = (
+        retrieval_metrics(scores[None], relevant[None])["recall"].item() if 0 < relevant.mean() < 1 else None
+    )
     return {
         "top": [
             {"id": documents[k]["id"], "score": float(scores[k]), "rank": 1 + int((scores > scores[k]).sum())}

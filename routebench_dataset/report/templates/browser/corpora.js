@@ -2,7 +2,7 @@
 
 const cellButtons = [...document.querySelectorAll("#grid button")];
 
-// A category matches if one of its documents has every term, or if its own facts do.
+// A category matches if one of its documents has every term, or if its facts do.
 function matchingCategories(cell, terms) {
   return data.categories.slice(0, cell.categories).flatMap((category, place) => {
     const docs = data.corpora[cell.corpus][place].filter((doc) => doc.index < cell.docs);
@@ -18,21 +18,21 @@ function matchingCategories(cell, terms) {
 function groupsView(matches, viewOf) {
   const numbers = [...new Set(matches.map(({ category }) => category.group))];
   return numbers.map((number) => {
-    const own = matches.filter(({ category }) => category.group === number);
-    const members = groupOf(own[0].category);
+    const found = matches.filter(({ category }) => category.group === number);
+    const members = groupOf(found[0].category);
     return make(
       "section",
       { class: "group" },
       make("h3", {}, `Group ${number}: ${members.map((member) => member.id).join(", ")}`),
       soft(`All four share the properties: ${members[0].properties.join(" · ")}`),
-      own.map(viewOf),
+      found.map(viewOf),
     );
   });
 }
 
 function showCorpora(state) {
   const cell = data.cells.find(({ name }) => name === state.cell) ?? data.cells.at(-1);
-  for (const own of cellButtons) own.setAttribute("aria-pressed", own.value === cell.name);
+  for (const cellButton of cellButtons) cellButton.setAttribute("aria-pressed", cellButton.value === cell.name);
   if (data.answered) put("accuracy", accuracyTable(cell));
   if (data.attribution) put("recall", recallTable());
   put("cell", `The corpus ${cell.name}`);
@@ -51,7 +51,7 @@ function showCorpora(state) {
 }
 
 function listenToCorpora() {
-  for (const own of cellButtons) own.addEventListener("click", () => go({ cell: own.value }, own));
+  for (const cellButton of cellButtons) cellButton.addEventListener("click", () => go({ cell: cellButton.value }, cellButton));
   // Back undoes a whole search, and not each letter of it.
   let typed = null;
   byId("search").addEventListener("input", ({ target }) => {

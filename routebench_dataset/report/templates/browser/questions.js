@@ -6,20 +6,20 @@ const isRight = (question) => question.said.choice === question.answer;
 
 // Only held-out questions count, as in the accuracy that `eval rules` reports.
 function tally(asked, condition) {
-  const sets = asked.flatMap((own) => own.sets).filter((set) => set.condition === condition);
+  const sets = asked.flatMap((one) => one.sets).filter((set) => set.condition === condition);
   const answered = sets.flatMap((set) => set.questions).filter((question) => question.heldOut && question.said);
   return { right: answered.filter(isRight).length, of: answered.length, chance: 1 / sets[0]?.choices.length };
 }
 
 function accuracyTable(cell) {
   const asked = data.asked.slice(0, cell.categories);
-  const trained = asked.filter((own) => !own.control);
+  const trained = asked.filter((one) => !one.control);
   const rows = CONDITIONS.map((condition) => ({ condition, ...tally(trained, condition) }))
     .filter(({ of }) => of)
     .map(({ condition, right, of, chance }) => [condition, `${right} of ${of}`, fixed(right / of, 2), String(chance)]);
   const control = asked.length - trained.length;
   return [
-    table("figures", ["Condition", "Right", "Accuracy", "Chance"], rows),
+    table("scores", ["Condition", "Right", "Accuracy", "Chance"], rows),
     soft("A condition is a way of asking. Only questions about held-out cases count here. Open a category to read them."),
     control > 0 && soft(`This leaves out the untrained control of ${count(control, "category", "categories")}.`),
   ];

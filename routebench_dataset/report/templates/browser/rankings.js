@@ -13,7 +13,7 @@ function recallTable() {
   const owners = data.corpora[0].filter((docs) => docs.length).length;
   const rows = data.attribution.methods.map((name, method) => [name, meanRecall(method), fixed(1 / owners, 2)]);
   return [
-    table("figures", ["Method", "Recall", "Chance"], rows),
+    table("scores", ["Method", "Recall", "Chance"], rows),
     soft(`This is the mean over ${count(queries.length, "query", "queries")}. Open a category to see each one’s best documents.`),
   ];
 }

@@ -34,7 +34,7 @@ function comparisons(regime) {
   const rivals = data.regimes.filter((other) => other !== regime && other.contrast === regime.contrast);
   const plain = rivals.filter((rival) => !signOf(rival));
   if (signOf(regime)) return [[signOf(regime), plain.length ? plain : rivals]];
-  // A user's own regime may show in any of the signs.
+  // A regime that a user added may show in any of the signs.
   return plain.length ? SIGNS.map((sign) => [sign, rivals]) : rivals.map((rival) => [signOf(rival), [rival]]);
 }
 

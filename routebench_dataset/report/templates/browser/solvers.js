@@ -9,7 +9,7 @@ function regimesTable(chosen) {
     button(`regime-${place}`, { regime: regimeKey(regime), episode: "" }, { "aria-pressed": String(regime === chosen) }, regime.name),
     ...data.solvers.map((name) => withRoute(fixed(regime.scores.nrmse[name], 3), name === regime.scores.route)),
   ]);
-  const element = table("figures", ["Regime", ...data.solvers], rows);
+  const element = table("scores", ["Regime", ...data.solvers], rows);
   for (const [place, row] of [...element.tBodies[0].rows].entries()) {
     row.classList.toggle("joined", data.regimes[place].contrast === data.regimes[place + 1]?.contrast);
   }
@@ -49,7 +49,7 @@ function answersView(regime, episode) {
     make("h4", {}, "What the solvers answer"),
     paragraph(
       `Each solver answers the prompt’s query, which is ringed and whose true y is ${fixed(episode.targets[0], 2)}, and `,
-      `${episode.targets.length - 1} further ones. Its error is the root mean square of its misses on them all.`,
+      `${episode.targets.length - 1} extra ones. Its error is the root mean square of its misses on them all.`,
     ),
     make("div", { class: "plots answers" }, figures),
   ];
