@@ -27,10 +27,33 @@ from routebench_dataset.report.page import write_report
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import RulesResult
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
+from routebench_dataset.statistics import MIN_CATEGORIES
 from routebench_dataset.sweeps.recipes import recipe_path
 from routebench_dataset.training.lora.recipe import train_lora
 
+CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny", "nuisance_tiny", "regime_swap_tiny")
+TINY_CONFIG, PAIRED_CONFIG = "four_way_tiny", "pairwise_tiny"
+BASELINES = ("ridge", "lasso", "huber", "knn", "global_mixture", "oracle_router", "true_target")
+ADAPTER = "adapter"
+Result = TypeVar("Result")
+
+
 Stage = Literal["build", "solvers", "tiny", "inside", "rules", "report"]
+
+
+class RuleTraining(NamedTuple):
+    """The corpus that a model is fine-tuned on, the recipe that gives its settings, and what it is asked."""
+
+    recipe: str
+    categories: int
+    docs: int
+    conditions: tuple[str, ...]
+
+
+POCKET_TRAINING = RuleTraining("pocket", 25, 20, ("direct", "cloze", "gold", "self"))
+
+
+PRETRAINED_TRAINING = RuleTraining("laptop", 3, 10, ("direct", "cloze", "gold"))
 
 
 class ScoredConfig(TypedDict):
@@ -43,7 +66,7 @@ class TinyStage(ScoredConfig):
     paired: ScoredConfig
 
 
-class TeachingStage(TypedDict):
+class RulesStage(TypedDict):
     before: RulesResult
     after: RulesResult
     adapter: str
@@ -57,40 +80,19 @@ class DemoResult(Tag):
     solvers: NotRequired[RoutingScores]
     tiny: NotRequired[TinyStage]
     inside: NotRequired[InterpretResult]
-    rules: NotRequired[TeachingStage]
+    rules: NotRequired[RulesStage]
     report: NotRequired[ReportResult]
-
-
-CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny", "nuisance_tiny", "regime_swap_tiny")
-TINY_CONFIG, PAIRED_CONFIG = "four_way_tiny", "pairwise_tiny"
-BASELINES = ("ridge", "lasso", "huber", "knn", "global_mixture", "oracle_router", "true_target")
-ADAPTER = "adapter"
-
-Kept = TypeVar("Kept")
-
-
-class Lesson(NamedTuple):
-    """What a model is taught and asked, and the recipe whose training settings teach it."""
-
-    recipe: str
-    categories: int
-    docs: int
-    conditions: tuple[str, ...]
-
-
-POCKET_LESSON = Lesson("pocket", 25, 20, ("direct", "cloze", "gold", "self"))
-PRETRAINED_LESSON = Lesson("laptop", 3, 10, ("direct", "cloze", "gold"))
 
 
 def demo(
     out: StrPath = ".", *, model: str = POCKET, on_stage: Callable[[str, Any], None] | None = None
 ) -> DemoResult:
-    """Build the datasets, score and probe a transformer, teach a language model some rules, and report.
+    """Build the datasets, score and probe a transformer, fine-tune a language model on rules, and report.
 
     Args:
         out: The folder that gets the datasets and runs/demo.
-        model: The model to teach. Any other than the default, such as HuggingFaceTB/SmolLM2-135M, is taught
-            three rules, and takes several times as long.
+        model: The model to fine-tune. Any other than the default, such as HuggingFaceTB/SmolLM2-135M, takes
+            several times as long, and gets three rules: too few for an interval or a reading.
         on_stage: Called with each stage's name and result, as it ends.
 
     Returns:
@@ -101,13 +103,16 @@ def demo(
     """
     data = Path(out)
     folder = data / "runs" / "demo"
-    lesson = POCKET_LESSON if model == POCKET else PRETRAINED_LESSON
+    training = POCKET_TRAINING if model == POCKET else PRETRAINED_TRAINING
     stages: dict[Stage, tuple[str, Callable[[], Any]]] = {
         "build": ("Building the datasets", lambda: _build_missing(data)),
         "solvers": ("Scoring RouteBench's solvers", lambda: _score_solvers(data)),
         "tiny": ("Scoring a transformer trained on RouteBench", lambda: _score_tiny(data, folder)),
-        "inside": ("Looking inside it", lambda: _keep(folder, "inside", interpret_model(TINY))),
-        "rules": (f"Teaching {model} {lesson.categories} rules", lambda: _teach(data, folder, model, lesson)),
+        "inside": ("Probing and patching it", lambda: _save(folder, "inside", interpret_model(TINY))),
+        "rules": (
+            f"Training {model} on {training.categories} rules",
+            lambda: _train_on_rules(data, folder, model, training),
+        ),
         "report": ("Writing the report", lambda: write_report(folder)),
     }
     result = DemoResult(kind=Format.DEMO.kind, format_version=Format.DEMO.version, skipped={})
@@ -124,7 +129,7 @@ def demo(
 
 
 def _build_missing(out: Path) -> BuildResult:
-    """Whatever the user has built here already, with settings of their own, stays as it is."""
+    """Whatever the user has built here already, with whichever settings, stays as it is."""
     there = {name: check_destination(out / name, name) for name in (EPISODES, PARAPHRASES, CORPORA)}
     episodes = there[EPISODES]
     datasets: dict[str, BuiltPart] = {}
@@ -147,8 +152,8 @@ def _score_tiny(data: Path, folder: Path) -> TinyStage:
     metric = evaluate.load(metric_path("routing"))
 
     def score(config: str, suffix: str = "") -> ScoredConfig:
-        reference = _keep(folder, f"baselines{suffix}", baselines(config, data, only=BASELINES))
-        tiny = _keep(
+        reference = _save(folder, f"baselines{suffix}", baselines(config, data, only=BASELINES))
+        tiny = _save(
             folder, f"tiny{suffix}", metric.compute(model=TINY, config=config, suite=True, data=data)
         )
         return {"config": config, "scores": reference["baselines"] | {TINY: tiny}}
@@ -156,34 +161,40 @@ def _score_tiny(data: Path, folder: Path) -> TinyStage:
     return {**score(TINY_CONFIG), "paired": score(PAIRED_CONFIG, "-paired")}
 
 
-def _teach(data: Path, folder: Path, model: str, lesson: Lesson) -> TeachingStage:
+def _train_on_rules(data: Path, folder: Path, model: str, training: RuleTraining) -> RulesStage:
     require("train")
     folder = _free_folder(folder, model)
     # The pocket model knows the built-in categories alone, whatever corpora the user has built here.
     source = None if model == POCKET else data
     metric = evaluate.load(metric_path("selectivity"))
     before = metric.compute(
-        model=model, categories=lesson.categories, conditions=lesson.conditions, data=source
+        model=model, categories=training.categories, conditions=training.conditions, data=source
     )
-    _keep(folder, "before", before)
-    settings = read_toml(recipe_path(lesson.recipe))["training"] | {"checkpoints": 0}
+    _save(folder, "before", before)
+    settings = read_toml(recipe_path(training.recipe))["training"] | {"checkpoints": 0}
     adapter = folder / ADAPTER
     # A run that is scored keeps its answers for the browser. Only the pocket model is quick to ask twice.
-    settings["conditions"] = lesson.conditions if model == POCKET else ()
-    train_lora(model, adapter, categories=lesson.categories, docs=lesson.docs, data=source, **settings)
-    after = _keep(folder, "after", metric.compute(model=str(adapter), conditions=lesson.conditions))
+    settings["conditions"] = training.conditions if model == POCKET else ()
+    train_lora(model, adapter, categories=training.categories, docs=training.docs, data=source, **settings)
+    after = _save(folder, "after", metric.compute(model=str(adapter), conditions=training.conditions))
+    if training.categories < MIN_CATEGORIES:
+        say(
+            f"The demo trains {model} on only {training.categories} rules, to stay short. So its scores have "
+            "no interval, and cannot show whether it learned a rule or a look-up table. That takes at least "
+            f"{MIN_CATEGORIES}: see --categories in `routebench train lora`."
+        )
     return {"before": before, "after": after, "adapter": str(adapter)}
 
 
 def _free_folder(folder: Path, model: str) -> Path:
-    """The first model to be taught here keeps `folder`. Any other gets a subfolder."""
+    """The first model to be trained here keeps `folder`. Any other gets a subfolder."""
     stored, name = folder / ADAPTER / RUN_FILE, public_name(model)
     if stored.is_file() and read_json(stored, Format.RUN)["settings"]["model"] != name:
         return folder / re.sub(r"\W+", "-", name)
     return folder
 
 
-def _keep(folder: Path, name: str, result: Kept) -> Kept:
+def _save(folder: Path, name: str, result: Result) -> Result:
     folder.mkdir(parents=True, exist_ok=True)
     write_json(folder / f"demo-{name}.json", result)
     return result

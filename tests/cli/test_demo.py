@@ -26,15 +26,15 @@ def out(built, tmp_path, monkeypatch):
     return shutil.copytree(built, tmp_path / "out")
 
 
-def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monkeypatch, cli, hub):
+def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monkeypatch, cli, hub, capsys):
     requests = []
     hub.fault = lambda *request: requests.append(request)
-    monkeypatch.setattr(module, "POCKET_LESSON", module.POCKET_LESSON._replace(categories=8, docs=2))
+    monkeypatch.setattr(module, "POCKET_TRAINING", module.POCKET_TRAINING._replace(categories=8, docs=2))
     read = module.read_toml
     monkeypatch.setattr(
         module, "read_toml", lambda path: {"training": read(path)["training"] | {"steps": 60, "epochs": None}}
     )
-    build("corpora", out, configs=["c4_d10"])  # too few categories for the pocket model's lesson
+    build("corpora", out, configs=["c4_d10"])  # too few categories for the pocket model's corpus
     before = read_manifest(out / "routebench")
     done = cli("demo", "--out", out)
     for shown in ("cedar-birch-paraphrases", "Oracle router", "builtin:tiny", "Before → after", "index.html"):
@@ -56,10 +56,12 @@ def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monk
     assert (out / "runs/demo/report/figures/perplexity-selectivity.svg").is_file()
     assert (out / "runs/demo/adapter/answers.jsonl").is_file()
 
-    lesson = module.PRETRAINED_LESSON._replace(docs=1)
-    other = module._teach(out, out / "runs/demo", str(llama_folder), lesson)
+    training = module.PRETRAINED_TRAINING._replace(docs=1)
+    other = module._train_on_rules(out, out / "runs/demo", str(llama_folder), training)
     assert other["adapter"] == str(out / "runs/demo/tiny-llama/adapter")
     assert other["after"]["cloze"]["categories"] == 3
+    assert "no interval" not in done.err
+    assert "on only 3 rules, to stay short. So its scores have no interval" in capsys.readouterr().err
     assert json.loads((out / "runs/demo/demo-after.json").read_text()) == after
 
 
