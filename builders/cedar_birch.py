@@ -5,11 +5,12 @@ BANK is the folder or Hub name of a paraphrase bank. Without one, the frames sta
 
 import sys
 
-from routebench_dataset.rules.build import build_corpora
+from routebench_dataset import build
 
 
 def main(out: str = ".", bank: str | None = None) -> None:
-    print(build_corpora(out, seed=0, layout="log8", paraphrases=bank)["folder"])
+    built = build("corpora", out, seed=0, layout="log8", paraphrases=bank)
+    print(built["datasets"]["cedar-birch"]["folder"])
 
 
 if __name__ == "__main__":

@@ -5,11 +5,12 @@ WRITER is `frames`, or `anthropic`, which needs ANTHROPIC_API_KEY and costs mone
 
 import sys
 
-from routebench_dataset.rules.build_bank import build_paraphrases
+from routebench_dataset import build
 
 
 def main(out: str = ".", writer: str = "frames") -> None:
-    print(build_paraphrases(out, seed=0, writer=writer)["folder"])
+    built = build("paraphrases", out, seed=0, writer=writer)
+    print(built["datasets"]["cedar-birch-paraphrases"]["folder"])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,12 @@
 
 import sys
 
-from routebench_dataset.episodes.build import build_episodes
+from routebench_dataset import build
+
+
+def main(out: str = ".") -> None:
+    print(build("episodes", out)["datasets"]["routebench"]["folder"])
+
 
 if __name__ == "__main__":
-    print(build_episodes(sys.argv[1] if len(sys.argv) > 1 else ".")["folder"])
+    main(*sys.argv[1:])

@@ -11,7 +11,7 @@ from huggingface_hub import DatasetCard, ModelCard, SpaceCard
 
 from builders.cards import CARDS, render_cards
 from routebench_dataset import __version__, build, metric_path
-from routebench_dataset.cards import CATT, PROJECT, ROUTEBENCH, bibtex, with_citation
+from routebench_dataset.cards import CATT, PROJECT, ROUTEBENCH, bibtex
 from routebench_dataset.metrics import METRICS
 from routebench_dataset.models import builtin as pocket
 from routebench_dataset.models import dense
@@ -20,9 +20,14 @@ from routebench_dataset.sweeps.cards import model_card
 from tests.report.stored import RELEASED_RUNS
 
 
+def assert_cites(text, source):
+    assert text.rpartition("\n## ")[2].startswith("Citation\n")
+    assert text.endswith(f"```bibtex\n{bibtex(source)}\n```\n")
+
+
 def assert_complete(text, source):
     assert re.search(r"(?im)^## .*limits$", text)
-    assert text.endswith(with_citation("", source))
+    assert_cites(text, source)
 
 
 def stored_run(kind):
@@ -85,7 +90,7 @@ def test_a_model_that_reads_numbers_is_not_offered_as_a_language_model():
 
 
 def test_the_pocket_models_card_says_how_to_cite_it():
-    assert (pocket.WEIGHTS / "README.md").read_text(encoding="utf-8").endswith(with_citation("", CATT))
+    assert_cites((pocket.WEIGHTS / "README.md").read_text(encoding="utf-8"), CATT)
 
 
 @pytest.mark.parametrize("name", METRICS)
