@@ -31,7 +31,6 @@ format: $(INSTALLED)
 
 cards: $(INSTALLED)
 	$(BIN)/python builders/cards.py
-	$(BIN)/python builders/glossary.py
 
 gpu:
 	$(GPU_PYTHON) -m benchmarks.gpu $(PARTS) $(GPU_FLAGS)
