@@ -1,9 +1,9 @@
-"""bergson's gradient dot, EK-FAC and TrackStar on one of our runs, scored like our own methods.
+"""bergson's gradient dot, EK-FAC and TrackStar on one of our runs, scored like the reference methods.
 
 python examples/bergson_methods.py RUN --out FOLDER [--method NAME] [--data FOLDER]
 
-Run it in an environment of its own. docs/attribution.md shows how to make one, and says where
-bergson's loss and query differ from ours.
+Run it in a separate environment, with bergson installed by `pip install --no-deps`: bergson asks for a
+torchvision that does not work beside our torch, and never imports it.
 """
 
 import argparse
@@ -25,16 +25,10 @@ from bergson.utils.worker_utils import max_tokens_for_model
 from datasets import Dataset
 from numpy.typing import NDArray
 
-from routebench_dataset import InputError
-from routebench_dataset.attribution.files import write_scores
-from routebench_dataset.attribution.gradients import document_examples, query_examples
-from routebench_dataset.attribution.methods import label_scores
+from routebench_dataset import InputError, load_run, model_path
+from routebench_dataset.attribution.gradients import query_examples
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
-from routebench_dataset.machine import keep_freed_memory
-from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, pretrained_checkpoint
-from routebench_dataset.models.hf.adapters import WEIGHTS, Adapter
-from routebench_dataset.models.hf.pretrained import load_tokenizer
-from routebench_dataset.training.lora.objective import EncodedDocument
+from routebench_dataset.training.lora.objective import encode_documents
 
 NO_LOSS = -100
 TRACKSTAR_PROJECTION = 16  # bergson's default: 16 × 16 numbers a matrix
@@ -47,23 +41,18 @@ class Bergson:
 
     def __init__(self, run: StoredRun, folder: Path, batch_tokens: int = 2048) -> None:
         self.folder = folder
-        adapter = Adapter.read(run.final)
-        base = pretrained_checkpoint(str(adapter.base))
-        self.revision = base.location.revision
-        tokenizer = load_tokenizer(base)
-        self.batch_tokens = min(
-            batch_tokens, max_tokens_for_model(tokenizer, base.location.root, self.revision)
-        )
+        model, tokenizer = load_run(str(run.location), device="cpu")
+        self.adapter = model.peft_config["default"]
 
         # bergson looks for the tokenizer beside the adapter, and knows no builtin: names.
+        if (base := self.adapter.base_model_name_or_path).startswith("builtin:"):
+            base = self.adapter.base_model_name_or_path = model_path(base)
+        model.save_pretrained(folder / "adapter", save_embedding_layers=False)
         tokenizer.save_pretrained(folder / "adapter")
-        shutil.copy(adapter.folder / WEIGHTS, folder / "adapter")
-        settings = adapter.config | {"base_model_name_or_path": base.location.root}
-        (folder / "adapter" / ADAPTER_CONFIG).write_text(json.dumps(settings), encoding="utf-8")
+        self.batch_tokens = min(batch_tokens, max_tokens_for_model(tokenizer, base, self.adapter.revision))
 
         # As token ids, so that the documents keep their end token and the prompts get no chat template.
-        documents = document_examples(run, run.documents, tokenizer)
-        self.documents = self._save("documents", [row for (row,) in documents])
+        self.documents = self._save("documents", encode_documents(run.documents, tokenizer))
         self.choices = self._save("choices", [row for pair in query_examples(run, tokenizer) for row in pair])
 
     def dot(self) -> NDArray[np.float32]:
@@ -90,7 +79,7 @@ class Bergson:
         ).execute()
         return self._scores("trackstar/scores")
 
-    def _save(self, name: str, rows: list[EncodedDocument]) -> Any:
+    def _save(self, name: str, rows: list[Any]) -> Any:
         """A token counts or it does not: bergson has no weights for single tokens."""
         columns = {
             "input_ids": [row.tokens for row in rows],
@@ -104,7 +93,7 @@ class Bergson:
         return config.IndexConfig(
             str(self.folder / name),
             model=str(self.folder / "adapter"),
-            revision=self.revision,
+            revision=self.adapter.revision,
             data=data,
             projection_dim=projection,
             token_batch_size=self.batch_tokens,
@@ -113,7 +102,7 @@ class Bergson:
     def _query_index(self, name: str, projection: int = 0) -> Any:
         """For each query, its answer's gradient less the other choice's, which gives our log-odds.
 
-        bergson's own `log_odds` loss would set each token against the whole vocabulary instead.
+        bergson's `log_odds` loss would set each token against the whole vocabulary instead.
         """
         choices, queries = self.folder / f"{name}-choices", self.folder / name
         Build(self._index(choices.name, self.choices, projection), config.PreprocessConfig()).execute()
@@ -134,18 +123,28 @@ METHODS = {"dot": Bergson.dot, "ekfac": Bergson.ekfac, "trackstar": Bergson.trac
 
 
 def write_bergson_scores(run: StoredRun, method: str, out: Path) -> Path:
-    """bergson's own files, which hold every query's gradient, go in `out` until the scores are written."""
+    """bergson's working files, which hold every query's gradient, stay in `out` until it has scored."""
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out) as folder:
+        bergson = Bergson(run, Path(folder))
+        scores = METHODS[method](bergson)
     # What bergson cannot follow goes in the method's name, and so in every table.
     left_out = {
         "token weights": run.settings.queue_weight != 1,
         "embeddings": run.settings.train_embeddings,
-        "experts": Adapter.read(run.final).config.get("target_parameters"),
+        "experts": bergson.adapter.target_parameters,
     }
     name = ", ".join([f"bergson {method}", *(f"no {part}" for part, trained in left_out.items() if trained)])
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out) as folder:
-        scores = METHODS[method](Bergson(run, Path(folder)))
-    write_scores(file := out / f"bergson-{method}.npz", label_scores(run, name, scores))
+    np.savez(
+        file := out / f"bergson-{method}.npz",
+        scores=scores,
+        query_uids=[query["id"] for query in run.queries],
+        train_uids=[document["id"] for document in run.documents],
+        query_func=[query["category_id"] for query in run.queries],
+        train_func=[document["category_id"] for document in run.documents],
+        method=name,
+        run_key=run.result["key"],
+    )
     return file
 
 
@@ -164,7 +163,6 @@ def main() -> None:
         run = open_run(arguments.run, data=arguments.data)
     except InputError as error:
         parser.error(str(error))
-    keep_freed_memory()  # as our own methods do
     files = [write_bergson_scores(run, method, arguments.out) for method in methods]
 
     evaluate = [sys.executable, "-m", "routebench_dataset", "eval", "attribution", "--run", arguments.run]

@@ -1,4 +1,4 @@
-"""API keys, and one request to the Anthropic API."""
+"""Which API key may go to which server, and one request to the Anthropic API."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from routebench_dataset.errors import InputError, require
 
 OPENAI_KEY, SERVER_KEY = "OPENAI_API_KEY", "ROUTEBENCH_API_KEY"
 _OPENAI = re.compile(r"https://([a-z]+\.)?api\.openai\.com(:443)?(/.*)?", re.IGNORECASE)
+RETRIES = 6  # the SDK waits and retries on 429, 529 and lost connections
+SCHEMA_ATTEMPTS = 3
 
 
 def key_variable(url: str) -> str:
@@ -22,11 +24,11 @@ def server_key(url: str) -> str:
     """The key for an OpenAI-compatible server, which is empty if none is set."""
     variable = key_variable(url)
     if key := os.environ.get(variable, "").strip():
-        check_encrypted(url, variable)
+        _check_encrypted(url, variable)
     return key
 
 
-def check_encrypted(url: str, variable: str) -> None:
+def _check_encrypted(url: str, variable: str) -> None:
     """Refuse to send a key over a network as plain text."""
     parts = urlsplit(url)
     if parts.scheme != "https" and not is_loopback(url):
@@ -44,10 +46,6 @@ def is_loopback(url: str) -> bool:
         return ip_address(parts.hostname or "").is_loopback
     except ValueError:
         return parts.hostname == "localhost"
-
-
-RETRIES = 6  # the SDK waits and retries on 429, 529 and lost connections
-SCHEMA_ATTEMPTS = 3
 
 
 class PromptTooLongError(InputError):
@@ -75,7 +73,7 @@ class Client:
             raise InputError(f"Cannot set up the Anthropic client: {error}") from None
         if not (configured.api_key or configured.auth_token or configured.credentials):
             raise InputError("There is no API key. Set ANTHROPIC_API_KEY.")
-        check_encrypted(str(configured.base_url), "ANTHROPIC_API_KEY")
+        _check_encrypted(str(configured.base_url), "ANTHROPIC_API_KEY")
         # The SDK's default client takes the key along on a redirect, and through a proxy as plain text.
         encrypted = configured.base_url.scheme == "https"
         http_client = anthropic.DefaultHttpxClient(follow_redirects=False, trust_env=encrypted)

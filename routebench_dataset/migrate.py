@@ -222,7 +222,7 @@ def _answer_marks(line: Json) -> list[str]:
 def _read_reply_again(line: Json, reference: Json) -> Any:
     """Version 1 misread some replies: "Not Cedar." as Cedar, and "1. First, fit a line" as 1."""
     from routebench_dataset.episodes import parse_answer
-    from routebench_dataset.models.base import first_line, parse_choice
+    from routebench_dataset.replies import first_line, parse_choice
 
     read: Callable[[str], float | str | None]
     if "extra_predictions" in line:

@@ -1,10 +1,12 @@
-"""Finding the answer in a reply that is free text.
+"""Asking for an answer in a reply, and finding it there.
 
-A wrong reading is worse than none, so only a few forms are read, and any other reply is unanswered. A model
-whose API can enforce a JSON schema is asked for that instead.
+A wrong reading is worse than none, so only a few forms of free text are read, and any other reply is
+unanswered. A model whose API can enforce a JSON schema is asked for that instead.
 """
 
+import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 _THOUGHT = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
@@ -39,19 +41,16 @@ _DOUBT = (
     r"[?=\d]|\bnot\.|\b(?:answer|(?:in)?correct|right|wrong|true|false|mistake|go|goes|sent|queue|"
     r"(?:it|this) is the|wait|actually|but|however|or|if|unless|instead|other\w*|opposite|too)\b"
 )
+_SENT = r"(?:(?:was|is|(?:would|will|should) be) (?:sent|routed|assigned)|(?:would|will|should) go|goes) to"
+# Any subject but these may be another item: "The painted sofa goes to Cedar."
+_CHOICE_LEAD = rf"(?:(?:it|this item) )?{_SENT}(?: the)?|it"
 
 
 class CutReply(str):
     """A chat reply that its length limit cut off. Its end is not to be trusted: "0.2" may begin "0.25"."""
 
 
-def without_thinking(reply: str) -> str:
-    """What follows the last thought. A thought that never ends leaves nothing."""
-    rest = _THOUGHT_CLOSES.split(reply)[-1]
-    return "" if _THOUGHT_OPENS.search(rest) else rest.strip()
-
-
-def answer_schema(answer: dict[str, Any]) -> dict[str, Any]:
+def _answer_schema(answer: dict[str, Any]) -> dict[str, Any]:
     """The JSON schema of `{"answer": ...}`, from that of its value."""
     return {
         "type": "object",
@@ -61,7 +60,53 @@ def answer_schema(answer: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-NUMBER_SCHEMA = answer_schema({"type": "number"})
+NUMBER_SCHEMA = _answer_schema({"type": "number"})
+
+
+def choice_schema(choices: Sequence[str]) -> dict[str, Any]:
+    return _answer_schema({"type": "string", "enum": list(choices)})
+
+
+def choice_instruction(choices: Sequence[str]) -> str:
+    lines = "\n".join(choices)
+    return f"Complete the user's text with exactly one of these lines, and nothing else:\n{lines}"
+
+
+def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
+    """The one choice that a reply states. To name one is not enough: "Not Cedar" names Cedar."""
+    if not isinstance(reply, CutReply) and (exact := _exact_choice(without_thinking(reply), choices)):
+        return exact
+    names = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
+    text = re.sub(rf"\b({names}) queue\b", r"\1", plain_text(reply), flags=re.IGNORECASE)
+    written = stated_values(text, rf"(?:{names})(?!\w)", _CHOICE_LEAD, cut=isinstance(reply, CutReply))
+    stated = {_exact_choice(name, choices) for name in written}
+    return stated.pop() if len(stated) == 1 else None
+
+
+def parse_structured_choice(reply: str, choices: Sequence[str]) -> str | None:
+    """The choice in a reply that should fit `choice_schema`."""
+    try:
+        return _exact_choice(str(json.loads(reply)["answer"]), choices)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def _exact_choice(text: str, choices: Sequence[str]) -> str | None:
+    """The choice that is the whole text. Capitals matter only where nothing else tells two choices apart."""
+    text = text.strip()
+    alike = [choice for choice in choices if choice.casefold() == text.casefold()]
+    return text if text in alike else alike[0] if len(alike) == 1 else None
+
+
+def first_line(continuation: str) -> str:
+    """A model that continues text runs on into the next record. Its answer is the first line."""
+    return continuation.strip().partition("\n")[0].strip()
+
+
+def without_thinking(reply: str) -> str:
+    """What follows the last thought. A thought that never ends leaves nothing."""
+    rest = _THOUGHT_CLOSES.split(reply)[-1]
+    return "" if _THOUGHT_OPENS.search(rest) else rest.strip()
 
 
 def plain_text(reply: str) -> str:

@@ -1,4 +1,4 @@
-"""Scoring a run's documents against its queries, by one of the reference methods."""
+"""`routebench attribute`: score a run's documents against its queries, by a reference method."""
 
 import time
 from contextlib import suppress
@@ -7,14 +7,14 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from routebench_dataset.attribution.files import read_scores, write_scores
-from routebench_dataset.attribution.methods import METHODS, label_scores
+from routebench_dataset.attribution.methods import METHODS
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.results import AttributeResult
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.formats import Format
-from routebench_dataset.scoring.attribution_inputs import MAX_SCORES
+from routebench_dataset.scoring.attribution_inputs import MAX_SCORES, Scores
 
 
 def attribute(
@@ -30,7 +30,7 @@ def attribute(
 
     Args:
         run: A finished LoRA run: its folder, or OWNER/REPO[/RUN][@TAG] on the Hub.
-        method: random, bm25, grad-dot, grad-cosine or tracin.
+        method: A reference method, such as random, bm25, grad-dot, grad-cosine or tracin.
         out: The .npz file to write.
         data: The dataset that the run was trained on, if that was not the built-in one.
         overwrite: Replace the scores that `out` holds.
@@ -55,10 +55,19 @@ def attribute(
 
     start = time.monotonic()
     dtype = chosen.dtype if "dtype" in METHODS[method].options else None
-    write_scores(out, label_scores(stored, method, METHODS[method].score(stored, chosen), dtype))
+    scores = Scores(
+        METHODS[method].score(stored, chosen),
+        query_uids=[query["id"] for query in stored.queries],
+        train_uids=[document["id"] for document in stored.documents],
+        query_func=[query["category_id"] for query in stored.queries],
+        train_func=[document["category_id"] for document in stored.documents],
+        method=method,
+        run_key=stored.result["key"],
+        dtype=dtype,
+    )
+    write_scores(out, scores)
     result: AttributeResult = {
-        "kind": Format.ATTRIBUTE.kind,
-        "format_version": Format.ATTRIBUTE.version,
+        **Format.ATTRIBUTE.tag,
         "method": method,
         "run": str(run),
         "out": str(out),

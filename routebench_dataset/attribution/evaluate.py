@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from routebench_dataset.attribution.files import Scores, as_scores
+from routebench_dataset.attribution.files import as_scores
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.attribution.truth import TruthFile, read_truth, truth_name
 from routebench_dataset.errors import InputError
@@ -17,6 +17,7 @@ from routebench_dataset.results.attribution import AttributionResult
 from routebench_dataset.rules.load import load_corpus
 from routebench_dataset.rules.questions import make_queries
 from routebench_dataset.scoring.attribution import score_attribution
+from routebench_dataset.scoring.attribution_inputs import Scores
 from routebench_dataset.training.lora.run import ANSWERS
 
 
@@ -34,7 +35,7 @@ def evaluate_attribution(
 
     Args:
         scores: An .npz in CATT's layout, with scores (queries × documents), query_uids and train_uids.
-        run: The run that was attributed. It gives the documents, its own answers and any ground truth.
+        run: The run that was attributed. It gives the documents, its answers and any ground truth.
         data: The built dataset, or its Hub id, that the run trained on or that holds the config.
         config: Without a run, the corpus that was scored, such as c25_d10. It is made on the spot unless
             there is data.
@@ -49,7 +50,7 @@ def evaluate_attribution(
             were made for another run.
     """
     if run is not None and (config, rule_set) != (None, None):
-        raise InputError("A run knows its own corpus. Leave out the config and the rule set.")
+        raise InputError("A run knows its corpus. Leave out the config and the rule set.")
     if run is None and config is None and (data, rule_set) != (None, None):
         raise InputError("Say which corpus was scored, as with --config c25_d10, or give the run.")
     given = as_scores(scores)

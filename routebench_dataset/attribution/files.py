@@ -1,7 +1,6 @@
-"""The .npz of a method's scores, in CATT's layout, read without pickle and within limits."""
+"""The .npz files of attribution, read without pickle and within limits. Scores are in CATT's layout."""
 
 import math
-import uuid
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,11 +14,12 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import StrPath, flush_to_disk
+from routebench_dataset.files import StrPath, atomic_write
 from routebench_dataset.formats import Format
 from routebench_dataset.scoring.attribution_inputs import MAX_SCORES, Scores
 
 MAX_BYTES = 400_000_000
+MAX_IDS = 1_000_000
 DTYPE_KINDS: dict[type, str] = {float: "fiub", int: "iu", bool: "b", str: "USiu"}
 
 
@@ -56,62 +56,6 @@ class Expected:
             )
 
 
-def write_arrays(path: StrPath, stored_as: Format, arrays: Mapping[str, Any]) -> None:
-    """Replace a file in one step. It records the format's version."""
-    path = Path(path)
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            np.savez(file, allow_pickle=False, format_version=stored_as.version, **arrays)
-        flush_to_disk(draft)
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def read_arrays(
-    path: StrPath, stored_as: Format, expected: Mapping[str, Expected]
-) -> dict[str, NDArray[Any]]:
-    """Those of the expected arrays that the file has. No other is ever opened."""
-    try:
-        with ZipFile(path) as archive:
-            stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-            if "format_version" in stored:
-                stored_as.check(_read_array(archive, "format_version", Expected(int, 0)).item(), "It")
-            return {name: _read_array(archive, name, expected[name]) for name in present(expected, stored)}
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (BadZipFile, EOFError, ValueError, RuntimeError, zlib.error):
-        raise InputError(f"{path} is damaged, or is not an .npz as numpy.savez writes one.") from None
-
-
-def present(expected: Mapping[str, Expected], stored: list[str]) -> list[str]:
-    """The expected names that are stored. Every required one must be."""
-    if missing := [name for name, array in expected.items() if array.required and name not in stored]:
-        found = ", ".join(map(str, stored[:20])) or "none"
-        raise InputError(f"There is no {' or '.join(missing)}. The arrays are: {found}.")
-    return [name for name in expected if name in stored]
-
-
-def _read_array(archive: ZipFile, name: str, expected: Expected) -> NDArray[Any]:
-    """The header is checked first, so nothing that is too large is ever unpacked."""
-    with archive.open(f"{name}.npy") as file:
-        first_version = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
-        expected.check(name, shape, dtype)
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
-
-
-__all__ = ["Scores", "as_scores", "read_scores", "write_scores"]
-
-MAX_IDS = 1_000_000
 ARRAYS = {
     "scores": Expected(float, 2, max_entries=MAX_SCORES),
     **dict.fromkeys(("query_uids", "train_uids"), Expected(str, 1, max_entries=MAX_IDS)),
@@ -150,7 +94,7 @@ def as_scores(given: StrPath | Mapping[str, Any] | Scores) -> Scores:
             "Give an .npz file, or a dict with scores, query_uids and train_uids."
         )
     arrays = {}
-    for name in present(ARRAYS, list(given)):
+    for name in _present(ARRAYS, list(given)):
         try:
             array = np.asarray(given[name])
             arrays[name] = np.asarray(array.tolist()) if array.dtype.hasobject else array  # as from pandas
@@ -174,3 +118,50 @@ def _scores_of(arrays: Mapping[str, NDArray[Any]]) -> Scores:
     if variant := values.pop("variant", None):  # CATT's name for a method's loss and pooling
         values["method"] = f"{values.get('method', '')} {variant}".strip()
     return Scores(**values)
+
+
+def write_arrays(path: StrPath, stored_as: Format, arrays: Mapping[str, Any]) -> None:
+    """Replace a file in one step. It records the format's version."""
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as draft, draft.open("wb") as file:
+            np.savez(file, allow_pickle=False, format_version=stored_as.version, **arrays)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def read_arrays(
+    path: StrPath, stored_as: Format, expected: Mapping[str, Expected]
+) -> dict[str, NDArray[Any]]:
+    """Those of the expected arrays that the file has. No other is ever opened."""
+    try:
+        with ZipFile(path) as archive:
+            stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+            if "format_version" in stored:
+                stored_as.check(_read_array(archive, "format_version", Expected(int, 0)).item(), "It")
+            return {name: _read_array(archive, name, expected[name]) for name in _present(expected, stored)}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (BadZipFile, EOFError, ValueError, RuntimeError, zlib.error):
+        raise InputError(f"{path} is damaged, or is not an .npz as numpy.savez writes one.") from None
+
+
+def _present(expected: Mapping[str, Expected], stored: list[str]) -> list[str]:
+    """The expected names that are stored. Every required one must be."""
+    if missing := [name for name, array in expected.items() if array.required and name not in stored]:
+        found = ", ".join(map(str, stored[:20])) or "none"
+        raise InputError(f"There is no {' or '.join(missing)}. The arrays are: {found}.")
+    return [name for name in expected if name in stored]
+
+
+def _read_array(archive: ZipFile, name: str, expected: Expected) -> NDArray[Any]:
+    """The header is checked first, so nothing that is too large is ever unpacked."""
+    with archive.open(f"{name}.npy") as file:
+        first_version = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
+        expected.check(name, shape, dtype)
+        file.seek(0)
+        return npy.read_array(file, allow_pickle=False)

@@ -20,7 +20,7 @@ class AttributeResult(Tag):
 
 
 class Effect(TypedDict):
-    """A query's answer once some documents are masked. Each figure is a mean over queries and shuffles."""
+    """A query's answer once some documents are masked. Each number is a mean over queries and shuffles."""
 
     accuracy: float
     log_odds: float
@@ -41,7 +41,7 @@ class CategoryEffects(TypedDict):
     """Without another category that has the query's properties. None if no two share theirs."""
     without_other: Effect | None
     own_matters_most: float
-    """The share of the queries whose log-odds fall furthest without their own category."""
+    """The share of the queries whose log-odds fall furthest without the query's category."""
 
 
 class RetrainResult(Tag):

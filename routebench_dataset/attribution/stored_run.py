@@ -9,8 +9,8 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, read_json, validate
 from routebench_dataset.formats import RESULT_FILE, Format
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, Location, UnavailableError, find_marked
-from routebench_dataset.models.record import TrainingRules, read_record
-from routebench_dataset.rules import Document, Question
+from routebench_dataset.models.record import read_record
+from routebench_dataset.rules import Document, Question, RuleSet
 from routebench_dataset.rules.load import load_corpus
 from routebench_dataset.rules.questions import make_queries
 from routebench_dataset.training.lora.run import corpus_sha256
@@ -20,23 +20,49 @@ from routebench_dataset.training.results import LoraResult
 
 @dataclass(frozen=True)
 class StoredRun:
+    """What an attribution method needs of a finished run.
+
+    Args:
+        location: The run's folder, here or on the Hub. As a string, it is what `load_run` takes.
+        final: The folder of the final adapter, which a run that was pushed alone has at its root.
+        result: Its `result.json`.
+        settings: How it was trained.
+        rules: The whole rule set.
+        categories: How many of the first categories it was trained on.
+        corpus: The list that training shuffled, with any documents that were masked.
+        documents: The documents that it learned from, in the same order.
+        queries: The questions whose answers are to be traced to those documents.
+    """
+
     location: Location
     final: Location
-    """Of the final adapter, which a run that was pushed alone has at its root."""
     result: LoraResult
     settings: LoraSettings
-    taught: TrainingRules
+    rules: RuleSet
+    categories: int
     corpus: list[Document]
-    """The list that training shuffled, with any documents that were masked."""
     documents: list[Document]
-    """Those that the run learned from, in the same order."""
     queries: list[Question]
+
+    @property
+    def taught(self):  # TEMPORARY
+        return self
 
 
 def open_run(run: StrPath, *, data: StrPath | None = None) -> StoredRun:
-    """Read a run from its folder or from the Hub. Its weights stay where they are.
+    """Read a run from its folder or from the Hub. No weights are loaded.
 
     A run keeps only a hash of its documents, so they are made again or read from `data`, and then checked.
+
+    Args:
+        run: A finished LoRA run: its folder, or OWNER/REPO[/RUN][@TAG] on the Hub.
+        data: The dataset that the run was trained on, if that was not the built-in one.
+
+    Returns:
+        The run, with its documents and queries.
+
+    Raises:
+        InputError: It is no finished LoRA run, or it was trained on other documents.
     """
     location = Location.parse(run)
     result = _read_result(location)
@@ -44,18 +70,19 @@ def open_run(run: StrPath, *, data: StrPath | None = None) -> StoredRun:
         raise InputError(f"{run} has lost the {ADAPTER_CONFIG} of its final model.")
     recorded = result["settings"]
     settings = recorded["training"] | {"epochs": None, "checkpoints": recorded["checkpoints"]}
-    if (taught := read_record(final).taught) is None:
-        raise InputError(f"{final} has lost the record of the rules that it was taught.")
+    if (trained := read_record(final).training_rules) is None:
+        raise InputError(f"{final} has lost the record of the rules that it was trained on.")
     corpus, masked = _documents(result, data), set(recorded.get("masked", ()))
     return StoredRun(
         location=location,
         final=final,
         result=result,
         settings=validate(LoraSettings, settings, f"The settings of {run}"),
-        taught=taught,
+        rules=trained.rules,
+        categories=trained.categories,
         corpus=corpus,
         documents=[document for document in corpus if document["id"] not in masked],
-        queries=make_queries(taught.rules.first(taught.categories)),
+        queries=make_queries(trained.rules.first(trained.categories)),
     )
 
 
@@ -90,7 +117,7 @@ def _documents(result: LoraResult, data: StrPath | None) -> list[Document]:
         data,
         categories=cell["categories"],
         docs=cell["docs"],
-        seed=result.get("data_seed") or 0,
+        seed=result["data_seed"] or 0,
         layout=cell["layout"],
         wording=cell["wording"],
         rule_set=cell.get("rule_set", "default"),

@@ -19,11 +19,19 @@ from routebench_dataset.rules import Document
 from routebench_dataset.scoring.lds import GroundTruth
 from routebench_dataset.statistics import effect_interval
 
-Design = Literal["subsets", "categories"]
-Masks = NDArray[np.bool_]
-
 MAX_SUBSETS = 10_000
 MAX_SHUFFLES = 100
+ARRAYS = {
+    "run_key": Expected(str, 0),
+    "masks": Expected(bool, 2),
+    "log_odds": Expected(float, 3),
+    "train_uids": Expected(str, 1),
+    "query_uids": Expected(str, 1),
+}
+
+Design = Literal["subsets", "categories"]
+Masks = NDArray[np.bool_]
+LogOdds = NDArray[np.float32]
 
 
 class RetrainPlan(BaseModel):
@@ -74,24 +82,14 @@ def without_each_category(documents: Sequence[Document]) -> Masks:
     return np.array([np.ones(len(documents), bool), *(categories != name for name in names)])
 
 
-# A run's ground truth on disk: `retrained/subsets.npz` and `retrained/categories.npz`.
-#
-# Each holds the masks and every query's log-odds, with NaN for a retraining that is still to come. Workers
-# rewrite it in one step, under a lock, so it is whole whenever they are stopped.
-
-LogOdds = NDArray[np.float32]
-
-ARRAYS = {
-    "run_key": Expected(str, 0),
-    "masks": Expected(bool, 2),
-    "log_odds": Expected(float, 3),
-    "train_uids": Expected(str, 1),
-    "query_uids": Expected(str, 1),
-}
-
-
 @dataclass(frozen=True)
 class TruthFile:
+    """`retrained/subsets.npz` or `retrained/categories.npz`, in a run's folder.
+
+    It holds the masks and every query's log-odds, with NaN for a retraining that is still to come. Workers
+    rewrite it in one step, under a lock, so it is whole whenever they are stopped.
+    """
+
     run: StoredRun
     path: Path
 
@@ -171,14 +169,14 @@ def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
     """From the retrainings of `without_each_category`. A category that the run never read does not count."""
     left_out = np.array([run.documents[int(mask.argmin())]["category_id"] for mask in truth.masks[1:]])
     asked = np.array([query["category_id"] for query in run.queries])
-    taught = np.isin(asked, left_out)
-    asked, log_odds = asked[taught], truth.log_odds[..., taught].astype(float)
+    trained = np.isin(asked, left_out)
+    asked, log_odds = asked[trained], truth.log_odds[..., trained].astype(float)
     whole, without = log_odds[:1], log_odds[1:]
 
     # Each of these is categories left out × queries.
     change = (without - whole).mean(axis=1)
-    properties = {category.id: frozenset(category.properties) for category in run.taught.rules.categories}
-    own = left_out[:, None] == asked
+    properties = {category.id: frozenset(category.properties) for category in run.rules.categories}
+    same = left_out[:, None] == asked
     alike = np.array([[properties[one] == properties[other] for other in asked] for one in left_out])
 
     def effect(chosen: NDArray[np.bool_]) -> Effect:
@@ -194,8 +192,8 @@ def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
     return {
         "accuracy": float((whole > 0).mean()),
         "log_odds": float(whole.mean()),
-        "without_own": effect(own),
-        "without_alike": effect(alike & ~own) if (alike & ~own).any() else None,
+        "without_own": effect(same),
+        "without_alike": effect(alike & ~same) if (alike & ~same).any() else None,
         "without_other": effect(~alike) if not alike.all() else None,
         "own_matters_most": float((left_out[change.argmin(axis=0)] == asked).mean()),
     }

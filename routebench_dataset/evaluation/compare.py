@@ -1,20 +1,22 @@
 """`routebench compare`: how do two models differ on the same questions?"""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from routebench_dataset.errors import InputError, check_integer
-from routebench_dataset.evaluation.answers import SavedAnswers, check_same_ids, shared_references
-from routebench_dataset.evaluation.rebuild_references import with_episodes, with_questions
+from routebench_dataset import migrate
+from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.answers import SavedAnswers
 from routebench_dataset.files import StrPath
 from routebench_dataset.formats import Format
 from routebench_dataset.marks import in_order, marks_of_answers
 from routebench_dataset.results.compare import ComparedFile, CompareResult, Differences
 from routebench_dataset.results.selectivity import conditions_of, leading_metric
-from routebench_dataset.rules.load import choose_rules
-from routebench_dataset.rules.questions import TEMPLATE
 from routebench_dataset.scoring.routing import routing_differences
 from routebench_dataset.scoring.selectivity import score_selectivity, selectivity_differences
+
+# What the rest of a run's questions decide, and what only one of two episode files may have been asked.
+MAY_DIFFER = ("twin_id", "untrained", "extra_solver_predictions")
 
 
 def compare(
@@ -26,9 +28,9 @@ def compare(
     seed: int | None = None,
     queues: tuple[str, str] | Sequence[str] | None = None,
     question_template: str | None = None,
-    untrained: int = 0,
+    untrained: int | None = None,
 ) -> CompareResult:
-    """Give the paired difference of each figure between two files of saved answers.
+    """Give the paired difference of each metric between two files of saved answers.
 
     Args:
         a: A file that `eval rules` or `eval episodes` wrote with --save.
@@ -38,7 +40,7 @@ def compare(
         seed: For a file of the first release, the seed that drew its rules.
         queues: For a file of the first release, its two queue names.
         question_template: For a file of the first release, its wording.
-        untrained: For a file of the first release, how many of its last categories were the control.
+        untrained: For a file of the first release, how many of its last categories were the control, or 0.
 
     Returns:
         The `differences`, each B less A with its interval, and the `most_different` categories or regimes.
@@ -49,27 +51,21 @@ def compare(
             release needs an option that is missing, or an option is not needed.
     """
     files = [SavedAnswers.read(a), SavedAnswers.read(b)]
-    check_same_ids(*files)
-    check_integer("The number of untrained categories", untrained, 0)
-    _check_needed(
+    _check_same_ids(*files)
+    first, second = migrate.with_references(
         files,
         data=data,
         categories_file=categories_file,
         seed=seed,
         queues=queues,
         question_template=question_template,
-        untrained=untrained or None,
+        untrained=untrained,
     )
-    if files[0].benchmark == "rules":
-        rules, template = choose_rules(data, categories_file, seed, queues), question_template or TEMPLATE
-        first, second = (
-            f if f.has_references else with_questions(f, rules, template, untrained) for f in files
-        )
-        rows = shared_references(first, second)
+    if first.benchmark == "rules":
+        rows = _shared_references(first, second)
         differences = selectivity_differences(rows, first.column("prediction"), second.column("prediction"))
         leading = _leading(rows, first)
     else:
-        first, second = (file if file.has_references else with_episodes(file, data) for file in files)
         differences, leading = _episode_differences(first, second), ["nrmse"]
     return {
         **Format.COMPARE.tag,
@@ -83,20 +79,52 @@ def compare(
     }
 
 
-def _check_needed(files: Sequence[SavedAnswers], **options: Any) -> None:
-    for name in (name for name, value in options.items() if value is not None):
-        if all(file.has_references for file in files):
-            raise InputError(f"{name} has no effect: both files hold their right answers. Leave it out.")
-        if files[0].benchmark == "episodes" and name != "data":
-            raise InputError(f"{name} does not apply to files of episodes. Leave it out.")
+def _check_same_ids(a: SavedAnswers, b: SavedAnswers) -> None:
+    if a.benchmark != b.benchmark:
+        raise InputError(
+            f"{a.path} answers {a.benchmark} and {b.path} answers {b.benchmark}. Give two of one benchmark."
+        )
+    for one, other in ((a, b), (b, a)):
+        if alone := [key for key in one.lines if key not in other.lines]:
+            raise InputError(
+                f"The files answer different questions: {other.path} lacks {len(alone):,} of the "
+                f"{len(one.lines):,} in {one.path}, such as {alone[0]}. "
+                "Run both to the end, with the same options."
+            )
+
+
+def _shared_references(a: SavedAnswers, b: SavedAnswers) -> list[dict[str, Any]]:
+    """The rows that score both files. An id alone is not enough: its words or its right answer may differ."""
+    rows = []
+    for key, first in a.lines.items():
+        second = b.lines[key]
+        # An episode's hash also says whether its extra queries were asked. Its numbers identify it instead.
+        reworded = a.benchmark == "rules" and first.get("question") != second.get("question")
+        if reworded or not _alike(first["reference"], second["reference"]):
+            what = "wording" if reworded else "right answer or settings"
+            raise InputError(
+                f"The files answer different questions: the {what} of {key} is not the same in {a.path} "
+                f"and {b.path}. Run both with the same data, seed and options."
+            )
+        rows.append({"id": key} | second["reference"] | first["reference"])
+    return rows
+
+
+def _alike(a: Any, b: Any) -> bool:
+    """Equal, to within the rounding of another CPU."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        return all(_alike(a.get(key), b.get(key)) for key in a.keys() | b.keys() if key not in MAY_DIFFER)
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-6)
+    return bool(a == b)
 
 
 def _episode_differences(a: SavedAnswers, b: SavedAnswers) -> Differences:
-    """The figures of the further queries are compared only if both were asked them."""
-    rows = shared_references(a, b)
-    further = all(all(file.column("extra_predictions").values()) for file in (a, b))
+    """The metrics of the extra queries are compared only if both were asked them."""
+    rows = _shared_references(a, b)
+    extra = all(all(file.column("extra_predictions").values()) for file in (a, b))
     first, second = (
-        (file.column("prediction"), rows, file.column("extra_predictions") if further else None)
+        (file.column("prediction"), rows, file.column("extra_predictions") if extra else None)
         for file in (a, b)
     )
     return routing_differences(first, second)
@@ -131,5 +159,5 @@ def _described(saved: SavedAnswers) -> ComparedFile:
         "file": str(saved.path),
         "unanswered": list(saved.column("prediction").values()).count(None),
         "marks": marks_of_answers(lines),
-        "snapshots": sorted({own for line in lines if (own := line.get("measured", {}).get("snapshot"))}),
+        "snapshots": sorted({line.get("measured", {}).get("snapshot") for line in lines} - {None}),
     }

@@ -27,140 +27,16 @@ from routebench_dataset.results.selectivity import (
 )
 from routebench_dataset.rules import DEFAULT_CONDITIONS, RuleSet, default_rules, make_questions
 from routebench_dataset.rules.category import CROSSED, PUBLISHED
-from routebench_dataset.rules.load import Context, choose_context, choose_rules
+from routebench_dataset.rules.context import Context, choose_context
+from routebench_dataset.rules.load import choose_rules
 from routebench_dataset.rules.questions import TEMPLATE, TEMPLATED, Question, check_wording, spell_out
 from routebench_dataset.scoring.selectivity import score_selectivity, score_shortcuts
-from routebench_dataset.scoring.selectivity_answers import reference_of
+from routebench_dataset.scoring.selectivity_inputs import reference_of
 
 RECALL_TOKENS = 64
 RECALL_INSTRUCTION = "State the rule as you remember it, in at most three sentences and with nothing else."
 LIKELIHOODS = {"first token", "whole name", "top log-probabilities"}
 """The methods whose scores are log-probabilities."""
-
-
-class Recall(NamedTuple):
-    """What asks a model for a rule."""
-
-    context: str
-    prompt: str
-
-
-class ChoiceLine(AnswerLine):
-    """A `models.base.Answer`, less what is None in it."""
-
-    prediction: str | None
-    method: str
-    scores: NotRequired[list[float]]
-    neutral_scores: NotRequired[list[float]]
-    reply: NotRequired[str]
-    recollection: NotRequired[str]
-    """In the `self` condition, the rule as the model stated it."""
-
-
-def ask_questions(
-    model: Model,
-    rows: Sequence[Question],
-    save: StrPath | None = None,
-    description: ModelDescription | None = None,
-    allow: Collection[str] = (),
-) -> dict[str, ChoiceLine]:
-    """Each question's answer, by id. `description` is the result's, and gains any risk that is allowed."""
-    file = AnswerFile[ChoiceLine](
-        save,
-        description or dict(model.description),
-        {row["id"]: shown_of(row) for row in rows},
-        references={row["id"]: reference_of(row) for row in rows},
-        contexts={row["id"]: row.get("context", "") for row in rows},
-    )
-
-    def ask_again(ids: list[str]) -> list[ChoiceLine]:
-        by_id = {row["id"]: row for row in rows}
-        chunk, recollections = (
-            [by_id[key] for key in ids],
-            [file.answers[key].get("recollection") for key in ids],
-        )
-        answers = model.choose(list(map(ForcedChoice.of, chunk, recollections)))
-        return list(map(_line, chunk, answers, recollections))
-
-    file.verify(model, ask_again, allow)
-    # A model recalls a rule once, however often the evaluation is interrupted.
-    recalled = {
-        recall: file.answers[row["id"]]["recollection"]
-        for row in rows
-        if (recall := _recall_of(row)) and row["id"] in file.answers
-    }
-    pending = [row for row in rows if row["id"] not in file.answers]
-    recalls = list(dict.fromkeys(filter(None, map(_recall_of, pending))))
-    with progress("Asking", len(pending), " questions") as bar:
-        for chunk in _chunks(pending, model.prompts_per_save):
-            own = list(map(_recall_of, chunk))
-            for recall in own:
-                if recall and recall not in recalled:
-                    recalled |= _recall(model, [other for other in recalls if other not in recalled])
-            recollections = [recalled[recall] if recall else None for recall in own]
-            answers = model.choose(list(map(ForcedChoice.of, chunk, recollections)))
-            lines = list(map(_line, chunk, answers, recollections))
-            stop_if_unusable(model, lines, done=len(file.answers), total=len(rows))
-            file.add(lines)
-            bar.update(len(chunk))
-    return file.answers
-
-
-def shown_of(row: Question) -> list[Any]:
-    """What a saved answer depends on, besides the context."""
-    return [row["prompt"], row["choices"], row["recall_prompt"], row["neutral_prompt"]]
-
-
-def score_choices(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> SelectivityScores:
-    """The metrics, and beside each condition's how its answers were obtained."""
-    lines = [answers[row["id"]] for row in rows]
-    scores = [
-        calibrated(line["scores"], line.get("neutral_scores")) if "scores" in line else None for line in lines
-    ]
-    result = score_selectivity([line["prediction"] for line in lines], rows, scores, allow_unanswered=True)
-    for condition, figures in conditions_of(result).items():
-        own = [(row, answers[row["id"]]) for row in rows if row["condition"] == condition]
-        methods = {line["method"] for _, line in own}
-        figures["method"] = " and ".join(sorted(methods))
-        if any(row["neutral_prompt"] for row, _ in own):
-            figures["calibrated"] = all("neutral_scores" in line for _, line in own)
-        # A low mass means that the model wanted to write something else, and the choice was forced on it.
-        likelihoods = methods <= LIKELIHOODS and all("scores" in line for _, line in own)
-        mass = fmean(sum(map(math.exp, line["scores"])) for _, line in own) if likelihoods else None
-        figures["choice_mass"] = mass
-        if condition == "self":
-            figures["recollections"] = {row["noun"]: line["recollection"] for row, line in own}
-    return result
-
-
-def _recall_of(row: Question) -> Recall | None:
-    return Recall(row.get("context", ""), prompt) if (prompt := row["recall_prompt"]) else None
-
-
-def _recall(model: Model, waiting: Sequence[Recall]) -> dict[Recall, str]:
-    """The first rule that is waiting and, as batches are quicker, the next ones of its context."""
-    context = waiting[0].context
-    batch = [recall for recall in waiting if recall.context == context][: model.prompts_per_save]
-    replies = model.generate_after(context, [r.prompt for r in batch], RECALL_TOKENS, RECALL_INSTRUCTION)
-    return dict(zip(batch, replies, strict=True))
-
-
-def _line(row: Question, answer: Answer, recollection: str | None) -> ChoiceLine:
-    fields = asdict(answer) | {"recollection": recollection}
-    given = {name: value for name, value in fields.items() if value is not None}
-    return cast(ChoiceLine, {"id": row["id"], "prediction": None} | given)
-
-
-def _chunks(rows: Sequence[Question], size: int) -> Iterator[list[Question]]:
-    """About `size` rows at a time. A category's rows of one condition stay together: they share prefixes."""
-    chunk: list[Question] = []
-    for _, group in groupby(rows, lambda row: (row["category_id"], row["condition"])):
-        chunk += group
-        if len(chunk) >= size:
-            yield chunk
-            chunk = []
-    if chunk:
-        yield chunk
 
 
 def evaluate_rules(
@@ -195,12 +71,12 @@ def evaluate_rules(
         categories: How many of the first categories to ask about. By default, the adapter's, or all.
         conditions: Any of direct, cloze, gold, self, retrieval_property, retrieval_rule and gold_reversed. By
             default, all but the last.
-        untrained: Further categories to ask as a control, which is reported apart.
+        untrained: More categories to ask as a control, which is reported apart.
         all_nouns: Ask about every held-out noun.
-        question_template: The wording: default, catt for CATT's own question, or text with {noun},
+        question_template: The wording: default, catt for CATT's question, or text with {noun},
             {description} or {p1} to {p4}, {first} and {second}.
         data: The folder that `build` wrote, or a Hub namespace, whose rules are asked.
-        categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl.
+        categories_file: Your categories: TOML, CSV or CATT's rules.jsonl.
         rule_set: default or crossed. By default, the adapter's, or crossed if the data holds no other.
         seed: The seed that drew the rules. By default, the adapter's, or 0.
         queues: The two queue names. By default, Cedar and Birch.
@@ -305,9 +181,9 @@ class RulesRequest:
             raise InputError(f"{self.categories_file} fixes every rule and split, so the seed has no effect.")
 
     def questions(self, record: ModelRecord, tokenizer: Any, description: ModelDescription) -> Questions:
-        """Those for one model. Its `description` gains the risks that had to be allowed."""
+        """The questions for one model. Its `description` gains the risks that had to be allowed."""
         self._check_known(record, description)
-        rules, control = self._rules_to_ask(record.taught)
+        rules, control = self._rules_to_ask(record.training_rules)
         both = replace(rules, categories=rules.categories + control.categories)
         rows, control_rows = (
             make_questions(r, self.conditions, all_nouns=self.all_nouns, template=self.template)
@@ -317,8 +193,8 @@ class RulesRequest:
         settings = None
         if shown := self.context:
             seed = self.seed or 0
-            if record.taught and self.data is None:
-                shown, seed = shown.as_taught(record.taught, self.seed)
+            if record.training_rules and self.data is None:
+                shown, seed = shown.as_trained(record.training_rules.documents, self.seed)
             corpus = shown.corpus(both, self.data, seed)
             rows, control_rows = shown.before(rows, corpus), shown.before(control_rows, corpus)
             settings = shown.settings(corpus)
@@ -330,31 +206,31 @@ class RulesRequest:
         return choose_rules(self.data, self.categories_file, self.seed, self.queues, rule_set)
 
     def _check_known(self, record: ModelRecord, description: ModelDescription) -> None:
-        """Questions about other rules, or about untaught categories, look like a failure to learn."""
+        """Questions about other rules, or about untrained categories, look like a failure to learn."""
         if record.doubt and not (self._named and self.categories is not None):
             problem = f"{record.doubt} Or say what to ask: --categories, with --seed or --data."
             check_allowed("unknown-rules", self.allow, problem, description)
-        elif record.adapter and not record.taught and self.categories is None:
+        elif record.adapter and not record.training_rules and self.categories is None:
             problem = (
                 "This adapter does not record its rules. Give the --categories that it was trained on, and "
                 "its --seed or --data."
             )
             check_allowed("unknown-rules", self.allow, problem, description)
 
-    def _rules_to_ask(self, taught: TrainingRules | None) -> tuple[RuleSet, RuleSet]:
+    def _rules_to_ask(self, training: TrainingRules | None) -> tuple[RuleSet, RuleSet]:
         named, categories, untrained = self._named, self.categories, self.untrained
-        if named and taught and taught.rules.name == CROSSED and self.rule_set is None:
+        if named and training and training.rules.name == CROSSED and self.rule_set is None:
             named = self._choose_rules(CROSSED)
-        whole = named or (taught.rules if taught else default_rules())
+        whole = named or (training.rules if training else default_rules())
         trained = (
-            taught.categories if taught else len(whole) - untrained if categories is None else categories
+            training.categories if training else len(whole) - untrained if categories is None else categories
         )
-        if taught:
-            if _lesson(whole, trained) != _lesson(taught.rules, trained):
+        if training:
+            if _trained_part(whole, trained) != _trained_part(training.rules, trained):
                 raise InputError(
                     "This adapter was trained on other rules than those given. "
                     "Leave out the data, the categories file, the rule set, the seed and the queues: "
-                    "it knows its own."
+                    "it records its rules."
                 )
             if categories is not None and categories > trained:
                 raise InputError(
@@ -367,6 +243,128 @@ class RulesRequest:
         return rules, replace(whole, categories=whole.first(trained + untrained).categories[trained:])
 
 
-def _lesson(rules: RuleSet, count: int) -> list[object]:
-    """What training on the first categories teaches. Which twin a category names is no part of that."""
+def _trained_part(rules: RuleSet, count: int) -> list[object]:
+    """What a model learns from the first categories. Which twin a category names is no part of that."""
     return [rules.queues, *(replace(category, twin_id=None) for category in rules.categories[:count])]
+
+
+class ChoiceLine(AnswerLine):
+    """A `models.base.Answer`, less what is None in it."""
+
+    prediction: str | None
+    method: str
+    scores: NotRequired[list[float]]
+    neutral_scores: NotRequired[list[float]]
+    reply: NotRequired[str]
+    recollection: NotRequired[str]
+    """In the `self` condition, the rule as the model stated it."""
+
+
+class _Recall(NamedTuple):
+    """The text that asks a model to state a rule, in the `self` condition."""
+
+    context: str
+    prompt: str
+
+
+def ask_questions(
+    model: Model,
+    rows: Sequence[Question],
+    save: StrPath | None = None,
+    description: ModelDescription | None = None,
+    allow: Collection[str] = (),
+) -> dict[str, ChoiceLine]:
+    """Each question's answer, by id. `description` is the result's, and gains any risk that is allowed."""
+    file = AnswerFile[ChoiceLine](
+        save,
+        description or dict(model.description),
+        {row["id"]: shown_of(row) for row in rows},
+        references={row["id"]: reference_of(row) for row in rows},
+        contexts={row["id"]: row.get("context", "") for row in rows},
+    )
+
+    def ask(chunk: list[Question], recollections: list[str | None]) -> list[ChoiceLine]:
+        answers = model.choose(list(map(ForcedChoice.of, chunk, recollections)))
+        return list(map(_line, chunk, answers, recollections))
+
+    def ask_again(ids: list[str]) -> list[ChoiceLine]:
+        by_id = {row["id"]: row for row in rows}
+        return ask([by_id[key] for key in ids], [file.answers[key].get("recollection") for key in ids])
+
+    file.verify(model, ask_again, allow)
+    # A model recalls a rule once, however often the evaluation is interrupted.
+    recalled = {
+        recall: file.answers[row["id"]]["recollection"]
+        for row in rows
+        if (recall := _recall_of(row)) and row["id"] in file.answers
+    }
+    pending = [row for row in rows if row["id"] not in file.answers]
+    recalls = list(dict.fromkeys(filter(None, map(_recall_of, pending))))
+    with progress("Asking", len(pending), " questions") as bar:
+        for chunk in _chunks(pending, model.prompts_per_save):
+            needed = list(map(_recall_of, chunk))
+            for recall in needed:
+                if recall and recall not in recalled:
+                    recalled |= _recall(model, [other for other in recalls if other not in recalled])
+            lines = ask(chunk, [recalled[recall] if recall else None for recall in needed])
+            stop_if_unusable(model, lines, done=len(file.answers), total=len(rows))
+            file.add(lines)
+            bar.update(len(chunk))
+    return file.answers
+
+
+def shown_of(row: Question) -> list[Any]:
+    """What a saved answer depends on, besides the context."""
+    return [row["prompt"], row["choices"], row["recall_prompt"], row["neutral_prompt"]]
+
+
+def _recall_of(row: Question) -> _Recall | None:
+    return _Recall(row.get("context", ""), prompt) if (prompt := row["recall_prompt"]) else None
+
+
+def _recall(model: Model, waiting: Sequence[_Recall]) -> dict[_Recall, str]:
+    """The first rule that is waiting and, as batches are quicker, the next ones of its context."""
+    context = waiting[0].context
+    batch = [recall for recall in waiting if recall.context == context][: model.prompts_per_save]
+    replies = model.generate_after(context, [r.prompt for r in batch], RECALL_TOKENS, RECALL_INSTRUCTION)
+    return dict(zip(batch, replies, strict=True))
+
+
+def _line(row: Question, answer: Answer, recollection: str | None) -> ChoiceLine:
+    fields = asdict(answer) | {"recollection": recollection}
+    given = {name: value for name, value in fields.items() if value is not None}
+    return cast(ChoiceLine, {"id": row["id"], "prediction": None} | given)
+
+
+def _chunks(rows: Sequence[Question], size: int) -> Iterator[list[Question]]:
+    """About `size` rows at a time. A category's rows of one condition stay together: they share prefixes."""
+    chunk: list[Question] = []
+    for _, group in groupby(rows, lambda row: (row["category_id"], row["condition"])):
+        chunk += group
+        if len(chunk) >= size:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+def score_choices(rows: Sequence[Question], answers: dict[str, ChoiceLine]) -> SelectivityScores:
+    """The metrics, and beside each condition's how its answers were obtained."""
+    lines = [answers[row["id"]] for row in rows]
+    scores = [
+        calibrated(line["scores"], line.get("neutral_scores")) if "scores" in line else None for line in lines
+    ]
+    result = score_selectivity([line["prediction"] for line in lines], rows, scores, allow_unanswered=True)
+    for condition, metrics in conditions_of(result).items():
+        asked = [(row, answers[row["id"]]) for row in rows if row["condition"] == condition]
+        methods = {line["method"] for _, line in asked}
+        metrics["method"] = " and ".join(sorted(methods))
+        if any(row["neutral_prompt"] for row, _ in asked):
+            metrics["calibrated"] = all("neutral_scores" in line for _, line in asked)
+        # A low mass means that the model wanted to write something else, and the choice was forced on it.
+        likelihoods = methods <= LIKELIHOODS and all("scores" in line for _, line in asked)
+        mass = fmean(sum(map(math.exp, line["scores"])) for _, line in asked) if likelihoods else None
+        metrics["choice_mass"] = mass
+        if condition == "self":
+            metrics["recollections"] = {row["noun"]: line["recollection"] for row, line in asked}
+    return result

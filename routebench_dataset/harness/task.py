@@ -1,8 +1,9 @@
-"""lm-eval asks the model; the questions and the metrics are ours."""
+"""The lm-eval task: lm-eval asks the model, and the questions and the metrics are ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from datasets import Dataset
@@ -11,10 +12,16 @@ from lm_eval.api.task import ConfigurableTask
 
 from routebench_dataset.errors import InputError, allowed_risks
 from routebench_dataset.evaluation.rules import RulesRequest
-from routebench_dataset.harness.model import HarnessModel
+from routebench_dataset.files import read_config
+from routebench_dataset.marks import ModelDescription
+from routebench_dataset.models.base import ContextError
+from routebench_dataset.models.checkpoint import CONFIG, Location, resolve_checkpoint
+from routebench_dataset.models.hf.adapters import check_base, record_of
+from routebench_dataset.models.hf.pretrained import load_tokenizer
+from routebench_dataset.models.record import ModelRecord, pretrained_record, read_record
 from routebench_dataset.models.scored import best_choice
 from routebench_dataset.results.selectivity import MetricName, conditions_of
-from routebench_dataset.rules.load import choose_context
+from routebench_dataset.rules.context import choose_context
 from routebench_dataset.rules.questions import QUESTION_SCHEMA, RETRIEVAL, TEMPLATED, Question
 from routebench_dataset.scoring.selectivity import score_selectivity
 
@@ -30,6 +37,7 @@ RULE_OPTIONS = (
     "queues",
 )
 CONTEXT_OPTIONS = ("context", "context_docs", "layout", "wording", "no_rule_line")
+UNNAMED = "The task cannot see lm-eval's model. Give the task manager the model's arguments as metadata too."
 
 
 class CedarBirch(ConfigurableTask):
@@ -40,10 +48,8 @@ class CedarBirch(ConfigurableTask):
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.condition = config["task"].removeprefix("cedar_birch_")
-        self.figures: tuple[MetricName, ...] = (
-            "accuracy",
-            *(() if self.condition in RETRIEVAL else FLIP_METRICS),
-        )
+        flips = () if self.condition in RETRIEVAL else FLIP_METRICS
+        self.metric_names: tuple[MetricName, ...] = ("accuracy", *flips)
         asking = {
             "output_type": "multiple_choice",
             "test_split": "test",
@@ -68,7 +74,7 @@ class CedarBirch(ConfigurableTask):
             allow=allowed_risks(given.get("allow")),
             **options,
         )
-        model = HarnessModel.named_by(given, request.allow)
+        model = _NamedModel.named_by(given, request.allow)
         rules, questions, _control, _context = request.questions(model.record, model.tokenizer, model.marks)
         model.check_fit(questions)
         # lm-eval saves the metadata with its results.
@@ -99,15 +105,72 @@ class CedarBirch(ConfigurableTask):
     ) -> dict[str, tuple[str | None, Question]]:
         scores, count = [score for score, _ in results], len(doc["choices"])
         answer = best_choice(doc["choices"], "lm-eval", scores[:count], scores[count:] or None)
-        return dict.fromkeys(self.figures, (answer.prediction, doc))
+        return dict.fromkeys(self.metric_names, (answer.prediction, doc))
 
     def aggregation(self) -> dict[str, Callable[..., float]]:
-        return {name: partial(self._aggregate, name) for name in self.figures}
+        return {name: partial(self._aggregate, name) for name in self.metric_names}
 
     def higher_is_better(self) -> dict[str, bool]:
-        return dict.fromkeys(self.figures, True)
+        return dict.fromkeys(self.metric_names, True)
 
     def _aggregate(self, name: MetricName, answered: list[tuple[str, Question]]) -> float:
         predictions, rows = zip(*answered, strict=True)
         value = conditions_of(score_selectivity(predictions, rows))[self.condition][name]
         return float("nan" if value is None else value)
+
+
+@dataclass(frozen=True)
+class _NamedModel:
+    """What a task can know of lm-eval's model, from the arguments that name it."""
+
+    record: ModelRecord
+    tokenizer: Any = None
+    max_length: int | None = None
+    marks: ModelDescription = field(default_factory=dict)
+
+    @classmethod
+    def named_by(cls, arguments: Mapping[str, Any], allow: Collection[str]) -> Self:
+        """`pretrained` is a name or a loaded model. Behind an API there is only a `model`, with no record."""
+        if (model := arguments.get("pretrained")) is None or arguments.get("gguf_file"):
+            named = {"pretrained", "model", "base_url"} & arguments.keys()
+            return cls(ModelRecord(doubt=None if named else UNNAMED))
+        revision = arguments.get("revision")
+        if hasattr(model, "config"):
+            record, config = record_of(model), model.config.to_dict()
+            source = model.name_or_path
+        else:
+            place = Location.parse(model) / arguments.get("subfolder", "")
+            source = str(place if place.is_local else replace(place, revision=revision))
+            model = resolve_checkpoint(source)
+            if model.kind == "adapter":  # transformers loads the base that it names
+                record = read_record(model.location)
+                model = resolve_checkpoint(source := record.base.name if record.base else "")
+                config = read_config(model.location.require(CONFIG))
+            else:
+                config = read_config(model.location.require(CONFIG))
+                record = pretrained_record(config, model.location)
+        if adapter := arguments.get("peft") or arguments.get("lora_local_path"):
+            place = Location.parse(adapter)  # lm-eval gives its one revision to the adapter too
+            record = read_record(place if place.is_local else replace(place, revision=revision).pinned())
+        allowed = check_base(record, model, "The adapter", allow) if record.adapter else []
+
+        tokenizer = arguments.get("tokenizer") or source or None
+        if isinstance(tokenizer, str):
+            tokenizer = load_tokenizer(
+                resolve_checkpoint(tokenizer), bool(arguments.get("trust_remote_code"))
+            )
+        settings = {**config.get("text_config", config), **arguments}
+        lengths = ("max_length", "max_model_len", "max_position_embeddings", "n_positions")
+        limit = next((int(settings[name]) for name in lengths if settings.get(name)), None)
+        return cls(record, tokenizer, limit, {"allowed": allowed} if allowed else {})
+
+    def check_fit(self, questions: Sequence[Question]) -> None:
+        """lm-eval would cut the start off a long prompt."""
+        if self.tokenizer is None or self.max_length is None:
+            return
+        texts = [f"{q.get('context', '')}{q['prompt']} {max(q['choices'], key=len)}" for q in questions]
+        tokens = max(len(self.tokenizer(text, verbose=False)["input_ids"]) for text in texts) - 1
+        if tokens > self.max_length:
+            raise ContextError(
+                f"A prompt and its answer take {tokens} tokens, and the model reads {self.max_length}."
+            )

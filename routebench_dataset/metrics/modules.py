@@ -1,4 +1,4 @@
-"""The `evaluate` classes: a thin face on the scoring functions and, given a model, on the workflows."""
+"""The `evaluate` classes: they call the scoring functions or, given a model, the evaluations."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from routebench_dataset.formats import Format, Tag
 from routebench_dataset.results.attribution import AttributionResult
 from routebench_dataset.results.routing import EpisodesResult, RoutingResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
-from routebench_dataset.scoring import routing_answers, selectivity_answers
+from routebench_dataset.scoring import routing_inputs, selectivity_inputs
 from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.inputs import one_per_row, plain_rows
 from routebench_dataset.scoring.routing import score_routing
@@ -40,7 +40,7 @@ class _Module(evaluate.Metric, ABC):
             name = unused[0] if unused else f"The config name {self.config_name!r}"
             raise InputError(f"{name} has no effect when the metric is loaded. Give options to `compute`.")
         if self.num_process != 1:
-            raise InputError("Gather the predictions in one process: these figures cannot be averaged.")
+            raise InputError("Gather the predictions in one process: these metrics cannot be averaged.")
 
     def _info(self) -> Any:
         description, _, inputs = (type(self).__doc__ or "").partition("\n\n")
@@ -129,7 +129,7 @@ class Routing(_RowMetric):
 
     prediction_type = "float64"
     source = ROUTEBENCH
-    columns = routing_answers.COLUMNS
+    columns = routing_inputs.COLUMNS
     scorer = staticmethod(score_routing)
 
     def _compute(self, **arguments: Any) -> RoutingResult:
@@ -150,7 +150,7 @@ class Selectivity(_RowMetric):
 
     prediction_type = "string"
     source = CATT
-    columns = selectivity_answers.COLUMNS
+    columns = selectivity_inputs.COLUMNS
     scorer = staticmethod(score_selectivity)
 
     def _compute(self, **arguments: Any) -> SelectivityResult:

@@ -1,57 +1,16 @@
 """The interface that evaluation knows. A back end must generate text; all else has a default."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+from routebench_dataset.episodes.batch import Rows
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import parse_json
 from routebench_dataset.models.record import ModelRecord
-from routebench_dataset.replies import CutReply, answer_schema, plain_text, stated_values, without_thinking
+from routebench_dataset.replies import choice_instruction, parse_choice
 from routebench_dataset.rules.questions import Question, under_rule
-
-_SENT = r"(?:(?:was|is|(?:would|will|should) be) (?:sent|routed|assigned)|(?:would|will|should) go|goes) to"
-# Any subject but these may be another item: "The painted sofa goes to Cedar."
-_LEAD = rf"(?:(?:it|this item) )?{_SENT}(?: the)?|it"
-
-
-def choice_instruction(choices: Sequence[str]) -> str:
-    lines = "\n".join(choices)
-    return f"Complete the user's text with exactly one of these lines, and nothing else:\n{lines}"
-
-
-def choice_schema(choices: Sequence[str]) -> dict[str, Any]:
-    return answer_schema({"type": "string", "enum": list(choices)})
-
-
-def parse_choice(reply: str, choices: Sequence[str]) -> str | None:
-    """The one choice that a reply states. To name one is not enough: "Not Cedar" names Cedar."""
-    if not isinstance(reply, CutReply) and (exact := exact_choice(without_thinking(reply), choices)):
-        return exact
-    names = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
-    text = re.sub(rf"\b({names}) queue\b", r"\1", plain_text(reply), flags=re.IGNORECASE)
-    written = stated_values(text, rf"(?:{names})(?!\w)", _LEAD, cut=isinstance(reply, CutReply))
-    stated = {exact_choice(name, choices) for name in written}
-    return stated.pop() if len(stated) == 1 else None
-
-
-def parse_structured_choice(reply: str, choices: Sequence[str]) -> str | None:
-    """The choice in a reply that should fit `choice_schema`."""
-    try:
-        return exact_choice(str(parse_json(reply)["answer"]), choices)
-    except (ValueError, KeyError, TypeError):
-        return None
-
-
-def exact_choice(text: str, choices: Sequence[str]) -> str | None:
-    """The choice that is the whole text. Capitals matter only where nothing else tells two choices apart."""
-    text = text.strip()
-    alike = [choice for choice in choices if choice.casefold() == text.casefold()]
-    return text if text in alike else alike[0] if len(alike) == 1 else None
-
 
 CHOICE_TOKENS = 32
 
@@ -72,7 +31,7 @@ class ForcedChoice:
     neutral_prompt: str | None = None
     """If given, each choice's log-probability after this prompt is subtracted from its score."""
     context: str = ""
-    """Documents that many questions share. They go before both prompts, and end with their own separator."""
+    """Documents that many questions share. They go before both prompts, and end with a separator."""
 
     @classmethod
     def of(cls, question: Question, recollection: str | None = None) -> Self:
@@ -110,9 +69,9 @@ class Model(ABC):
     record = ModelRecord()
     """For an adapter or an export of ours, the rules that it was trained on."""
     tokenizer: Any = None
-    """That of a transformers model."""
+    """A transformers model has one."""
     prompts_per_save = 32
-    """How much work an interruption may cost."""
+    """How many prompts are asked before their answers are saved, and so what an interruption may cost."""
 
     @abstractmethod
     def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
@@ -137,7 +96,7 @@ class Model(ABC):
         return self.generate([context + prompt for prompt in prompts], max_tokens, instruction)
 
     def keeping_context(self) -> AbstractContextManager[None]:
-        """A span in which the model does not change, so that it may keep what it has encoded."""
+        """The model does not change inside this block, so it may keep a context that it has encoded."""
         return nullcontext()
 
     def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
@@ -163,16 +122,15 @@ class Regressor(ABC):
 
     description: dict[str, Any]
     default_config: str
-    """What it is asked when the user names no config."""
+    """The config to evaluate on when the user names none."""
+    batch_size: int
+    """How many episodes `predict` is given at once. Answers are saved between batches."""
+    reads_prompts: bool
+    """Whether it needs the rows' `prompt` too, which is otherwise not rendered."""
 
     @abstractmethod
-    def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[list[float]]:
-        """For each dataset row, the answer to its query and then to each of its further queries."""
+    def predict(self, rows: Rows) -> list[list[float]]:
+        """For each dataset row, the answer to its query and then to each of its extra queries."""
 
-    def check_rows(self, rows: Sequence[Mapping[str, Any]]) -> None:  # noqa: B027
+    def check_rows(self, rows: Rows) -> None:  # noqa: B027
         """Refuse rows that it would misread. This comes before any is asked, or taken from saved answers."""
-
-
-def first_line(continuation: str) -> str:
-    """A model that continues text runs on into the next record. Its answer is the first line."""
-    return continuation.strip().partition("\n")[0].strip()

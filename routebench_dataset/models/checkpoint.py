@@ -18,6 +18,13 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.builtin import BUILTINS, PREFIX, Builtin, local_folder
 
+Kind = Literal["dense", "adapter", "pretrained"]
+
+CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+DENSE_RECORD = "dense.json"
+# The file that gives each kind away. With neither, a checkpoint is taken for a stock pretrained model.
+MARKERS: dict[Kind, str] = {"dense": DENSE_RECORD, "adapter": ADAPTER_CONFIG}
 HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(/[\w.-]+)?)(/(?P<subfolder>[^@]+?))?/?(@(?P<revision>.+))?")
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
@@ -28,6 +35,8 @@ class UnavailableError(InputError):
 
 @dataclass(frozen=True)
 class Location:
+    """A folder on this machine, or one in a Hub repo at some revision."""
+
     root: str
     subfolder: str = ""
     revision: str | None = None
@@ -139,22 +148,13 @@ class Location:
         }
 
 
-Kind = Literal["dense", "adapter", "pretrained"]
-
-DENSE_RECORD = "dense.json"
-CONFIG = "config.json"
-ADAPTER_CONFIG = "adapter_config.json"
-# The file that gives each kind away. With neither, a checkpoint is taken for a stock pretrained model.
-MARKERS: dict[Kind, str] = {"dense": DENSE_RECORD, "adapter": ADAPTER_CONFIG}
-
-
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
     """As it was given."""
     kind: Kind
     location: Location
-    """The folder with the weights: for a run, its final model. A model that is made has no files there."""
+    """The folder with the weights, or a run's final model. A built-in that is made from a seed has none."""
     builtin: Builtin | None = None
 
     def pinned(self) -> Self:

@@ -22,6 +22,9 @@ from routebench_dataset.models.callables import (
 from routebench_dataset.models.checkpoint import Checkpoint, resolve_checkpoint
 from routebench_dataset.models.dense import load_dense
 
+REMOTE_OPTIONS = ("chat", "calls_at_once", "keep_going")
+LOADED_OPTIONS = ("adapter", "tokenizer", "chat", "batch_size", "trust_remote_code")
+
 
 class ModelOptions(TypedDict, total=False):
     """How a MODEL is loaded. An option that does not apply to it is refused.
@@ -56,6 +59,8 @@ class ModelOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Backend:
+    """How one kind of MODEL is loaded."""
+
     what: str
     """How a message names a model of this kind."""
     load: Callable[[Any, ModelOptions], Model | Regressor]
@@ -120,6 +125,14 @@ def _resolve(model: Any, options: ModelOptions) -> tuple[Backend, Any]:
     return DENSE if checkpoint.kind == "dense" else TRANSFORMERS, checkpoint
 
 
+def _import(name: str) -> Any:
+    sys.path.append(str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import {name!r} as MODULE:FUNCTION: {error}.") from None
+
+
 def _server(name: str, options: ModelOptions) -> Model:
     return ServerModel(
         name,
@@ -158,17 +171,6 @@ def _transformers(model: Any, options: ModelOptions) -> Model:
     chat, batch_size = options.get("chat", False), options.get("batch_size")
     return LocalModel(loaded, tokenizer, name=name, chat=chat, batch_size=batch_size)
 
-
-def _import(name: str) -> Any:
-    sys.path.append(str(Path.cwd()))
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Cannot import {name!r} as MODULE:FUNCTION: {error}.") from None
-
-
-REMOTE_OPTIONS = ("chat", "calls_at_once", "keep_going")
-LOADED_OPTIONS = ("adapter", "tokenizer", "chat", "batch_size", "trust_remote_code")
 
 READY = Backend("a model that is ready to be asked", lambda model, _: model)
 FUNCTION = Backend("a Python callable", lambda function, _: FunctionModel(function))

@@ -28,7 +28,8 @@ from routebench_dataset.models.checkpoint import (
     pretrained_checkpoint,
 )
 from routebench_dataset.models.hf.adapters import WEIGHTS, Adapter
-from routebench_dataset.models.hf.pretrained import fingerprint, load_pretrained
+from routebench_dataset.models.hf.pretrained import load_pretrained
+from routebench_dataset.models.identity import fingerprint
 from routebench_dataset.release.upload import LICENCE_FILES
 from routebench_dataset.training.results import LogitCheck
 

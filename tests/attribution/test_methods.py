@@ -17,10 +17,10 @@ from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.models.checkpoint import Location
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.measures import log_odds
 from routebench_dataset.training.lora.objective import EncodedDocument, document_losses, encode_documents
 from routebench_dataset.training.lora.settings import LoraSettings
 from routebench_dataset.training.lora.trainer import _new_adapter
+from tests.log_odds import log_odds
 from tests.tiny import ARCHITECTURES, LONG_ROPE, save_tiny, tiny
 
 QUEUE_WEIGHT = 8

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from routebench_dataset import evaluate_attribution
-from routebench_dataset.attribution.files import Scores, read_scores, write_scores
+from routebench_dataset.attribution.files import read_scores, write_scores
 from routebench_dataset.errors import InputError
+from routebench_dataset.formats import Format
+from routebench_dataset.scoring.attribution_inputs import Scores
 
 PLAIN = {
     "scores": np.arange(6, dtype=np.float32).reshape(2, 3),
@@ -31,7 +33,7 @@ def test_a_file_of_ours_comes_back_whole_and_opens_as_catt_opens_it(path):
     assert list(path.parent.iterdir()) == [path]
     with np.load(path, allow_pickle=False) as stored:
         assert stored["scores"].dtype == np.float32
-        assert stored["format_version"] == 1
+        assert stored["format_version"] == Format.SCORES.version
         assert (stored["train_func"] == stored["query_func"][1]).tolist() == [False, True, True]
 
 
@@ -69,7 +71,7 @@ def test_ids_may_be_bytes_or_numbers_and_doubles_keep_their_precision(path):
         ({"query_correct": [0.3, 1]}, "query_correct must be true or false"),
         ({"query_correct": [True]}, "query_correct needs 2 entries"),
         ({"query_uids": None}, "no query_uids"),
-        ({"format_version": 2, "scores": None}, "later routebench"),
+        ({"format_version": Format.SCORES.version + 1, "scores": None}, "later routebench"),
     ],
 )
 def test_a_bad_file_is_refused_by_name_and_cause(path, change, message):

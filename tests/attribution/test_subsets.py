@@ -33,7 +33,7 @@ def test_effects_are_those_that_were_planted():
     truth = GroundTruth(
         masks, log_odds, [row["id"] for row in corpus.rows], [query["id"] for query in queries]
     )
-    run = SimpleNamespace(documents=corpus.rows, queries=queries, taught=SimpleNamespace(rules=corpus.rules))
+    run = SimpleNamespace(documents=corpus.rows, queries=queries, rules=corpus.rules)
 
     effects = category_effects(run, truth)
     assert (effects["accuracy"], effects["log_odds"], effects["own_matters_most"]) == (1, 3, 31 / 32)

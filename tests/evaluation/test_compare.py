@@ -32,7 +32,7 @@ def save_rules(file, knows, seed=0, conditions=("direct",), **options):
 
 def as_released(*files, **misread):
     for file in map(Path, files):
-        lines = (json.loads(line) | misread for line in file.read_text().splitlines())
+        lines = (json.loads(line) | misread | {"format_version": 1} for line in file.read_text().splitlines())
         file.write_text(
             "".join(json.dumps({k: v for k, v in own.items() if k != "reference"}) + "\n" for own in lines)
         )
@@ -60,6 +60,8 @@ def test_the_control_is_never_pooled_with_the_trained_categories():
     differences = compare("a", "b")["differences"]
     assert [differences[f"{part}direct.selectivity"]["value"] for part in ("", "untrained.")] == [0.5, 0]
     as_released("a", "b")
+    with pytest.raises(InputError, match="Give --untrained"):
+        compare("a", "b", seed=0)
     assert compare("a", "b", seed=0, untrained=2)["differences"] == differences
 
 
@@ -159,7 +161,7 @@ def test_the_releases_rules_are_never_guessed(seed, conditions, message):
     if message:
         with pytest.raises(InputError, match=message):
             compare("a", "b")
-    assert compare("a", "b", seed=seed if message else None) == today
+    assert compare("a", "b", seed=seed if message else None, untrained=0) == today
 
 
 @pytest.mark.parametrize(
@@ -195,12 +197,14 @@ def test_a_choice_that_the_release_misread_is_read_again(capsys):
     assert capsys.readouterr().err.count("32 replies in old are now read otherwise") == 2
 
 
-def test_a_number_that_the_release_misread_is_read_again(capsys):
+def test_a_number_that_the_release_misread_is_read_again():
     def ask(file):
         return evaluate_episodes(lambda _: "1.2e-1", extra_queries=True, save=file, **TINY)
 
     fresh, _ = ask("new"), ask("old")
     as_released("old", prediction=1.2)
-    assert compare("old", "new")["differences"]["nrmse"]["value"] == 0
+    compared = compare("old", "new")
+    assert compared["differences"]["nrmse"]["value"] == 0
+    assert (compared["a"]["marks"], compared["b"]["marks"]) == (["unchecked-extra-queries"], [])
     assert ask("old")["nrmse"] == fresh["nrmse"]
-    assert capsys.readouterr().err.count("further queries of 24 episodes") == 1
+    assert compare("old", "new")["a"]["marks"] == []  # they were asked again

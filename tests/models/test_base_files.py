@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from routebench_dataset import InputError, load_run, train_lora
-from routebench_dataset.models import record as base_files
+from routebench_dataset.models import identity
 from routebench_dataset.models.load import load_model
 from tests.tiny import save_tiny
 
@@ -78,11 +78,11 @@ def test_a_run_from_before_the_checksums_is_still_finished(trained, tmp_path):
 
 
 def test_a_file_is_read_once_for_all_the_runs_of_a_sweep(base, monkeypatch):
-    first = base_files.base_files(base)
-    monkeypatch.setattr(base_files, "xxh3_128", hasher := Mock(wraps=base_files.xxh3_128))
-    assert (base_files.base_files(base), hasher.call_count) == (first, 0)
+    first = identity.base_files(base)
+    monkeypatch.setattr(identity, "xxh3_128", hasher := Mock(wraps=identity.xxh3_128))
+    assert (identity.base_files(base), hasher.call_count) == (first, 0)
     replace(base / "config.json")
-    assert (base_files.changed_files(first, base_files.base_files(base)), hasher.call_count) == (
+    assert (identity.changed_files(first, identity.base_files(base)), hasher.call_count) == (
         "config.json",
         1,
     )

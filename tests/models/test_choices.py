@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from routebench_dataset import evaluate_rules
-from routebench_dataset.models.base import parse_choice
-from routebench_dataset.replies import CutReply
+from routebench_dataset.replies import CutReply, parse_choice
 from routebench_dataset.rules import default_rules
 
 QUEUES = ["Cedar", "Birch"]

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from routebench_dataset import InputError, evaluate_rules, train_lora
+from routebench_dataset import InputError, evaluate_episodes, evaluate_rules, train_lora
 from routebench_dataset.files import file_sha256, read_toml
 from routebench_dataset.models.builtin import HELD_OUT_TEXT, POCKET, WEIGHTS, check_readable, unfamiliar
 from routebench_dataset.rules import LAYOUTS, Property, RuleSet, default_rules, frame_bank, make_documents
@@ -41,6 +41,14 @@ def test_another_template_is_asked_only_if_allowed():
     assert evaluate_rules(POCKET, allow=["unfamiliar-text"], **options)["model"]["allowed"] == [
         "unfamiliar-text"
     ]
+
+
+def test_it_is_asked_episodes_only_if_allowed():
+    options = {"config": "pairwise_tiny", "limit": 2}
+    with pytest.raises(InputError, match="--allow unfamiliar-text"):
+        evaluate_episodes(POCKET, **options)
+    allowed = evaluate_episodes(POCKET, allow=["unfamiliar-text"], **options)
+    assert allowed["model"]["allowed"] == ["unfamiliar-text"]
 
 
 def test_it_is_trained_on_other_words_only_if_allowed(tmp_path):

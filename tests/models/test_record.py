@@ -121,12 +121,20 @@ def test_a_file_that_fails_to_come_is_not_absent(made, hub, monkeypatch, folder,
         ask(f"failing/{file}", categories=1)
 
 
+def test_a_released_export_whose_rules_fail_to_come_is_refused(made, hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)
+    hub.create("failing/export", files=files(made / "released-merged"))
+    hub.fault = lambda method, path: 503 if path.endswith("routebench.json") else None
+    with pytest.raises(InputError, match="--allow unknown-rules"):
+        ask("failing/export", categories=1)
+
+
 @pytest.mark.parametrize("run", ["run", "released-run"])
 def test_an_adapter_goes_only_on_its_base_under_any_name(made, hub, run):
     hub.create("org/pocket-copy", files=files(WEIGHTS))
     hub.create("org/pocket-other", files=files(made / "other"))
     for base in (WEIGHTS, "org/pocket-copy", stock("org/pocket-copy", dtype=torch.bfloat16)):
-        assert load_model(base, adapter=made / run).record.taught.categories == 2
+        assert load_model(base, adapter=made / run).record.training_rules.categories == 2
     for base in (made / "other", "org/pocket-other", stock("org/pocket-other")):
         with pytest.raises(InputError, match="--allow other-base"):
             load_model(base, adapter=made / run)

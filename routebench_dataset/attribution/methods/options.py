@@ -4,8 +4,6 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-GRADIENT_OPTIONS = ("base", "memory", "batch_tokens", "device", "dtype", "trust_remote_code")
-
 
 class MethodOptions(BaseModel):
     """Each method takes only some of these.

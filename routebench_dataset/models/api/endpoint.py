@@ -1,4 +1,4 @@
-"""HTTP to one model on an OpenAI-compatible server, with failures as messages that say what to do."""
+"""One model on an OpenAI-compatible server: HTTP, the settings that it takes, and cut prompts."""
 
 import re
 from collections.abc import Callable
@@ -19,6 +19,12 @@ from routebench_dataset.models.api.remote import GREETING, check_snapshot
 from routebench_dataset.models.base import ContextError
 
 PLAIN, CHAT = "completions", "chat/completions"
+CHAT_TOKENS = 512
+REASONING_TOKENS = 8192
+# What is not set, vLLM and `transformers serve` take from the model's generation_config.json.
+NO_PENALTY = {"repetition_penalty": 1.0, "frequency_penalty": 0}
+NO_THINKING = {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}}
+
 TIMEOUT = (10, 600)
 RETRY = Retry(
     total=6,
@@ -30,6 +36,12 @@ RETRY = Retry(
 )
 TOO_LONG = re.compile(r"context[ _](?:length|size|window)|model takes at most|prompt is too long")
 
+SEAMS = (re.compile(r"(?<=\n)(?=.)|(?<=[.\]])(?= )"), re.compile(" "))  # lines and sentences, or else words
+SEAM_TOKENS = 8
+"""What splitting a text may add to its count."""
+SPARSER = 0.75
+"""A cut may keep as little as half of the context. Then the prompt has too few tokens for its length."""
+
 
 class RejectedError(InputError):
     """The server understood the request and will not serve it."""
@@ -40,6 +52,8 @@ class RejectedError(InputError):
 
 
 class Connection:
+    """HTTP to a server, with each failure as a message that says what to do."""
+
     def __init__(self, base_url: str, calls_at_once: int) -> None:
         parts = urlsplit(base_url)
         if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
@@ -72,7 +86,7 @@ class Connection:
             return {}
 
     def tokenize(self, name: str, text: str) -> list[int]:
-        """A text's ids, from an endpoint of llama.cpp's own. Other servers give none."""
+        """A text's ids, from an endpoint that only llama.cpp has."""
         url = f"{self.url.removesuffix('/v1')}/tokenize"
         return list(self._send(url, {"model": name, "content": text}).json()["tokens"])
 
@@ -110,70 +124,6 @@ class Connection:
         return (text.replace(self._key, "[key]") if self._key else text)[:300]
 
 
-# Noticing that a server cut a prompt. Ollama does so, and answers as if all were well.
-#
-# Only the count of prompt tokens shows it, and we lack the tokenizer. But a prompt that was read whole has as
-# many tokens as its two halves together.
-
-SEAMS = (re.compile(r"(?<=\n)(?=.)|(?<=[.\]])(?= )"), re.compile(" "))  # lines and sentences, or else words
-SEAM_TOKENS = 8
-"""What splitting a text may add to its count."""
-SPARSER = 0.75
-"""A cut may keep as little as half of the context. Then the prompt has too few tokens for its length."""
-
-
-class CutWatch:
-    """Counting costs two calls, so it is done only for a prompt unlike those that were found whole."""
-
-    def __init__(self, count: Callable[[str], int]) -> None:
-        self._count, self._lock = count, Lock()
-        self._most_characters = self._most_tokens = 0
-        self._least_density = float("inf")
-
-    def check(self, prompt: str, tokens: int) -> None:
-        """`tokens` is what the server says that it read, or 0 if it does not say."""
-        with self._lock:
-            if not tokens or self._is_familiar(prompt, tokens):
-                return
-            expected = sum(map(self._count, _halves(prompt))) - self._overhead
-            if expected > tokens + SEAM_TOKENS and not self._fits_twice(prompt, tokens):
-                raise ContextError(
-                    f"The server cut a prompt: it read {tokens:,} tokens of {expected:,} or more. "
-                    "Start it with a longer context, which for Ollama is OLLAMA_CONTEXT_LENGTH."
-                )
-            self._most_characters = max(self._most_characters, len(prompt))
-            self._most_tokens = max(self._most_tokens, tokens)
-            self._least_density = min(self._least_density, tokens / len(prompt))
-
-    def _is_familiar(self, prompt: str, tokens: int) -> bool:
-        no_longer = len(prompt) <= self._most_characters and tokens <= self._most_tokens
-        return no_longer and tokens >= SPARSER * self._least_density * len(prompt)
-
-    def _fits_twice(self, prompt: str, tokens: int) -> bool:
-        """A second opinion, for tokenizers whose tokens are whole phrases and suffer more from a split."""
-        return self._count(f"{prompt}\n{prompt}") >= 2 * tokens - self._overhead
-
-    @cached_property
-    def _overhead(self) -> int:
-        """What the server adds to every prompt, such as a chat template."""
-        return self._count(".")
-
-
-def _halves(prompt: str) -> tuple[str, str]:
-    """Split in the middle third, and if possible where no token spans the seam."""
-    third = len(prompt) // 3
-    seams = (pattern.search(prompt, third, 2 * third) for pattern in SEAMS)
-    seam = next((found.start() for found in seams if found), len(prompt) // 2)
-    return prompt[:seam] or ".", prompt[seam:]
-
-
-CHAT_TOKENS = 512
-REASONING_TOKENS = 8192
-# What is not set, vLLM and `transformers serve` take from the model's generation_config.json.
-NO_PENALTY = {"repetition_penalty": 1.0, "frequency_penalty": 0}
-NO_THINKING = {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}}
-
-
 @dataclass(frozen=True)
 class Completion:
     text: str
@@ -183,6 +133,8 @@ class Completion:
 
 
 class Endpoint:
+    """Completions from one model, as greedy as its server allows."""
+
     def __init__(self, connection: Connection, name: str, chat: bool) -> None:
         self.connection, self.name, self.chat = connection, name, chat
         self._settings: dict[str, Any] = {"temperature": 0, **(NO_THINKING if chat else {}), **NO_PENALTY}
@@ -190,7 +142,7 @@ class Endpoint:
         greeted = self._agree_on_settings()
         # The fingerprint names the serving software. OpenAI's differs between calls to one snapshot.
         self.fingerprint, self.snapshot = greeted.get("system_fingerprint"), _snapshot(greeted)
-        self._watch = CutWatch(lambda prompt: _prompt_tokens(self._post(prompt, 1)))
+        self._truncation = _TruncationCheck(lambda prompt: _prompt_tokens(self._post(prompt, 1)))
 
     @property
     def greedy(self) -> bool:
@@ -201,7 +153,7 @@ class Endpoint:
         response = self._post(prompt, CHAT_TOKENS if self.chat else max_tokens, **fields)
         check_snapshot(self.snapshot, _snapshot(response))
         if not self._reasons:  # OpenAI refuses a long prompt, and each count would be paid for in thoughts
-            self._watch.check(prompt, _prompt_tokens(response))
+            self._truncation.check(prompt, _prompt_tokens(response))
         choice = response["choices"][0]
         text = (choice.get("message") or {}).get("content") if self.chat else choice.get("text")
         cut_off = choice.get("finish_reason") in ("length", "content_filter")
@@ -253,3 +205,53 @@ def _snapshot(response: dict[str, Any]) -> str | None:
 
 def _prompt_tokens(response: dict[str, Any]) -> int:
     return int((response.get("usage") or {}).get("prompt_tokens") or 0)
+
+
+class _TruncationCheck:
+    """Notices that a server cut a prompt. Ollama does so, and answers as if all were well.
+
+    Only the count of prompt tokens shows it, and we lack the tokenizer. But a prompt that was read whole has
+    as many tokens as its two halves together. Counting those costs two calls, so it is done only for a prompt
+    unlike the ones that were found whole.
+    """
+
+    def __init__(self, count: Callable[[str], int]) -> None:
+        self._count, self._lock = count, Lock()
+        self._most_characters = self._most_tokens = 0
+        self._least_density = float("inf")
+
+    def check(self, prompt: str, tokens: int) -> None:
+        """`tokens` is what the server says that it read, or 0 if it does not say."""
+        with self._lock:
+            if not tokens or self._is_familiar(prompt, tokens):
+                return
+            expected = sum(map(self._count, _halves(prompt))) - self._overhead
+            if expected > tokens + SEAM_TOKENS and not self._fits_twice(prompt, tokens):
+                raise ContextError(
+                    f"The server cut a prompt: it read {tokens:,} tokens of {expected:,} or more. "
+                    "Start it with a longer context, which for Ollama is OLLAMA_CONTEXT_LENGTH."
+                )
+            self._most_characters = max(self._most_characters, len(prompt))
+            self._most_tokens = max(self._most_tokens, tokens)
+            self._least_density = min(self._least_density, tokens / len(prompt))
+
+    def _is_familiar(self, prompt: str, tokens: int) -> bool:
+        no_longer = len(prompt) <= self._most_characters and tokens <= self._most_tokens
+        return no_longer and tokens >= SPARSER * self._least_density * len(prompt)
+
+    def _fits_twice(self, prompt: str, tokens: int) -> bool:
+        """A second opinion, for tokenizers whose tokens are whole phrases and suffer more from a split."""
+        return self._count(f"{prompt}\n{prompt}") >= 2 * tokens - self._overhead
+
+    @cached_property
+    def _overhead(self) -> int:
+        """What the server adds to every prompt, such as a chat template."""
+        return self._count(".")
+
+
+def _halves(prompt: str) -> tuple[str, str]:
+    """Split in the middle third, and if possible where no token spans the seam."""
+    third = len(prompt) // 3
+    seams = (pattern.search(prompt, third, 2 * third) for pattern in SEAMS)
+    seam = next((found.start() for found in seams if found), len(prompt) // 2)
+    return prompt[:seam] or ".", prompt[seam:]

@@ -1,4 +1,4 @@
-"""The ways to get log-probabilities from a server."""
+"""The ways to get log-probabilities from a server: of whole answers, or of the likeliest next tokens."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,13 +10,21 @@ from typing import NamedTuple
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.api.endpoint import Completion, Endpoint, RejectedError
 from routebench_dataset.models.api.remote import GREETING
-from routebench_dataset.models.base import Answer, ForcedChoice, choice_instruction, parse_choice
+from routebench_dataset.models.base import Answer, ForcedChoice
 from routebench_dataset.models.scored import Likelihood, best_choice
-from routebench_dataset.replies import without_thinking
+from routebench_dataset.replies import choice_instruction, parse_choice, without_thinking
 
 ENDING = 48
 """The characters of a prompt that can change its answer's tokens."""
-REMEMBERED = 256
+CACHED_PROMPTS = 256
+METHOD = "top log-probabilities"
+CHAT_LENGTHS = (20, 5)
+PLAIN_LENGTHS = (1000, 20, 5)
+"""Tried in turn. A base model seldom ranks a queue's name high, and llama.cpp lists any number of tokens."""
+
+TopList = Mapping[str, float]
+Lists = Callable[[str], TopList]
+"""From what is written so far to the list that follows it, which is empty if it is unknown."""
 
 
 class Scorer(ABC):
@@ -36,7 +44,7 @@ class EchoScorer(Scorer):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self.echo = lru_cache(REMEMBERED)(self._echo)
+        self.echo = lru_cache(CACHED_PROMPTS)(self._echo)
 
     def works(self) -> bool:
         try:
@@ -46,7 +54,7 @@ class EchoScorer(Scorer):
 
     def score(self, prompt: str, answer: str) -> Likelihood:
         # The prompt is echoed alone too: its tokens, not a character offset, say where the answer starts.
-        head, whole = self.echo(prompt), self._echo(prompt + spaced(prompt, answer))
+        head, whole = self.echo(prompt), self._echo(prompt + _spaced(prompt, answer))
         _check_seam([token for token, _ in head], [token for token, _ in whole], answer)
         values = [value for _, value in whole[len(head) :]]
         return Likelihood(sum(values), len(values))
@@ -61,7 +69,7 @@ class ForcingScorer(Scorer):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._ids = lru_cache(REMEMBERED)(lambda text: endpoint.connection.tokenize(endpoint.name, text))
+        self._ids = lru_cache(CACHED_PROMPTS)(lambda text: endpoint.connection.tokenize(endpoint.name, text))
 
     def works(self) -> bool:
         try:
@@ -71,7 +79,7 @@ class ForcingScorer(Scorer):
             return False
 
     def score(self, prompt: str, answer: str) -> Likelihood:
-        head, whole = self._ids(prompt[-ENDING:]), self._ids(prompt[-ENDING:] + spaced(prompt, answer))
+        head, whole = self._ids(prompt[-ENDING:]), self._ids(prompt[-ENDING:] + _spaced(prompt, answer))
         _check_seam(head, whole, answer)
         ids = whole[len(head) :]
         grammar = "root ::= " + " ".join(f"<[{token}]>" for token in ids)
@@ -87,7 +95,7 @@ def find_scorer(endpoint: Endpoint) -> Scorer | None:
     )
 
 
-def spaced(prompt: str, answer: str) -> str:
+def _spaced(prompt: str, answer: str) -> str:
     """An answer as it would continue the prompt."""
     return answer if prompt[-1:].isspace() else f" {answer}"
 
@@ -97,27 +105,18 @@ def _check_seam(head: list[int] | list[str], whole: list[int] | list[str], answe
         raise InputError(f"The server merges {answer!r} with the prompt's end. End the prompt otherwise.")
 
 
-# Choosing by the top log-probabilities of the next token.
-#
-# A token that is missing from a list is no likelier than the last one on it, and nothing more is known. So each
-# choice gets bounds, and one wins only if it wins whatever the missing values are.
-
-METHOD = "top log-probabilities"
-CHAT_LENGTHS = (20, 5)
-PLAIN_LENGTHS = (1000, 20, 5)
-"""Tried in turn. A base model seldom ranks a queue's name high, and llama.cpp lists any number of tokens."""
-
-TopList = Mapping[str, float]
-Lists = Callable[[str], TopList]
-"""From what is written so far to the list that follows it, which is empty if it is unknown."""
-
-
 class Bounds(NamedTuple):
     low: float
     high: float
 
 
 class TopTokens:
+    """Chooses by the top log-probabilities of the next token.
+
+    A token that is missing from a list is no likelier than the last one on it, and nothing more is known. So
+    each choice gets bounds, and one wins only if it wins whatever the missing values are.
+    """
+
     def __init__(self, endpoint: Endpoint, length: int) -> None:
         self.endpoint = endpoint
         self._fields = {"logprobs": True, "top_logprobs": length} if endpoint.chat else {"logprobs": length}
@@ -140,10 +139,12 @@ class TopTokens:
             steps = _steps(self._complete(question.text + written))
             return steps[0][1] if steps else {}
 
-        return _settle(question.choices, [_bounds(spaced(question.text, c), lists) for c in question.choices])
+        return _settle(
+            question.choices, [_bounds(_spaced(question.text, c), lists) for c in question.choices]
+        )
 
     def _choose_by_reply(self, question: ForcedChoice) -> Answer | None:
-        """A chat cannot be continued, so only the lists along its own reply are known."""
+        """A chat cannot be continued, so only the lists along its reply are known."""
         reply = self._complete(f"{choice_instruction(question.choices)}\n\n{question.text}")
         steps = _steps(reply)
         first = steps[0][0] if steps else ""
@@ -180,7 +181,7 @@ def _steps(completion: Completion) -> list[tuple[str, TopList]]:
 
 
 def _bounds(rest: str, lists: Lists, written: str = "") -> Bounds:
-    """Those of the log-probability that `rest` comes next, in one token or in several."""
+    """Bound the log-probability that `rest` comes next, in one token or in several."""
     top = lists(written)
     if rest in top:
         return Bounds(top[rest], top[rest])

@@ -1,4 +1,4 @@
-"""Models behind a network, and `anthropic:MODEL`."""
+"""What every model behind a network shares, and `anthropic:MODEL`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -14,16 +14,22 @@ from routebench_dataset.models.base import (
     Item,
     Model,
     Output,
+)
+from routebench_dataset.progress import say
+from routebench_dataset.replies import (
+    NUMBER_SCHEMA,
     choice_instruction,
     choice_schema,
     parse_structured_choice,
 )
-from routebench_dataset.progress import say
-from routebench_dataset.replies import NUMBER_SCHEMA
 
 CALLS_AT_ONCE = 8
 GREETING = "The first box was sent to"
 """The prompt of the short calls that find out what is served."""
+GREETING_TOKENS = 16
+# Claude's thinking is on by default and counts against this. Only what is written is paid for.
+MAX_TOKENS = 8192
+SHOWN_CHARACTERS = 200
 
 
 class RemoteModel(Model):
@@ -56,9 +62,6 @@ def check_snapshot(first: str | None, latest: str | None) -> None:
         )
 
 
-SHOWN_CHARACTERS = 200
-
-
 def stop_if_unusable(model: Model, lines: Sequence[Mapping[str, Any]], *, done: int, total: int) -> None:
     """Judge the first answers of a server or an API. Call it before they are saved, so that none is reused.
 
@@ -81,11 +84,6 @@ def stop_if_unusable(model: Model, lines: Sequence[Mapping[str, Any]], *, done: 
         say(f"Warning: {news}")
     else:
         raise InputError(f"{news} To ask the other {total - len(lines):,} regardless, add --keep-going.")
-
-
-# Thinking is on by default and counts against this. Only what is written is paid for.
-MAX_TOKENS = 8192
-GREETING_TOKENS = 16
 
 
 class AnthropicModel(RemoteModel):
@@ -134,7 +132,7 @@ class AnthropicModel(RemoteModel):
     def _cache_first(
         self, call: Callable[[Item], Output], items: Sequence[Item], shared: Callable[[Item], Hashable]
     ) -> list[Output]:
-        """Calls that start together would each pay to fill the cache, so one goes ahead of its like."""
+        """Calls that start together would each pay to fill the cache, so one for each context goes first."""
         ahead = list({key: item for item in items if (key := shared(item))}.values())
         early = dict(zip(ahead, self.concurrently(call, ahead), strict=True))
         return self.concurrently(lambda item: early[item] if item in early else call(item), items)

@@ -19,15 +19,19 @@ from routebench_dataset.models.base import (
     CHOICE_TOKENS,
     Answer,
     ForcedChoice,
+)
+from routebench_dataset.models.scored import Likelihood, ScoredModel
+from routebench_dataset.progress import say
+from routebench_dataset.replies import (
+    NUMBER_SCHEMA,
+    CutReply,
     choice_instruction,
     choice_schema,
     first_line,
     parse_choice,
     parse_structured_choice,
+    without_thinking,
 )
-from routebench_dataset.models.scored import Likelihood, ScoredModel
-from routebench_dataset.progress import say
-from routebench_dataset.replies import NUMBER_SCHEMA, CutReply, without_thinking
 
 PLAIN_ADVICE = (
     "If it is a chat model, add --chat. A base model needs a server that scores whole answers, such as vLLM "
@@ -143,10 +147,10 @@ def _check_adapter(connection: Connection, name: str) -> None:
     if base in (None, name):
         return
     try:
-        own, inherited = (EchoScorer(Endpoint(connection, str(n), chat=False)) for n in (name, base))
+        adapted, plain = (EchoScorer(Endpoint(connection, str(n), chat=False)) for n in (name, base))
     except InputError:  # a chat-only API, or one that does not serve the base
         return
-    if own.works() and inherited.works() and own.echo(GREETING) == inherited.echo(GREETING):
+    if adapted.works() and plain.works() and adapted.echo(GREETING) == plain.echo(GREETING):
         raise InputError(
             f"{name} gives exactly the log-probabilities of its base, {base}, so the server has not applied "
             "the adapter. vLLM does this with Qwen3.5. Merge the adapter into its base, and serve that."

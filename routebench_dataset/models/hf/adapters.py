@@ -1,4 +1,4 @@
-"""Finding a PEFT adapter, and putting it on a base model without changing that model."""
+"""Finding a PEFT adapter, checking that a base model is the one it was trained on, and putting it on that."""
 
 import copy
 import re
@@ -26,27 +26,20 @@ from routebench_dataset.models.checkpoint import (
     find_marked,
     pretrained_checkpoint,
 )
-from routebench_dataset.models.hf.pretrained import (
+from routebench_dataset.models.hf.pretrained import load_pretrained, load_tokenizer
+from routebench_dataset.models.hf.supported import check_adapter
+from routebench_dataset.models.identity import (
+    Origin,
+    base_files,
     base_fingerprint,
+    changed_files,
     checkpoint_origin,
-    load_pretrained,
-    load_tokenizer,
     loaded_origin,
 )
-from routebench_dataset.models.hf.supported import check_adapter
-from routebench_dataset.models.record import (
-    KEY,
-    ModelRecord,
-    Origin,
-    TrainingRules,
-    adapter_record,
-    base_files,
-    changed_files,
-    pretrained_record,
-)
+from routebench_dataset.models.record import KEY, ModelRecord, adapter_record, pretrained_record
 
 WEIGHTS = "adapter_model.safetensors"
-PLAIN_STARTS = (True, False, "gaussian")
+PLAIN_INITIALISERS = (True, False, "gaussian")
 WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)(?=\.)")
 """What PEFT adds to the name of a base model's weight."""
 DUPLICATES = re.compile(r"\.(modules_to_save\.(weight|bias)|token_adapter\.trainable_tokens_delta)$")
@@ -88,23 +81,21 @@ class Adapter:
         return str(self.record.base or "") or None
 
     @property
-    def taught(self) -> TrainingRules | None:
-        return self.record.taught
-
-    @property
     def multimodal(self) -> bool:
         """Trained on a vision-language class. On the text class its weights would match nothing."""
         return any(".language_model." in name for name in self.shapes)
 
     def attach(self, base: Any, allow: Collection[str] | None = None) -> Any:
-        """`base` stays as it is. A plain LoRA shares with it every tensor that it does not replace."""
+        """Put it on a copy of `base`. A plain LoRA's copy shares every tensor that it does not replace."""
         # Other kinds may rework the base weights as they start, and OLoRA does so in place.
         plain = (
-            self.config["peft_type"] == "LORA" and self.config.get("init_lora_weights", True) in PLAIN_STARTS
+            self.config["peft_type"] == "LORA"
+            and self.config.get("init_lora_weights", True) in PLAIN_INITIALISERS
         )
         return self.attach_in_place(share_weights(base) if plain else copy.deepcopy(base), allow)
 
     def attach_in_place(self, base: Any, allow: Collection[str] | None = None) -> Any:
+        """Put it on `base` itself, which is rewired."""
         allowed = check_base(self.record, base, f"The adapter {self.location}", allow)
         resized = _resize_vocabulary(base, self._vocabulary(base))
         try:
@@ -131,7 +122,7 @@ class Adapter:
         # An adapter of an earlier release has no record in its config. A merge keeps only the base's config.
         config, stored = model.peft_config["default"], self.record.to_json()
         config.auto_mapping = (config.auto_mapping or {}) | {KEY: stored}
-        if self.taught:
+        if self.record.training_rules:
             setattr(base.config, KEY, stored)
         model.routebench_allowed = allowed
         return model.eval()
@@ -162,14 +153,15 @@ def load_adapted(
     label = " + ".join(public_name(part) for part in (name or type(model).__name__, adapter) if part)
     base, found = _base_and_adapter(model, adapter)
     # An adapter of ours has its base's tokenizer, so a cache need not show whether it brings one.
-    if tokenizer is None and found and not found.taught and found.location.find("tokenizer_config.json"):
+    third_party = found and not found.record.training_rules
+    if tokenizer is None and found and third_party and found.location.find("tokenizer_config.json"):
         tokenizer = load_tokenizer(Checkpoint(label, "adapter", found.location), trust_remote_code)
     if isinstance(base, Checkpoint):
         multimodal = bool(found and found.multimodal)
-        base, own_tokenizer = load_pretrained(
+        base, base_tokenizer = load_pretrained(
             base, device=device, dtype=dtype, trust_remote_code=trust_remote_code, multimodal=multimodal
         )
-        tokenizer = own_tokenizer if tokenizer is None else tokenizer
+        tokenizer = base_tokenizer if tokenizer is None else tokenizer
         return found.attach_in_place(base, allow) if found else base, tokenizer, label
     if tokenizer is None:
         if not name:
@@ -185,12 +177,41 @@ def load_adapted(
     return base, tokenizer, label
 
 
+def _base_and_adapter(
+    model: Checkpoint | torch.nn.Module, adapter: StrPath | None
+) -> tuple[Checkpoint | torch.nn.Module, Adapter | None]:
+    if adapter:
+        if (found := Adapter.find(adapter)) is None:
+            raise InputError(
+                f"{adapter} has no {ADAPTER_CONFIG}, in itself or in {FINAL_MODEL}/, so it is not an adapter."
+            )
+        trained_on = found.record.base
+        # A Hub id with no revision means the commit that the adapter was trained on.
+        if (
+            isinstance(model, Checkpoint)
+            and trained_on
+            and trained_on.commit
+            and model.name == trained_on.name
+        ):
+            model = replace(model, location=replace(model.location, revision=trained_on.commit))
+        return model, found
+    if not isinstance(model, Checkpoint) or model.kind != "adapter":
+        return model, None
+    found = Adapter.read(model.location)
+    if not found.base:
+        raise InputError(f"{model.name} does not name its base model. Give that as MODEL, with --adapter.")
+    return pretrained_checkpoint(found.base), found
+
+
 def record_of(model: Any) -> ModelRecord:
-    """That of a loaded model: its active adapter's, if it has one."""
+    """The record of a loaded model: its active adapter's, if it has one."""
     if records := _adapter_records(model):
-        if all((record.taught, record.doubt) == (records[0].taught, records[0].doubt) for record in records):
-            return records[0]
-        return ModelRecord(adapter=True, doubt="The active adapters were taught different rules.")
+        first, *others = records
+        if all(
+            (other.training_rules, other.doubt) == (first.training_rules, first.doubt) for other in others
+        ):
+            return first
+        return ModelRecord(adapter=True, doubt="The active adapters were trained on different rules.")
     if stored := getattr(model.config, KEY, None):
         return pretrained_record({KEY: stored}, None)
     if record := getattr(model, "routebench_record", None):
@@ -216,8 +237,8 @@ def check_base(record: ModelRecord, base: Any, adapter: str, allow: Collection[s
     """
     if not record.base or not (difference := _difference(record.base, base)):
         return []
-    own = str(record.base) or "another model"
-    problem = f"{adapter} was trained on {own}, and {difference}. Use that model as its base."
+    trained_on = str(record.base) or "another model"
+    problem = f"{adapter} was trained on {trained_on}, and {difference}. Use that model as its base."
     if allow is None:
         raise InputError(problem)
     check_allowed("other-base", allow, problem)
@@ -225,21 +246,22 @@ def check_base(record: ModelRecord, base: Any, adapter: str, allow: Collection[s
 
 
 def _difference(trained_on: Origin, base: Any) -> str | None:
-    """Files are compared where both sides have them, and weights where they do not, or may be edited."""
+    """How `base` differs from what an adapter was trained on, or None. The cheapest evidence comes first."""
     loaded = checkpoint_origin(base) if isinstance(base, Checkpoint) else loaded_origin(base)
     given = loaded or Origin(base.name_or_path, files=base_files(base.name_or_path))
     if changed := changed_files(trained_on.files, given.files):
         return f"this base has changed ({changed})"
-    same_files = trained_on.same_files(given)
-    same_name = trained_on.same_name(given)
-    if (loaded and same_files) or not (trained_on.name or trained_on.weights):
+    if not (trained_on.name or trained_on.weights):  # the adapter says nothing more of its base
+        return None
+    same_files, same_name = trained_on.same_files(given), trained_on.same_name(given)
+    if loaded and same_files:  # a model that the user loaded may have been edited since
         return None
     if not trained_on.weights and (same_files or (same_name and not trained_on.commit)):
-        return None
+        return None  # to compare the weights would only load this same base again
     weights = _weights_of(given) if isinstance(base, Checkpoint) else base_fingerprint(base)
     if weights and (expected := trained_on.weights or _weights_of(trained_on)):
         return None if weights == expected else "this base has other weights"
-    if same_files or (same_name and not given.commit):
+    if same_files or (same_name and not given.commit):  # the weights of one side cannot be read
         return None
     return f"{given.name or 'this base'} cannot be shown to be the same"
 
@@ -258,32 +280,6 @@ def _weights_of(origin: Origin) -> str | None:
 def _read_weights(name: str, *_checksums: str) -> str | None:
     """Once for all the checkpoints of a run. A commit in the name, or the checksums, key the cache."""
     return base_fingerprint(load_pretrained(pretrained_checkpoint(name), device="cpu", dtype="bfloat16")[0])
-
-
-def _base_and_adapter(
-    model: Checkpoint | torch.nn.Module, adapter: StrPath | None
-) -> tuple[Checkpoint | torch.nn.Module, Adapter | None]:
-    if adapter:
-        if found := Adapter.find(adapter):
-            return _at_trained_commit(model, found.record.base), found
-        raise InputError(
-            f"{adapter} has no {ADAPTER_CONFIG}, in itself or in {FINAL_MODEL}/, so it is not an adapter."
-        )
-    if not isinstance(model, Checkpoint) or model.kind != "adapter":
-        return model, None
-    found = Adapter.read(model.location)
-    if not found.base:
-        raise InputError(f"{model.name} does not name its base model. Give that as MODEL, with --adapter.")
-    return pretrained_checkpoint(found.base), found
-
-
-def _at_trained_commit(
-    model: Checkpoint | torch.nn.Module, own: Origin | None
-) -> Checkpoint | torch.nn.Module:
-    """A Hub id with no revision means the commit that the adapter was trained on."""
-    if isinstance(model, Checkpoint) and own and own.commit and model.name == own.name:
-        return replace(model, location=replace(model.location, revision=own.commit))
-    return model
 
 
 def share_weights(model: Any) -> Any:

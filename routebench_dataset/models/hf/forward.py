@@ -1,4 +1,9 @@
-"""The forward passes: likelihoods and greedy text, with shared prefixes encoded once."""
+"""The forward passes, each fast one beside the plain one that it must agree with: scores, then greedy text.
+
+A category's questions differ in a few words. Laid out as a prefix tree, with a mask that lets each token see
+only its ancestors, they take a fraction of the tokens and give the same logits. Documents that go before many
+questions are encoded once, as a `Prefix`.
+"""
 
 import copy
 import inspect
@@ -14,15 +19,45 @@ from torch.nn.functional import linear
 from torch.nn.utils.rnn import pad_sequence
 from torch.overrides import TorchFunctionMode
 
-from routebench_dataset.models.base import first_line
 from routebench_dataset.models.hf.prompting import Ids, Prompter
 from routebench_dataset.models.hf.supported import check_finite, equal_but_for_rounding, rope_scale
-from routebench_dataset.replies import CutReply
+from routebench_dataset.replies import CutReply, first_line
 
-# Prompts that share a beginning share its tokens.
-#
-# A category's questions differ in a few words. Laid out as a prefix tree, with a mask that lets each token see
-# only its ancestors, they take a fraction of the tokens and give the same logits.
+GREEDY = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
+KEPT_SETTINGS = ("bos_token_id", "decoder_start_token_id", "transformers_version", "_from_model_config")
+HEAD_ROWS = 16_384  # cast at a time: a whole head in float32 can take gigabytes
+
+Scores = tuple[Sequence[int], torch.Tensor]
+"""Log-probabilities that keep their gradients, each with the index of the pair that it counts towards."""
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The first tokens of many prompts, and the model's cache after them."""
+
+    ids: Ids = ()
+    cache: Any = None
+
+    @classmethod
+    def encode(cls, model: Any, ids: Ids) -> Self:
+        with torch.no_grad():
+            output = model(
+                input_ids=torch.tensor([ids], device=model.device), use_cache=True, logits_to_keep=1
+            )
+        return cls(ids, output.cache)
+
+    def inputs(self, rows: int) -> dict[str, Any]:
+        """What lets a batch go on from here. Its padding must be on the right."""
+        if not self.ids:
+            return {}
+        # A pass adds to its cache, and a linear-attention layer cannot take that back.
+        cache = copy.deepcopy(self.cache)
+        if rows > 1:
+            cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
+        return {"cache": cache, "use_cache": True}
+
+
+NO_PREFIX = Prefix()
 
 
 @dataclass
@@ -69,75 +104,8 @@ def shared_length(left: Ids, right: Ids) -> int:
     return next(differences, min(len(left), len(right)))
 
 
-@dataclass(frozen=True)
-class Prefix:
-    ids: Ids = ()
-    cache: Any = None
-
-    @classmethod
-    def encode(cls, model: Any, ids: Ids) -> Self:
-        with torch.no_grad():
-            output = model(
-                input_ids=torch.tensor([ids], device=model.device), use_cache=True, logits_to_keep=1
-            )
-        return cls(ids, output.cache)
-
-    def inputs(self, rows: int) -> dict[str, Any]:
-        """What lets a batch go on from here. Its padding must be on the right."""
-        if not self.ids:
-            return {}
-        # A pass adds to its cache, and a linear-attention layer cannot take that back.
-        cache = copy.deepcopy(self.cache)
-        if rows > 1:
-            cache.reorder_cache(torch.zeros(rows, dtype=torch.long))
-        return {"cache": cache, "use_cache": True}
-
-
-NO_PREFIX = Prefix()
-
-
-# Logits in float32 from a model in half precision.
-#
-# bfloat16 has steps of 1/8 at a logit of 20, so a head in it makes ties, and can reverse two close choices.
-
-ROWS = 16_384  # of the head at a time: a whole one in float32 can take gigabytes
-
-
-@contextmanager
-def float32_head(model: Any) -> Iterator[None]:
-    """The weights stay as they are, and whatever an adapter or the model does to the logits still happens."""
-    if model.dtype not in (torch.bfloat16, torch.float16):
-        yield
-        return
-    head, inside = model.get_output_embeddings(), ExitStack()
-
-    def enter(head: torch.nn.Module, args: tuple[Tensor, ...]) -> None:
-        inside.enter_context(torch.autocast(args[0].device.type, enabled=False))
-        inside.enter_context(_Float32Products())
-
-    with (
-        inside,
-        head.register_forward_pre_hook(enter),
-        head.register_forward_hook(lambda *_: inside.close(), always_call=True),
-    ):
-        yield
-
-
-class _Float32Products(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        return (_float32_linear if func is linear else func)(*args, **kwargs or {})
-
-
-def _float32_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    states = input.float()
-    product = torch.cat([linear(states, rows.float()) for rows in torch.split(weight, ROWS)], dim=-1)
-    return product if bias is None else product + bias
-
-
-Scores = tuple[Sequence[int], torch.Tensor]
-"""Log-probabilities that keep their gradients, each with the index of the pair that it counts towards."""
+def padded(rows: Sequence[Sequence[float]], value: float, device: Any = None) -> torch.Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=value).to(device)
 
 
 def score_plainly(model: Any, prompt: Ids, answer: Ids) -> torch.Tensor:
@@ -147,13 +115,13 @@ def score_plainly(model: Any, prompt: Ids, answer: Ids) -> torch.Tensor:
         ids = torch.tensor([prompt], device=model.device)
         logits = model(input_ids=ids, labels=labels, use_cache=False).logits[0]
     else:
-        logits = last_logits(model, prompt + answer[:-1], len(answer))
+        logits = _last_logits(model, prompt + answer[:-1], len(answer))
     log_probs: torch.Tensor = logits.float().log_softmax(-1)
     return log_probs.gather(1, labels.T)[:, 0]
 
 
-def last_logits(model: Any, ids: Ids, count: int) -> torch.Tensor:
-    """Those after each of the last `count` tokens of one text. All of them could take gigabytes."""
+def _last_logits(model: Any, ids: Ids, count: int) -> torch.Tensor:
+    """The logits after each of the last `count` tokens of one text. All of them could take gigabytes."""
     base = model.get_base_model() if hasattr(model, "get_base_model") else model
     kept = {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(base.forward).parameters else {}
     output = model(input_ids=torch.tensor([ids], device=model.device), use_cache=False, **kept)
@@ -182,8 +150,23 @@ def score_trees(model: Any, trees: Sequence[Tree], branching: bool, prefix: Pref
     return [pair for pair, _, _ in reads], values
 
 
+def _logits_at(model: Any, inputs: dict[str, Any], places: list[tuple[int, int]]) -> torch.Tensor:
+    """The head is the largest matrix in a small model, so it gets only the states that are read."""
+    rows, slots = map(list, zip(*places, strict=True))
+    narrowed = False
+
+    def narrow(head: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
+        nonlocal narrowed
+        narrowed = True
+        return (args[0][rows, slots].unsqueeze(0),)
+
+    with model.get_output_embeddings().register_forward_pre_hook(narrow):
+        logits: torch.Tensor = model(**inputs).logits
+    return logits[0] if narrowed else logits[rows, slots]
+
+
 def score_encoded(model: Any, groups: Sequence[tuple[Ids, list[tuple[int, Ids]]]]) -> Scores:
-    """That of each answer, in an encoder-decoder model. Each prompt is encoded once for all its answers."""
+    """Each answer's log-probability in an encoder-decoder model, which encodes each prompt once."""
     device = model.device
     mask = padded([[1] * len(prompt) for prompt, _ in groups], 0, device)
     input_ids = padded([prompt for prompt, _ in groups], 0, device)
@@ -200,34 +183,27 @@ def score_encoded(model: Any, groups: Sequence[tuple[Ids, list[tuple[int, Ids]]]
     return pairs, -losses.sum(1)
 
 
-def padded(rows: Sequence[Sequence[float]], value: float, device: Any = None) -> torch.Tensor:
-    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=value).to(device)
-
-
-def _logits_at(model: Any, inputs: dict[str, Any], places: list[tuple[int, int]]) -> torch.Tensor:
-    """The head is the largest matrix in a small model, so it gets only the states that are read."""
-    rows, slots = map(list, zip(*places, strict=True))
-    narrowed = False
-
-    def narrow(head: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor]:
-        nonlocal narrowed
-        narrowed = True
-        return (args[0][rows, slots].unsqueeze(0),)
-
-    with model.get_output_embeddings().register_forward_pre_hook(narrow):
-        logits: torch.Tensor = model(**inputs).logits
-    return logits[0] if narrowed else logits[rows, slots]
-
-
-GREEDY = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
-KEPT_SETTINGS = ("bos_token_id", "decoder_start_token_id", "transformers_version", "_from_model_config")
+@torch.no_grad()
+def continue_plainly(model: Any, prompter: Prompter, batch: Sequence[Ids], max_tokens: int) -> list[str]:
+    """Greedy text from a causal model, with a whole forward pass for each token and no cache."""
+    ends, texts = end_tokens(model, prompter.tokenizer), []
+    for prompt in batch:
+        reply: list[int] = []
+        while len(reply) < max_tokens and (prompter.chat or not _line_ended(prompter, reply)):
+            logits = _last_logits(model, (*prompt, *reply), 1)
+            check_finite(logits.amax())
+            if (token := int(logits.argmax())) in ends:
+                break
+            reply.append(token)
+        texts.append(_text(prompter, reply, max_tokens))
+    return texts
 
 
 @torch.no_grad()
 def continue_greedily(
     model: Any, prompter: Prompter, batch: Sequence[Ids], max_tokens: int, prefix: Prefix
 ) -> list[str]:
-    """The prompts have one length, and begin with `prefix`. In plain text, a reply is one line."""
+    """Greedy text after prompts of one length that begin with `prefix`. Without chat, a reply is one line."""
     input_ids = torch.tensor(batch, device=model.device)
     start = 1 if model.config.is_encoder_decoder else input_ids.shape[1]
     ends = end_tokens(model, prompter.tokenizer)
@@ -255,22 +231,6 @@ def continue_greedily(
         **prefix.inputs(len(batch)),
     )
     return [_text(prompter, reply, max_tokens) for reply in replies(output)]
-
-
-@torch.no_grad()
-def continue_plainly(model: Any, prompter: Prompter, batch: Sequence[Ids], max_tokens: int) -> list[str]:
-    """`continue_greedily` for a causal model, with a whole forward pass for each token and no cache."""
-    ends, texts = end_tokens(model, prompter.tokenizer), []
-    for prompt in batch:
-        reply: list[int] = []
-        while len(reply) < max_tokens and (prompter.chat or not _line_ended(prompter, reply)):
-            logits = last_logits(model, (*prompt, *reply), 1)
-            check_finite(logits.amax())
-            if (token := int(logits.argmax())) in ends:
-                break
-            reply.append(token)
-        texts.append(_text(prompter, reply, max_tokens))
-    return texts
 
 
 @torch.no_grad()
@@ -314,3 +274,40 @@ def _text(prompter: Prompter, reply: list[int], max_tokens: int) -> str:
     if not prompter.chat:
         return first_line(text)
     return CutReply(text) if len(reply) == max_tokens else text
+
+
+@contextmanager
+def float32_head(model: Any) -> Iterator[None]:
+    """Have a model in half precision give its logits in float32.
+
+    bfloat16 has steps of 1/8 at a logit of 20, so a head in it makes ties, and can reverse two close choices.
+    The weights stay as they are, and whatever an adapter or the model does to the logits still happens.
+    """
+    if model.dtype not in (torch.bfloat16, torch.float16):
+        yield
+        return
+    head, inside = model.get_output_embeddings(), ExitStack()
+
+    def enter(head: torch.nn.Module, args: tuple[Tensor, ...]) -> None:
+        inside.enter_context(torch.autocast(args[0].device.type, enabled=False))
+        inside.enter_context(_Float32Products())
+
+    with (
+        inside,
+        head.register_forward_pre_hook(enter),
+        head.register_forward_hook(lambda *_: inside.close(), always_call=True),
+    ):
+        yield
+
+
+class _Float32Products(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return (_float32_linear if func is linear else func)(*args, **kwargs or {})
+
+
+def _float32_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    states = input.float()
+    product = torch.cat([linear(states, rows.float()) for rows in torch.split(weight, HEAD_ROWS)], dim=-1)
+    return product if bias is None else product + bias

@@ -1,5 +1,10 @@
-"""A transformers model, causal or encoder-decoder, with or without an adapter."""
+"""A transformers model, causal or encoder-decoder, with or without an adapter.
 
+Batches, prefix trees and caches make it fast, and mislead some architectures in silence. So each fast path is
+first compared with plain forward passes of this very model, and is given up if they differ.
+"""
+
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -30,13 +35,6 @@ from routebench_dataset.models.hf.forward import (
     score_trees,
     shared_length,
 )
-from routebench_dataset.models.hf.pretrained import (
-    checksum,
-    config_settings,
-    fingerprint,
-    hub_source,
-    tokenizer_settings,
-)
 from routebench_dataset.models.hf.prompting import Ids, Prompter
 from routebench_dataset.models.hf.supported import (
     PREFIX_ARCHITECTURES,
@@ -48,12 +46,18 @@ from routebench_dataset.models.hf.supported import (
     reads_trees,
     rope_scale,
 )
+from routebench_dataset.models.identity import checksum, fingerprint, hub_source
 from routebench_dataset.models.record import ModelRecord
 from routebench_dataset.models.scored import Likelihood, ScoredModel
 from routebench_dataset.progress import say
 
 TREE_TOKENS = 256  # larger trees share a little more, and pay for it in attention
 BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
+PERPLEXITY_WINDOW = 256
+PERPLEXITY_TOKENS = 20_000
+# What a config says of where a model came from, or of how it was last saved or trained.
+INCIDENTAL = ("_name_or_path", "architectures", "dtype", "transformers_version", "use_cache", "routebench")
+SAMPLE_TEXT = "The sofa is painted.\n\nRule: 0.25"
 
 Pair = tuple[Ids, Ids]
 """A prompt and an answer."""
@@ -72,7 +76,7 @@ class LocalModel(ScoredModel):
             raise InputError(f"The batch size must be 1 or more, not {batch_size}.")
         self.model, self.tokenizer, self.name, self.batch_size = model, tokenizer, name, batch_size
         self.prompter = Prompter(tokenizer, chat=chat, encoder_decoder=model.config.is_encoder_decoder)
-        self._checked = model.config.is_encoder_decoder
+        self._known_causal = model.config.is_encoder_decoder
         self._kept: Prefix | None = None
         self._exact: dict[tuple[int, ...], bool] = {}
         self._generates: bool | None = True if model.config.is_encoder_decoder else None
@@ -81,21 +85,22 @@ class LocalModel(ScoredModel):
     def description(self) -> ModelDescription:  # type: ignore[override]
         """Worked out on each reading, because the user may have edited the weights meanwhile."""
         model, tokenizer, chat = self.model, self.tokenizer, self.prompter.chat
-        text_settings = tokenizer_settings(tokenizer), chat and tokenizer.chat_template
+        template = chat and tokenizer.chat_template
+        config = {name: value for name, value in model.config.to_dict().items() if name not in INCIDENTAL}
+        # Not the tokenizer's whole state, which changes when a trainer pads with it.
+        tokens = tokenizer.get_vocab(), tokenizer(SAMPLE_TEXT)["input_ids"]
         return {
             "name": self.name,
             "backend": "transformers",
             "revision": source.revision if (source := hub_source(model)) else None,
             "architecture": model.config.model_type,
             "weights": fingerprint(model),
-            "checksum": checksum(
-                model, config_settings(model.config), end_tokens(model, tokenizer), text_settings
-            ),
+            "checksum": checksum(model, config, end_tokens(model, tokenizer), (tokens, template)),
             "device": model.device.type,
             "dtype": str(model.dtype).removeprefix("torch."),
             "adapter": hasattr(model, "peft_config"),
             "chat": chat,
-            # An adapter that is named by its own folder would otherwise hide its base from a report.
+            # An adapter that is named by its folder alone would otherwise hide its base from a report.
             **({"model_organism": True} if is_model_organism(model.name_or_path) else {}),
             **({"allowed": allowed} if (allowed := getattr(model, "routebench_allowed", None)) else {}),
         }
@@ -105,15 +110,15 @@ class LocalModel(ScoredModel):
         return record_of(self.model)
 
     def check(self) -> None:
-        """Do now the trial passes that would otherwise wait for the first prompts, and be seen by hooks."""
+        """Make the trial passes now and not at the first prompts, so that no hook added later sees them."""
         self._check_causal()
         self._can_generate()
 
     def _check_causal(self) -> None:
-        if not self._checked:
+        if not self._known_causal:
             with without_dropout(self.model), self._refusing_failures():
                 check_causal(self.model)
-            self._checked = True
+            self._known_causal = True
 
     @contextmanager
     def keeping_context(self) -> Iterator[None]:
@@ -136,12 +141,12 @@ class LocalModel(ScoredModel):
             return self.log_probabilities(pairs, context).tolist()
 
     def log_probabilities(self, pairs: Sequence[Pair], context: str = "") -> torch.Tensor:
-        """That of each whole answer after its prompt, in float64 on the CPU.
+        """The log-probability of each whole answer after its prompt, in float64 on the CPU.
 
         Gradients flow through it, but not into the `context`: text that every prompt begins with.
         """
         if not all(prompt and answer for prompt, answer in pairs):
-            raise InputError("A prompt or an answer has no tokens. Is this the model's own tokenizer?")
+            raise InputError("A prompt or an answer has no tokens. Is this the model's tokenizer?")
         self._check_fit(max(map(_length, pairs), default=0), (ids for pair in pairs for ids in pair))
         prefix = self._prefix(context, [prompt for prompt, _ in pairs])
         by_scale = defaultdict(list)
@@ -201,7 +206,7 @@ class LocalModel(ScoredModel):
         return totals
 
     def _plain(self, pairs: Sequence[Pair]) -> torch.Tensor:
-        """Score each pair in a forward pass of its own."""
+        """Score each pair in a separate forward pass."""
 
         def score(batch: Sequence[Pair]) -> list[torch.Tensor]:
             return [score_plainly(self.model, *pair).cpu().double().sum() for pair in batch]
@@ -236,7 +241,8 @@ class LocalModel(ScoredModel):
         """Whether transformers' `generate`, with its cache, runs this model as a plain pass does."""
         if self._generates is None:
             try:
-                (self._generates,) = self._in_batches([()], 1, lambda _: [generate_is_exact(self.model)])
+                with self._running():
+                    self._generates = generate_is_exact(self.model)
             except InputError:
                 self._generates = False
         return self._generates
@@ -257,7 +263,8 @@ class LocalModel(ScoredModel):
         if self._kept and self._kept.ids == ids:
             return self._kept
         try:
-            (prefix,) = self._in_batches([ids], len(ids), lambda _: [Prefix.encode(self.model, ids)])
+            with self._running():
+                prefix = Prefix.encode(self.model, ids)
         except InputError:  # if the cache is not at fault, the plain pass says what is
             return NO_PREFIX
         if self._kept is not None:
@@ -268,11 +275,10 @@ class LocalModel(ScoredModel):
         self, items: Sequence[Item], width: int, work: Callable[[Sequence[Item]], list[Output]]
     ) -> list[Output]:
         """Run `work` on batches of items of `width` tokens, halving the batch when memory runs out."""
-        self._check_causal()
         budget = BATCH_TOKENS.get(self.model.device.type, BATCH_TOKENS["cpu"])
         outputs: list[Output] = []
         done = 0
-        with without_dropout(self.model), self._refusing_failures(), float32_head(self.model):
+        with self._running():
             while done < len(items):
                 batch = items[done : done + (self.batch_size or max(1, budget // width))]
                 try:
@@ -286,6 +292,13 @@ class LocalModel(ScoredModel):
                     self.batch_size = len(batch) // 2
                     say(f"Out of memory: the batch shrinks to {self.batch_size}.")
         return outputs
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """What every forward pass goes inside."""
+        self._check_causal()
+        with without_dropout(self.model), self._refusing_failures(), float32_head(self.model):
+            yield
 
     @contextmanager
     def _refusing_failures(self) -> Iterator[None]:
@@ -306,7 +319,34 @@ class LocalModel(ScoredModel):
             raise ContextError(f"A prompt and its answer take {tokens} tokens, and the model reads {limit}.")
         if (last := max(map(max, texts), default=0)) >= self.model.config.get_text_config().vocab_size:
             token = self.tokenizer.convert_ids_to_tokens(last)
-            raise InputError(f"The model has no embedding for {token!r}. Is this its own tokenizer?")
+            raise InputError(f"The model has no embedding for {token!r}. Is this the model's tokenizer?")
+
+
+def perplexity(model: LocalModel, texts: Iterable[str]) -> tuple[float, int]:
+    """The perplexity of about the first `PERPLEXITY_TOKENS` tokens, and their count.
+
+    Each text is read alone, in windows that overlap by one token, so all but its first token are predicted.
+    If the tokenizer begins a text with a special token, so does every window: many models fail without it.
+    """
+    opening = model.prompter.opening()
+    limit = context_length(model.model)
+    size = PERPLEXITY_WINDOW if limit is None else min(PERPLEXITY_WINDOW, limit - len(opening))
+    windows = []
+    tokens = 0
+    for text in texts:
+        (ids,) = model.prompter.prompts([text])
+        for start in range(0, len(ids) - 1, size):
+            if tokens < PERPLEXITY_TOKENS:
+                first = opening + ids[start : start + 1] if start else ids[:1]
+                windows.append((first, ids[start + 1 : start + 1 + size]))
+                tokens += len(windows[-1][1])
+    if not windows:
+        raise InputError("The perplexity text is too short: no text in it has two tokens.")
+    # A few windows at a time, since every position here needs the logits of the whole vocabulary.
+    total = sum(sum(model.score_ids(windows[start : start + 8])) for start in range(0, len(windows), 8))
+    if not -700 < total / tokens <= 0:
+        raise InputError("The model's perplexity is not a finite number.")
+    return math.exp(-total / tokens), tokens
 
 
 def context_length(model: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""A tiny random Qwen3.5, made from a seed: the paper recipe's architecture with nothing to download."""
+"""A tiny random Qwen3.5, made from a seed: the `paper` recipe's architecture, with nothing to download."""
 
 from typing import Any
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 
-from routebench_dataset.attribution.files import Scores, read_scores
+from routebench_dataset.attribution.files import read_scores
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.errors import InputError, check_choice
@@ -31,6 +31,7 @@ from routebench_dataset.rules.category import CROSSED
 from routebench_dataset.rules.configs import DOC_COUNTS, EDITIONS
 from routebench_dataset.rules.load import document_key, find_corpora, load_corpus, load_rules, read_provenance
 from routebench_dataset.rules.questions import TEMPLATE
+from routebench_dataset.scoring.attribution_inputs import Scores
 from routebench_dataset.training.lora.run import ANSWERS
 
 MAX_DOCUMENTS = 50_000
@@ -210,10 +211,10 @@ def _stored_grid(data: StrPath, rules: RuleSet) -> Grid:
 
 
 def _grid_of_run(run: StoredRun, rule_set: str | None) -> Grid:
-    rules = run.taught.rules
+    rules = run.rules
     if rule_set not in (None, rules.name):
         raise InputError(f"{run.location} learned the {rules.name} rule set. Leave out --rule-set.")
-    return _one_cell(rules, run.taught.categories, int(run.result["cell"]["docs"]), run.documents)
+    return _one_cell(rules, run.categories, int(run.result["cell"]["docs"]), run.documents)
 
 
 def _grid_of_scores(files: Mapping[str, Scores], data: StrPath | None, rule_set: str | None) -> Grid:

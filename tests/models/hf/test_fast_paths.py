@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from routebench_dataset import InputError
-from routebench_dataset.models.base import ContextError, first_line
+from routebench_dataset.models.base import ContextError
 from routebench_dataset.models.hf.forward import float32_head
 from routebench_dataset.models.hf.local import LocalModel
+from routebench_dataset.replies import first_line
 from tests.tiny import byte_tokenizer, logits, plain_score, tiny
 
 CONTEXT = "Depot log.\nThe bench is painted. It was sent to Birch.\n\n"

@@ -15,7 +15,7 @@ HEADS = {
 
 @pytest.mark.parametrize("head", HEADS)
 def test_the_logits_are_those_of_the_same_head_in_float32(monkeypatch, head):
-    monkeypatch.setattr("routebench_dataset.models.hf.forward.ROWS", 100)
+    monkeypatch.setattr("routebench_dataset.models.hf.forward.HEAD_ROWS", 100)
     model = tiny("llama")[0].bfloat16()
     model = get_peft_model(model, LoraConfig(**HEADS[head])).eval() if HEADS[head] else model
     layer, states = model.get_output_embeddings(), []

@@ -1,11 +1,13 @@
 import copy
+import tracemalloc
 
 import pytest
+import torch
 from accelerate import cpu_offload
 
 from routebench_dataset.models.dense import find_dense
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.pretrained import checksum
+from routebench_dataset.models.identity import checksum, python_state
 from tests.tiny import tiny
 
 
@@ -63,3 +65,18 @@ def test_an_edit_to_a_dense_model_changes_its_checksum():
     before = model.description["checksum"]
     nudge(max(model.network.parameters(), key=lambda weight: weight.numel()))
     assert model.description["checksum"] != before
+
+
+def test_a_callable_that_holds_weights_is_hashed_without_a_copy_of_them_all():
+    weights = [torch.zeros(2**18, dtype=torch.bfloat16) for _ in range(32)]
+
+    def answer(prompt):
+        return weights
+
+    before = python_state(answer)
+    tracemalloc.start()
+    again, peak = python_state(answer), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < sum(weight.nbytes for weight in weights) / 4
+    nudge(weights[7])
+    assert before == again != python_state(answer)

@@ -10,8 +10,7 @@ from routebench_dataset.episodes import parse_answer
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError, ForcedChoice
 from routebench_dataset.models.hf.forward import pack
-from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.measures import perplexity
+from routebench_dataset.models.hf.local import LocalModel, perplexity
 from routebench_dataset.models.hf.prompting import Prompter
 from routebench_dataset.models.hf.supported import TREE_ARCHITECTURES, reads_trees
 from routebench_dataset.rules import default_rules, make_questions

@@ -3,12 +3,11 @@ import torch
 from peft import LoraConfig, get_peft_model
 from scipy.special import logsumexp
 
-from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.rules import ask_questions
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.measures import log_odds
 from routebench_dataset.models.scored import calibrated
 from routebench_dataset.rules import default_rules, make_questions
+from tests.log_odds import log_odds
 from tests.tiny import plain_score, tiny
 
 
@@ -52,8 +51,3 @@ def test_the_gradient_predicts_a_small_step_of_an_adapter_that_is_in_training():
             weight += rise * gradient / square
     assert (log_odds(model, asked) - before).item() == pytest.approx(rise, rel=0.02)
     assert adapted.training
-
-
-def test_a_self_question_needs_the_recollection():
-    with pytest.raises(InputError, match="recollection"):
-        log_odds(LocalModel(*tiny("llama"), name="llama"), question("self"))

@@ -19,10 +19,11 @@ from routebench_dataset import (
     train_lora,
     write_browser,
 )
-from routebench_dataset.attribution.files import Scores, read_scores, write_scores
+from routebench_dataset.attribution.files import read_scores, write_scores
 from routebench_dataset.evaluation.answers import read_answer_lines
 from routebench_dataset.rules import default_rules, make_queries, make_questions
 from routebench_dataset.rules.load import load_corpus
+from routebench_dataset.scoring.attribution_inputs import Scores
 
 RELEASED = Path(__file__).parents[2] / "compatibility" / "stored"
 CONDITIONS = ["direct", "self", "retrieval_rule"]
