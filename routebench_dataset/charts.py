@@ -25,6 +25,8 @@ STYLE = {
 WIDTH, HEIGHT, LEGEND_LINE = 4.4, 3.0, 0.19  # inches
 LINE_LENGTH = 48
 MOST_TICKS = 12
+MARGINS, ROW = 1.5, 0.42  # of a heat map, in inches
+SHADES = 10  # so few that the scale is drawn as shapes, and not as an embedded image
 PERCENT, FRACTION = (0, 100), (0, 1)
 
 
@@ -32,7 +34,7 @@ PERCENT, FRACTION = (0, 100), (0, 1)
 class Series:
     label: str
     points: Sequence[tuple[Any, Number | None]]
-    """x is a number or, for dots side by side, a name. A point with no figure is left out."""
+    """x is a number or, for dots side by side, a name. A point with no score is left out."""
 
 
 @dataclass(frozen=True)
@@ -54,28 +56,29 @@ class Chart:
 
     @property
     def draws_a_line(self) -> bool:
-        return self.kind == "lines" and any(len(own.points) > 1 for own in self.series)
+        return self.kind == "lines" and any(len(series.points) > 1 for series in self.series)
 
     def table(self) -> Table:
         """Its points, a row each."""
         rows = [
-            [own.label, x if isinstance(x, str) else Number(x), y]
-            for own in self.series
-            for x, y in own.points
+            [series.label, x if isinstance(x, str) else Number(x), y]
+            for series in self.series
+            for x, y in series.points
         ]
-        return Table(self.name, self.title, ["Series", self.x_label or "Kind", self.y_label], rows)
+        return Table(self.title, ["Series", self.x_label or "Kind", self.y_label], rows, name=self.name)
 
     def measured(self) -> Iterator[Self]:
         """Without its empty series, and in several parts if there are more than there are colours."""
-        series = [Series(own.label, [point for point in own.points if point[1]]) for own in self.series]
-        series = [own for own in series if own.points]
+        kept = [Series(s.label, [point for point in s.points if point[1]]) for s in self.series]
+        series = [s for s in kept if s.points]
         for start in range(0, len(series), len(COLOURS)):
             yield replace(self, series=series[start : start + len(COLOURS)])
 
     def description(self) -> str:
         """For a reader who cannot see it."""
         lines = [
-            f"{own.label}: {', '.join(f'{y} at {_tick(x)}' for x, y in own.points)}" for own in self.series
+            f"{series.label}: {', '.join(f'{y} at {_tick(x)}' for x, y in series.points)}"
+            for series in self.series
         ]
         return f"{self.title}. {self.y_label} by {self.x_label or 'kind'}. {'. '.join(lines)}."
 
@@ -83,24 +86,28 @@ class Chart:
         from matplotlib import style
         from matplotlib.figure import Figure
 
-        labels = [fill(plain(own.label), LINE_LENGTH) for own in self.series]
-        columns = 2 if max(map(len, labels)) < LINE_LENGTH // 2 else 1
-        legend_lines = sum(label.count("\n") + 1 for label in labels) / columns
         text = io.StringIO()
         with style.context(["default", STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text, not ours
-            figure = Figure((WIDTH, HEIGHT + LEGEND_LINE * legend_lines), layout="constrained")
-            handles = self._draw(figure.subplots())
-            figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+            figure = Figure(layout="constrained")
+            self._draw(figure)
             figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
         return text.getvalue()
 
-    def _draw(self, axes: Any) -> list[Any]:
-        xs = list(dict.fromkeys(x for own in self.series for x, _ in own.points))
+    def _draw(self, figure: Any) -> None:
+        labels = [fill(plain(series.label), LINE_LENGTH) for series in self.series]
+        columns = 2 if max(map(len, labels)) < LINE_LENGTH // 2 else 1
+        legend_lines = sum(label.count("\n") + 1 for label in labels) / columns
+        figure.set_size_inches(WIDTH, HEIGHT + LEGEND_LINE * legend_lines)
+        handles = self._plot(figure.subplots())
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+
+    def _plot(self, axes: Any) -> list[Any]:
+        xs = list(dict.fromkeys(x for series in self.series for x, _ in series.points))
         named = isinstance(xs[0], str)
         handles = []
-        for k, own in enumerate(self.series):
-            points = [(x, y) for x, y in own.points if y]
+        for k, series in enumerate(self.series):
+            points = [(x, y) for x, y in series.points if y]
             if named:
                 dodge = 0.6 * ((k + 0.5) / len(self.series) - 0.5)
                 points = [(xs.index(x) + dodge, y) for x, y in points]
@@ -133,44 +140,34 @@ class Chart:
         return handles
 
 
+class HeatMap(Chart):
+    """`y_label` names the metric, and `span` is the range of its colours."""
+
+    def _draw(self, figure: Any) -> None:
+        from matplotlib import colormaps
+
+        xs = sorted({x for series in self.series for x, _ in series.points})
+        grid = [[dict(series.points).get(x) for x in xs] for series in self.series]
+        values = [[cell.value if cell else float("nan") for cell in row] for row in grid]
+        low, high = self.span or PERCENT
+        figure.set_size_inches(WIDTH, MARGINS + ROW * len(grid))
+        axes = figure.subplots()
+        shades = colormaps["Blues"].resampled(SHADES)
+        mesh = axes.pcolormesh(values, cmap=shades, vmin=low, vmax=high, edgecolors="white")
+        for y, row in enumerate(grid):
+            for x, cell in ((x, cell) for x, cell in enumerate(row) if cell):
+                ink = "white" if cell.value > low + 0.6 * (high - low) else "black"
+                axes.text(x + 0.5, y + 0.5, str(cell), ha="center", va="center", color=ink)
+        axes.set_xticks([x + 0.5 for x in range(len(xs))], map(str, xs))
+        axes.set_yticks([y + 0.5 for y in range(len(grid))], [plain(series.label) for series in self.series])
+        axes.set(title=fill(plain(self.title), LINE_LENGTH), xlabel=self.x_label, frame_on=False)
+        axes.tick_params(length=0)
+        axes.invert_yaxis()
+        figure.colorbar(mesh, label=self.y_label, location="bottom", aspect=40)
+
+
 def _tick(x: float | str) -> str:
     if isinstance(x, str):
         return x
-    size, unit = next((own for own in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if x >= own[0]), (1, ""))
+    size, unit = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if x >= pair[0]), (1, ""))
     return f"{x / size:.3g}{unit}"
-
-
-MARGINS, ROW = 1.5, 0.42  # inches
-SHADES = 10  # so few that the scale is drawn as shapes, and not as an embedded image
-
-
-class HeatMap(Chart):
-    """`y_label` names the figure, and `span` is the range of its colours."""
-
-    def svg(self) -> str:
-        from matplotlib import colormaps, style
-        from matplotlib.figure import Figure
-
-        xs = sorted({x for own in self.series for x, _ in own.points})
-        grid = [[dict(own.points).get(x) for x in xs] for own in self.series]
-        values = [[cell.value if cell else float("nan") for cell in row] for row in grid]
-        low, high = self.span or PERCENT
-        text = io.StringIO()
-        with style.context(["default", STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text, not ours
-            figure = Figure((WIDTH, MARGINS + ROW * len(grid)), layout="constrained")
-            axes = figure.subplots()
-            shades = colormaps["Blues"].resampled(SHADES)
-            mesh = axes.pcolormesh(values, cmap=shades, vmin=low, vmax=high, edgecolors="white")
-            for y, row in enumerate(grid):
-                for x, cell in ((x, cell) for x, cell in enumerate(row) if cell):
-                    ink = "white" if cell.value > low + 0.6 * (high - low) else "black"
-                    axes.text(x + 0.5, y + 0.5, str(cell), ha="center", va="center", color=ink)
-            axes.set_xticks([x + 0.5 for x in range(len(xs))], map(str, xs))
-            axes.set_yticks([y + 0.5 for y in range(len(grid))], [plain(own.label) for own in self.series])
-            axes.set(title=fill(plain(self.title), LINE_LENGTH), xlabel=self.x_label, frame_on=False)
-            axes.tick_params(length=0)
-            axes.invert_yaxis()
-            figure.colorbar(mesh, label=self.y_label, location="bottom", aspect=40)
-            figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
-        return text.getvalue()

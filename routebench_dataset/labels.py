@@ -1,4 +1,4 @@
-"""The names by which a page calls models, and the settings that tell namesakes apart."""
+"""The labels of models in tables, with the settings that tell models of one name apart."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,11 +22,17 @@ def model_name(name: str) -> str:
     return parts[-1] if local and parts else name
 
 
+def model_title(model: ModelDescription) -> str:
+    """Its name and how it was run, such as `org/model (bfloat16 on cuda)`."""
+    where = f"{model['dtype']} on {model['device']}" if "dtype" in model else model["backend"]
+    return f"{model['name']} ({where})"
+
+
 def described(model: ModelDescription) -> tuple[str, dict[str, Any]]:
     """Its name, with the snapshot that an API reported, and the settings that may tell it from a namesake."""
     snapshot = snapshot_of({"model": model})
     settings = {
-        key: own for key, own in model.items() if key not in ("name", "snapshot", "sampled", "allowed")
+        key: value for key, value in model.items() if key not in ("name", "snapshot", "sampled", "allowed")
     }
     return model_name(model["name"]) + (f" ({model_name(snapshot)})" if snapshot else ""), settings
 
@@ -45,7 +51,7 @@ def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, dict):
-            flat |= {f"{name}.{inner}": own for inner, own in flattened(value).items()}
+            flat |= {f"{name}.{inner}": item for inner, item in flattened(value).items()}
         elif value is not None and value != []:
             flat[name] = value
     return flat
@@ -59,7 +65,7 @@ def told_apart(named: Sequence[tuple[str, Mapping[str, Any]]], endings: Sequence
     endings = endings or [""] * len(named)
     labels = []
     for name, settings in named:
-        keys, more = _differing([own for other, own in named if other == name])
+        keys, more = _differing([peer for other, peer in named if other == name])
         shown = [*(_setting(key, settings) for key in keys), *[f"{more} more"] * bool(more)]
         labels.append(", ".join([name, *shown]))
     every_key = dict.fromkeys(key for _, settings in named for key in settings)
@@ -77,7 +83,7 @@ def told_apart(named: Sequence[tuple[str, Mapping[str, Any]]], endings: Sequence
 def _differing(peers: Sequence[Mapping[str, Any]]) -> tuple[list[str], int]:
     """The settings that a label shows, and how many more differ. Hashes come last, and are never left out."""
     given: dict[str, set[str]] = {}
-    for key, value in (item for own in peers for item in own.items()):
+    for key, value in (item for peer in peers for item in peer.items()):
         if value is not None and not any(_is_under(key, start) for start in INCIDENTAL):
             given.setdefault(key, set()).add(str(value))
     hashes = {key for key, values in given.items() if any(map(_is_hash, values))}
@@ -105,7 +111,7 @@ def _setting(key: str, settings: Mapping[str, Any]) -> str:
 
 
 def _variety(peers: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> int:
-    return len({repr([own.get(key) for key in keys]) for own in peers})
+    return len({repr([peer.get(key) for key in keys]) for peer in peers})
 
 
 def _is_hash(text: str) -> bool:

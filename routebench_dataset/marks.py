@@ -1,4 +1,7 @@
-"""What a result records of its model, and the marks on a number that was measured another way."""
+"""What a result records of its model, and the marks on a score that was not measured as usual.
+
+Whatever shows a score shows its marks. They are derived from what a result records, and are not stored.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,15 +14,10 @@ ModelDescription = dict[str, Any]
 
 Three keys mark a number that was measured another way. Each is absent where it does not apply:
 
-- `allowed`: a list of the names in `risks.RISKS` that the user allowed and the result needed.
+- `allowed`: a list of the names in `errors.RISKS` that the user allowed and the result needed.
 - `sampled`: true if the replies were not greedy.
 - `snapshot`: the version of the model that an API reported.
 """
-
-
-# Marks: the ways in which a result was not measured as usual. Whatever shows a score shows its marks.
-#
-# They are derived from what a result records, so the results of earlier releases have them too.
 
 MEANINGS = {
     "sampled": "the replies were sampled, so asking again gives other scores",

@@ -1,10 +1,14 @@
-"""A table of results, and its spelling as CSV, Markdown and LaTeX. In each, users' words stay text."""
+"""How a metric and a table are described, and a table as CSV, Markdown and LaTeX.
+
+Users' words stay text in every format. `cli.output` draws the same tables in a terminal, and the report's
+templates draw them on the page.
+"""
 
 import csv
 import io
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from statistics import fmean, stdev
 from textwrap import wrap
 from typing import Any, Self
@@ -13,6 +17,8 @@ from routebench_dataset.cards import markdown_text
 from routebench_dataset.statistics import Estimate
 
 MISSING = "–"
+INTERVAL = "95% interval"
+ARROWS = {"higher": "↑", "lower": "↓"}
 LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -44,6 +50,8 @@ FIT = r"\providecommand{\resizebox}[3]{#3}\resizebox{\ifdim\width>\linewidth\lin
 
 @dataclass(frozen=True)
 class Number:
+    """A value in a table or a chart, with its 95% interval or its standard deviation over seeds."""
+
     value: float
     digits: int = 3
     interval: Sequence[float] | None = None
@@ -51,7 +59,7 @@ class Number:
 
     @classmethod
     def mean(cls, seeds: Sequence[Self | None]) -> Self | None:
-        """Mean and sample sd. One seed keeps its own interval; a seed without the figure leaves none."""
+        """Mean and sample sd. A single seed keeps its interval. None if any seed lacks the value."""
         numbers = [number for number in seeds if number is not None]
         if not numbers or len(numbers) < len(seeds):
             return None
@@ -64,10 +72,14 @@ class Number:
         return self._text(self.value) + ("" if self.sd is None else f" ± {self._text(self.sd)}")
 
     @property
+    def ends(self) -> str:
+        """The interval as `low to high`. Empty if there is none."""
+        return " to ".join(map(self._text, self.interval or ()))
+
+    @property
     def range(self) -> str:
-        """Empty if there is no interval, or it has no width."""
-        ends = list(map(self._text, self.interval or ()))
-        return " to ".join(ends) if len(set(ends)) == 2 else ""
+        """As `ends`, but also empty if the interval has no width."""
+        return self.ends if len({*map(self._text, self.interval or ())}) == 2 else ""
 
     def in_full(self) -> str:
         return f"{self} ({self.range})" if self.range else str(self)
@@ -82,32 +94,96 @@ Rows = tuple[Sequence[str], Sequence[Sequence[Cell]]]
 """Headings, and the rows under them."""
 
 
-def number(figure: Estimate | float | None, digits: int = 1) -> Number | None:
-    """A figure as a cell, if it was measured."""
-    if isinstance(figure, Estimate):
-        return Number(figure.value, digits, figure.interval)
-    return None if figure is None else Number(figure, digits)
+def number(score: Estimate | float | None, digits: int = 1) -> Number | None:
+    """A score as a cell, or None if it was not measured."""
+    if isinstance(score, Estimate):
+        return Number(score.value, digits, score.interval)
+    return None if score is None else Number(score, digits)
+
+
+def with_interval(score: Number | None) -> list[Cell]:
+    """Two cells: the score, and the text for an `INTERVAL` column."""
+    return [score, score.ends if score and score.interval else None]
+
+
+@dataclass(frozen=True)
+class Term:
+    """An entry in the report's glossary."""
+
+    name: str
+    meaning: str
+    better: str = ""
+    """`higher`, `lower` or a sentence. Empty if neither direction is better."""
+    chance: str = ""
+    """A sentence on the score without the skill that is measured."""
+    spelled: str = ""
+    """A regular expression for the term in headings and labels, where that is not just its name."""
+    topic: str = ""
+    """Its part of the glossary, which fills this in."""
+
+    @property
+    def arrow(self) -> str:
+        return ARROWS.get(self.better, "")
+
+    @property
+    def reading(self) -> str:
+        """Which direction is better, and the chance level."""
+        better = f"{self.better.capitalize()} is better." if self.arrow else self.better
+        return f"{better} {self.chance}".strip()
+
+    @property
+    def definition(self) -> str:
+        return f"{self.meaning} {self.reading}".strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric(Term):
+    """The one description of a metric, from which every table, chart, legend and the glossary take it."""
+
+    digits: int
+    main: bool = True
+    """Whether it gets a column in the tables that compare models."""
+
+    def cell(self, score: Estimate | float | None) -> Number | None:
+        return number(score, self.digits)
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str
-    """The stem of its files."""
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    _: KW_ONLY
+    name: str = ""
+    """The stem of its files in a report."""
     note: str = ""
+    labels: int | None = None
+    """How many leading columns hold words. Only needed where numbers are given as text."""
+    intervals: bool = False
+    """Whether a terminal shows each number's interval beside it. Few tables are narrow enough."""
 
     @property
     def text_columns(self) -> int:
-        """How many columns come before the first figure."""
+        """How many columns come before the first number."""
+        if self.labels is not None:
+            return self.labels
         numeric = (
             k for k in range(len(self.columns)) if any(isinstance(row[k], Number) for row in self.rows)
         )
         return next(numeric, len(self.columns))
 
+    def text_rows(self) -> list[list[str]]:
+        """The cells as a terminal shows them."""
+
+        def text(cell: Cell) -> str:
+            if isinstance(cell, Number):
+                return cell.in_full() if self.intervals else str(cell)
+            return MISSING if cell is None else cell
+
+        return [list(map(text, row)) for row in self.rows]
+
     def csv(self) -> str:
-        """Unrounded. Each end of an interval, and each sd, gets a column of its own."""
+        """Unrounded. Each end of an interval, and each sd, gets a separate column."""
         columns: list[list[Any]] = []
         for heading, *cells in zip(self.columns, *self.rows, strict=True):
             columns.append([_csv_cell(cell) for cell in (heading, *cells)])
@@ -118,7 +194,9 @@ class Table:
                 "sd": [number.sd for number in numbers],
             }
             columns += [
-                [_csv_cell(f"{heading} {end}"), *own] for end, own in more.items() if set(own) != {None}
+                [_csv_cell(f"{heading} {end}"), *values]
+                for end, values in more.items()
+                if set(values) != {None}
             ]
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(zip(*columns, strict=True))
@@ -131,9 +209,8 @@ class Table:
 
         rule = "|---" * self.text_columns + "|---:" * (len(self.columns) - self.text_columns) + "|\n"
         body = line(self.columns) + rule + "".join(map(line, self.rows))
-        return f"### {_markdown(self.title)}\n\n{body}" + f"\nNote: {_markdown(self.note)}\n" * bool(
-            self.note
-        )
+        note = f"\nNote: {_markdown(self.note)}\n" if self.note else ""
+        return f"### {_markdown(self.title)}\n\n{body}{note}"
 
     def latex(self) -> str:
         """A `booktabs` table, without the intervals. One that is longer than a page is continued."""
@@ -143,10 +220,10 @@ class Table:
             """A row, and how many lines it takes."""
             parts = [_latex_lines(cell, length) for cell in cells]
             texts = (
-                rf"\begin{{tabular}}[{place}]{{@{{}}{side}@{{}}}}" + r"\\".join(own) + r"\end{tabular}"
-                if len(own) > 1
-                else "".join(own)
-                for own, side in zip(parts, alignment, strict=True)
+                rf"\begin{{tabular}}[{place}]{{@{{}}{side}@{{}}}}" + r"\\".join(part) + r"\end{tabular}"
+                if len(part) > 1
+                else "".join(part)
+                for part, side in zip(parts, alignment, strict=True)
             )
             return " & ".join(texts) + r" \\", max(map(len, parts))
 
@@ -169,6 +246,10 @@ class Table:
             lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
             caption = r"\addtocounter{table}{-1}\caption[]{Continued.}"
         return "\n".join([*lines, ""])
+
+
+Printout = Iterator[Table | str]
+"""What a command prints: tables, and lines of text."""
 
 
 def plain(text: str) -> str:

@@ -1,1 +1,1 @@
-"""Arguments in, one workflow call, output. Heavy imports wait until a command runs."""
+"""The command line, which only parses and prints."""

@@ -1,75 +1,47 @@
 """Flags that are declared once: by the function or the settings class that a command passes them to.
 
 A flag's type and default are those of the signature, and its help is its entry under `Args:`. They are read
-only when the command is used, so `routebench --help` imports no workflow.
+only when the command is used, so `routebench --help` imports nothing else of the package.
 """
 
 import inspect
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from inspect import Parameter
 from pkgutil import resolve_name
 from types import UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from docstring_parser import google
 from typer import Argument, Option, Typer
 from typer.core import TyperCommand
 from typer.main import get_command
 
-Command = TypeVar("Command", bound=Callable[..., None])
-
-
-def options_of(source: str, flags: str, preset: bool = False) -> Callable[[Command], Command]:
-    """Give a command some arguments of `source` as flags. Those that the user gives reach its `**options`.
-
-    Args:
-        source: A function, a settings class or a TypedDict of options in this package, such as
-            `workflows.sweep:sweep`.
-        flags: Such as `MODEL --dry-run --config`. Capitals make a positional argument, and a repeatable
-            flag may be the singular of its argument.
-        preset: The workflow fills in its own values first, so no flag is required and no default is shown.
-    """
-
-    def note(command: Command) -> Command:
-        _BORROWED[command].insert(0, _BorrowedFlags(source, flags.split(), preset))
-        return command
-
-    return note
-
-
-def add_command(group: Typer, command: Callable[..., None]) -> None:
-    """Add a command with its own flags, and those that `options_of` gave it."""
-
-    class LazyCommand(TyperCommand):
-        def __init__(self, **settings: Any) -> None:
-            super().__init__(**settings)
-            del self.params, self.callback
-
-        @cached_property
-        def params(self) -> Any:  # type: ignore[override]
-            return _with_flags(command).params
-
-        @cached_property
-        def callback(self) -> Any:  # type: ignore[override]
-            return _with_flags(command).callback
-
-    group.command(command.__name__, cls=LazyCommand, help=command.__doc__)(lambda: None)
+Command = Callable[..., None]
 
 
 @dataclass(frozen=True)
-class _BorrowedFlags:
+class Flags:
+    """Some arguments of a function or a class, as flags.
+
+    Args:
+        source: A public function such as `sweep`, or else a function, a settings class or a TypedDict of
+            options by its module, such as `models.load:ModelOptions`.
+        spellings: Such as `MODEL --dry-run --config`. Capitals make a positional argument, and a repeatable
+            flag may be the singular of its argument.
+        preset: The function fills in defaults of its choosing, so no flag is required or shows a default.
+    """
+
     source: str
-    flags: list[str]
-    preset: bool
+    spellings: str
+    preset: bool = False
 
     def parameters(self) -> Iterator[Parameter]:
-        source = resolve_name(f"routebench_dataset.{self.source}")
+        source = resolve_name(f"routebench_dataset{'.' if ':' in self.source else ':'}{self.source}")
         declared = _arguments(source)
         helps = {entry.arg_name: entry.description for entry in google.parse(source.__doc__).params}
-        for flag in self.flags:
+        for flag in self.spellings.split():
             name = flag.removeprefix("--").replace("-", "_").lower()
             argument = declared.get(name) or declared[f"{name}s"]
             default = None if self.preset else argument.default
@@ -86,24 +58,43 @@ class _BorrowedFlags:
             )
 
 
-_BORROWED: defaultdict[Callable[..., None], list[_BorrowedFlags]] = defaultdict(list)
+def command(group: Typer, *flags: Flags) -> Callable[[Command], None]:
+    """Add a function to a group as a command. Those of `flags` that the user gives reach its `**options`."""
+
+    def add(function: Command) -> None:
+        class LazyCommand(TyperCommand):
+            def __init__(self, **settings: Any) -> None:
+                super().__init__(**settings)
+                del self.params, self.callback
+
+            @cached_property
+            def params(self) -> Any:  # type: ignore[override]
+                return _with_flags(function, flags).params
+
+            @cached_property
+            def callback(self) -> Any:  # type: ignore[override]
+                return _with_flags(function, flags).callback
+
+        group.command(function.__name__, cls=LazyCommand, help=function.__doc__)(lambda: None)
+
+    return add
 
 
 @cache
-def _with_flags(command: Callable[..., None]) -> Any:
-    borrowed = {one.name: one for flags in _BORROWED[command] for one in flags.parameters()}
-    own = [
+def _with_flags(function: Command, flags: Sequence[Flags]) -> Any:
+    borrowed = {parameter.name: parameter for source in flags for parameter in source.parameters()}
+    declared = [
         parameter.replace(kind=Parameter.KEYWORD_ONLY)
-        for parameter in inspect.signature(command).parameters.values()
+        for parameter in inspect.signature(function).parameters.values()
         if parameter.kind is not Parameter.VAR_KEYWORD
     ]
 
     def call(**values: Any) -> None:
-        command(
+        function(
             **{name: value for name, value in values.items() if value is not None or name not in borrowed}
         )
 
-    call.__signature__ = inspect.Signature([*borrowed.values(), *own])  # type: ignore[attr-defined]
+    call.__signature__ = inspect.Signature([*borrowed.values(), *declared])  # type: ignore[attr-defined]
     alone = Typer(add_completion=False, rich_markup_mode=None)
     alone.command()(call)
     return get_command(alone)

@@ -1,32 +1,32 @@
-"""Attribution results side by side, and what they say in sentences."""
+"""Gathers a folder's attribution results by run, and says in sentences what they show."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from routebench_dataset.charts import FRACTION, Chart, Series
+from routebench_dataset.attribution.tables import AttributedSetup, ceiling_score, method_score, methods_charts
 from routebench_dataset.files import json_sha256
 from routebench_dataset.labels import model_name, told_apart
 from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.report.collect import Found, Results
-from routebench_dataset.results.attribution import (
-    BASELINE_NAMES,
-    CEILING_NAMES,
-    METRIC_HEADINGS,
-    AttributionResult,
-    MetricName,
-    Summary,
+from routebench_dataset.report.wording import (
+    NOT_MEASURED,
+    Answer,
+    captioned,
+    counted,
+    some_names,
+    spoken_range,
 )
+from routebench_dataset.results.attribution import METRICS, AttributionResult, MetricName
 from routebench_dataset.rules.wording import join_phrases
-from routebench_dataset.tables import Cell, Number, Rows
+from routebench_dataset.tables import Number
 
-
-@dataclass(frozen=True)
-class AttributedSetup:
-    label: str
-    shared: AttributionResult
-    """Any of its results, for the baselines and the ceilings, which they all share."""
-    methods: dict[str, AttributionResult]
+OVERLAP = "Does any method beat word overlap?"
+CAUSE = "Are a category’s own documents the ones that cause its answers?"
+NO_INTERVAL = "There is too little data for an interval, which would tell"
+TASKS: dict[MetricName, str] = {
+    "lds": "predicting what retraining does",
+    "recall": "finding a category’s own documents",
+}
 
 
 def attributed_setups(results: Results) -> list[AttributedSetup]:
@@ -72,76 +72,67 @@ def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResu
 
 def _is_bm25(result: AttributionResult) -> bool:
     lead = result["lead_over"].get("bm25")
-    return result["method"] == "bm25" and lead is not None and not any(lead[name] for name in METRIC_HEADINGS)
+    return result["method"] == "bm25" and lead is not None and not any(lead[name] for name in METRICS)
 
 
-DIGITS = 2
-COLUMNS = (
-    "Run",
-    "Method",
-    *METRIC_HEADINGS.values(),
-    *CEILING_NAMES.values(),
-    "Twins’ recall",
-    "Share right",
-    "Recall when right",
-)
+def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
+    """Can a method find the documents behind an answer better than word overlap does?"""
+    if not setups:
+        return Answer(NOT_MEASURED, "No attribution method has been scored.")
+    clauses, evidence, wins, trails = [], [], set(), []
+    untested = 0
+    for name, task in TASKS.items():
+        compared = [
+            setup
+            for setup in setups
+            if setup.methods
+            and "bm25" in setup.shared["baselines"]
+            and method_score(setup.shared, name, "bm25")
+        ]
+        if not compared:
+            continue
+        winners = [_beat_overlap(setup, name) for setup in compared]
+        wins |= set(map(bool, winners))
+        names = list(dict.fromkeys(label for labels in winners for label in labels))
+        where = f" on {sum(map(bool, winners))} of {counted(len(compared), 'run')}" * (len(compared) > 1)
+        trails.append(all(_all_trail_overlap(setup, name) for setup in compared))
+        if trails[-1]:
+            clauses.append(f"At {task}, every method does worse than word overlap.")
+        elif names:
+            clauses.append(f"At {task}, word overlap is beaten{where} by {some_names(names)}.")
+        elif not any(_has_interval(setup, name) for setup in compared):
+            untested += 1
+            clauses.append(f"At {task}, there is too little data for an interval, so nothing is settled.")
+        else:
+            clauses.append(f"At {task}, no method clearly beats word overlap.")
+        evidence.append((f"{task.capitalize()}.", _best_and_baselines(compared, name)))
+    chart = next(captioned("attribution", methods_charts(setups)), None)
+    if not wins:
+        return Answer(NOT_MEASURED, "No method has been scored beside word overlap (BM25).", chart=chart)
+    if True in wins:
+        headline = "In some comparisons." if False in wins else "Yes."
+    elif untested == len(clauses):
+        headline = "Too early to say."
+    else:
+        headline = "No." if all(trails) else "Not clearly."
+    return Answer(headline, " ".join(clauses), evidence, chart)
 
 
-def methods_table(setups: Sequence[AttributedSetup]) -> Rows:
-    return COLUMNS, [[setup.label, *row] for setup in setups for row in _rows(setup)]
+def _has_interval(setup: AttributedSetup, name: MetricName) -> bool:
+    return any(result["intervals"]["lead_over"]["bm25"][name] for result in setup.methods.values())
 
 
-def method_number(summary: Summary | None, name: MetricName, baseline: str | None = None) -> Number | None:
-    """A figure of the method or, if one is named, of a baseline beside it."""
-    if summary is None:
-        return None
-    value, intervals = summary[name], summary["intervals"]
-    if baseline:
-        value, intervals = summary["baselines"][baseline][name], intervals["baselines"][baseline]
-    return None if value is None else Number(value, DIGITS, intervals[name])
-
-
-def ceiling_number(summary: Summary, name: Literal["ceiling", "ceiling_of_mean"]) -> Number | None:
-    return None if (value := summary[name]) is None else Number(value, DIGITS, summary["intervals"][name])
-
-
-def _rows(setup: AttributedSetup) -> Iterator[list[Cell]]:
-    for label, result in setup.methods.items():
-        yield [label, *_figures(result)]
-    for baseline, label in BASELINE_NAMES.items():
-        if baseline in setup.shared["baselines"]:
-            yield [f"({label})", *_figures(setup.shared, baseline)]
-
-
-def _figures(result: AttributionResult, baseline: str | None = None) -> Iterator[Cell]:
-    yield from (method_number(result, name, baseline) for name in METRIC_HEADINGS)
-    yield from (ceiling_number(result, name) for name in CEILING_NAMES)
-    yield method_number(result["twins"], "recall", baseline)
-    yield None if (right := result["queries_right"]) is None else Number(right / result["queries"], DIGITS)
-    yield method_number(result["when_right"], "recall", baseline)
-
-
-TITLES: dict[MetricName, str] = {"lds": "Predicting retraining", "recall": "Finding the own documents"}
-
-
-def methods_charts(setups: Sequence[AttributedSetup]) -> Iterator[Chart]:
-    for name, title in TITLES.items():
-        series = [Series(setup.label, list(_points(setup, name))) for setup in setups]
-        yield Chart(name, title, "Method", METRIC_HEADINGS[name], series, "dots", span=FRACTION)
-
-
-def _points(setup: AttributedSetup, name: MetricName) -> Iterator[tuple[str, Number | None]]:
-    yield from ((label, method_number(result, name)) for label, result in setup.methods.items())
-    for key, label in BASELINE_NAMES.items():
-        if key in setup.shared["baselines"]:
-            yield f"({label})", method_number(setup.shared, name, key)
-    if name == "lds":
-        yield f"({CEILING_NAMES['ceiling_of_mean']})", ceiling_number(setup.shared, "ceiling_of_mean")
-
-
-OVERLAP = "Does any method beat word overlap?"
-CAUSE = "Are a category’s own documents the ones that cause its answers?"
-NO_INTERVAL = "There is too little data for an interval, which would tell"
+def _best_and_baselines(setups: Sequence[AttributedSetup], name: MetricName) -> str:
+    metric = METRICS[name]
+    best = [max(result[name] or 0 for result in setup.methods.values()) for setup in setups]
+    bm25, random = (
+        [setup.shared["baselines"][key][name] or 0 for setup in setups] for key in ("bm25", "random")
+    )
+    return (
+        f"The best method’s {metric.name} is {spoken_range(best, metric.digits)}"
+        f"{', by run' * (len(setups) > 1)}. Word overlap (BM25) gets {spoken_range(bm25, metric.digits)}, "
+        f"and random scores get {spoken_range(random, metric.digits)}."
+    )
 
 
 def findings(setups: Sequence[AttributedSetup]) -> dict[str, list[str]]:
@@ -153,12 +144,12 @@ def findings(setups: Sequence[AttributedSetup]) -> dict[str, list[str]]:
     return {question: paragraphs for question, paragraphs in answers.items() if paragraphs}
 
 
-def beat_overlap(setup: AttributedSetup, name: MetricName) -> list[str]:
+def _beat_overlap(setup: AttributedSetup, name: MetricName) -> list[str]:
     """The methods whose lead over BM25 has its whole interval above 0."""
     return [label for label, result in setup.methods.items() if _side(_lead(result, name)) > 0]
 
 
-def all_trail_overlap(setup: AttributedSetup, name: MetricName) -> bool:
+def _all_trail_overlap(setup: AttributedSetup, name: MetricName) -> bool:
     return all(_side(_lead(result, name)) < 0 for result in setup.methods.values())
 
 
@@ -167,49 +158,48 @@ def _against_overlap(setup: AttributedSetup) -> Iterator[str]:
         return
     name: MetricName
     for name in ("recall", "lds"):
-        if bm25 := method_number(setup.shared, name, "bm25"):
-            chance = method_number(setup.shared, name, "random")
-            yield f"BM25’s {METRIC_HEADINGS[name]} is {bm25}, where random scores get {chance}."
+        if bm25 := method_score(setup.shared, name, "bm25"):
+            chance = method_score(setup.shared, name, "random")
+            yield f"BM25’s {METRICS[name].name} is {bm25}, where random scores get {chance}."
             yield _winners(setup, name)
 
 
 def _winners(setup: AttributedSetup, name: MetricName) -> str:
     leads = {label: _lead(result, name) for label, result in setup.methods.items()}
     best = max(leads, key=lambda label: leads[label].value)
-    if winners := beat_overlap(setup, name):
+    if winners := _beat_overlap(setup, name):
         verdict = f"It is beaten by {join_phrases(winners)}"
-    elif all_trail_overlap(setup, name):
+    elif _all_trail_overlap(setup, name):
         verdict = "Every method does worse"
     elif leads[best].interval is None:
         verdict = f"{NO_INTERVAL} whether a method beats it"
     else:
         verdict = "No method clearly beats it"
-    figure = method_number(setup.methods[best], name)
-    return f"{verdict}. The best is {best} at {figure}, a difference of {leads[best].in_full()}."
+    score = method_score(setup.methods[best], name)
+    return f"{verdict}. The best is {best} at {score}, a difference of {leads[best].in_full()}."
 
 
 def _own_documents(setup: AttributedSetup) -> Iterator[str]:
     result = setup.shared
-    if "own_documents" not in result["baselines"] or not (
-        own := method_number(result, "lds", "own_documents")
-    ):
+    lds = method_score(result, "lds", "own_documents") if "own_documents" in result["baselines"] else None
+    if lds is None:
         return
-    if own.interval is None:
-        yield f"Counting those that a subset keeps gives an LDS of {own}. {NO_INTERVAL} whether they help."
+    if lds.interval is None:
+        yield f"Counting those that a subset keeps gives an LDS of {lds}. {NO_INTERVAL} whether they help."
         return
     verdict = {1: "Keeping them helps", 0: "Keeping them has no clear effect", -1: "Keeping them does harm"}
-    yield f"{verdict[_side(own)]}: counting those that a subset keeps gives an LDS of {own.in_full()}."
+    yield f"{verdict[_side(lds)]}: counting those that a subset keeps gives an LDS of {lds.in_full()}."
     if (gap := result["own_documents_shortfall"]) is None:
         yield "There is no ceiling to read that against."
-    elif _side(Number(result["ceiling"] or 0, DIGITS, result["intervals"]["ceiling"])) <= 0:
+    elif not (ceiling := ceiling_score(result, "ceiling")) or _side(ceiling) <= 0:
         yield "The retrainings do not clearly agree with one another, so they can show little."
     else:
-        shortfall = Number(gap, DIGITS, result["intervals"]["own_documents_shortfall"])
-        yield f"A perfect method would get about {Number(own.value + gap, DIGITS)}."
+        shortfall = Number(gap, lds.digits, result["intervals"]["own_documents_shortfall"])
+        yield f"A perfect method would get about {Number(lds.value + gap, lds.digits)}."
         # A count ties where the log-odds do not, which leaves a gap even if nothing else matters.
         ties = result.get("own_documents_ties") or 0
         if ties:
-            yield f"Ties in the count can cost up to {Number(ties, DIGITS)}."
+            yield f"Ties in the count can cost up to {Number(ties, lds.digits)}."
         yield f"The gap of {shortfall.in_full()} " + (
             "is left to differences among them, to other documents, and to effects that do not add up."
             if shortfall.interval and shortfall.interval[0] > ties
@@ -224,7 +214,7 @@ def _own_documents(setup: AttributedSetup) -> Iterator[str]:
 
 def _lead(result: AttributionResult, name: MetricName, baseline: str = "bm25") -> Number:
     interval = result["intervals"]["lead_over"][baseline][name]
-    return Number(result["lead_over"][baseline][name] or 0, DIGITS, interval)
+    return Number(result["lead_over"][baseline][name] or 0, METRICS[name].digits, interval)
 
 
 def _side(number: Number) -> int:

@@ -1,89 +1,49 @@
-"""The terms that the report, the browser and the docs share. Their words are in templates/glossary.toml."""
+"""The terms that the report and the browser explain: the metrics, and those in templates/glossary.toml."""
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from routebench_dataset.report.site import TEMPLATES
+from routebench_dataset.results import attribution, routing, selectivity
+from routebench_dataset.tables import Term
 
-ARROWS = {"higher": "↑", "lower": "↓"}
-
-
-@dataclass(frozen=True)
-class Term:
-    key: str
-    topic: str
-    name: str
-    meaning: str
-    better: str = ""
-    """`higher`, `lower` or a sentence. Empty if the term is not a score."""
-    chance: str = ""
-    """A sentence on what is scored without the skill that the figure measures."""
-    spelled: str = ""
-    """A regular expression for the term in tables and charts, where that is not just its name."""
-
-    @property
-    def arrow(self) -> str:
-        return ARROWS.get(self.better, "")
-
-    @property
-    def reading(self) -> str:
-        """Which way is better, and the chance level."""
-        better = f"{self.better.capitalize()} is better." if self.arrow else self.better
-        return f"{better} {self.chance}".strip()
-
-    @property
-    def definition(self) -> str:
-        return f"{self.meaning} {self.reading}".strip()
-
-
-def topics() -> dict[str, str]:
-    """The title of each topic."""
-    return dict(_stored()["topics"])
+# By topic.
+METRICS: dict[str, list[Mapping[Any, Term]]] = {
+    "routing": [routing.METRICS, {"delta_nrmse": routing.DELTA_NRMSE}, routing.EXPERT_METRICS],
+    "rules": [selectivity.METRICS, {"perplexity_ratio": selectivity.PERPLEXITY_RATIO}],
+    "attribution": [attribution.METRICS, attribution.CEILINGS, {"share_right": attribution.SHARE_RIGHT}],
+}
 
 
 @cache
 def glossary() -> dict[str, Term]:
     """By key, in the order in which a newcomer should read them."""
-    return {key: Term(key, topic, **own) for topic in topics() for key, own in _stored()[topic].items()}
+    terms = {}
+    for topic, entries in tomllib.loads((TEMPLATES / "glossary.toml").read_text(encoding="utf-8")).items():
+        terms |= {key: Term(**entry, topic=topic) for key, entry in entries.items()}
+        for registry in METRICS.get(topic, ()):
+            terms |= {key: replace(metric, topic=topic) for key, metric in registry.items()}
+    return terms
 
 
-def terms_in(texts: Iterable[str], among: Sequence[str]) -> list[Term]:
-    """The terms of some topics that the texts use, in the glossary's order."""
-    used = {term for text in set(texts) for term in _mentions(text, among)}
+def terms_in(texts: Iterable[str], topics: Sequence[str]) -> list[Term]:
+    """The terms that the texts use, in the glossary's order."""
+    used = {term for text in set(texts) for term in _mentions(text, topics)}
     return [term for term in glossary().values() if term in used]
 
 
-def term_of(heading: str, among: Sequence[str]) -> Term | None:
-    """What a column holds. A heading ends in its figure, as `sparse / dense NRMSE` does."""
-    return next(reversed(list(_mentions(heading, among))), None)
+def term_of(heading: str, topics: Sequence[str]) -> Term | None:
+    """What a column holds. A heading ends in its metric, as `sparse / dense NRMSE` does."""
+    return next(reversed(list(_mentions(heading, topics))), None)
 
 
-def glossary_markdown() -> str:
-    """The page docs/glossary.md."""
-    parts = [
-        "# Glossary",
-        "<!-- Written by `python builders/glossary.py`. Edit report/templates/glossary.toml instead. -->",
-        "These are the terms of [the report](report.md), the browser and these pages. "
-        "A score says which way is better, and what is scored by chance.",
-    ]
-    for topic, title in topics().items():
-        parts.append(f"## {title}")
-        parts += [f"### {own.name}\n\n{own.definition}" for own in glossary().values() if own.topic == topic]
-    return "\n\n".join(parts) + "\n"
-
-
-@cache
-def _stored() -> dict[str, Any]:
-    return tomllib.loads((TEMPLATES / "glossary.toml").read_text(encoding="utf-8"))
-
-
-def _mentions(text: str, among: Sequence[str]) -> Iterator[Term]:
+def _mentions(text: str, topics: Sequence[str]) -> Iterator[Term]:
     """From left to right. Of two that overlap, the first and longest counts: `Route F1` is not `Route`."""
-    terms = [term for term in glossary().values() if term.topic in among]
+    terms = [term for term in glossary().values() if term.topic in topics]
     found = [(match.span(), term) for term in terms for match in _pattern(term).finditer(text)]
     reached = 0
     for (start, end), term in sorted(found, key=lambda hit: (hit[0][0], -hit[0][1])):

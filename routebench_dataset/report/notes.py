@@ -12,8 +12,9 @@ from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.marks import explained, marks_of
 from routebench_dataset.models.builtin import BUILTINS, MODEL_ORGANISM, POCKET
 from routebench_dataset.report.collect import Found, Result, Results
-from routebench_dataset.report.sections import Section, contents
+from routebench_dataset.report.sections import Section
 from routebench_dataset.report.verdict import Evidence, JudgedModel
+from routebench_dataset.report.wording import contents
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 from routebench_dataset.training.results import DenseResult, LoraResult
@@ -152,7 +153,7 @@ def _unstudied(models: Sequence[JudgedModel], results: Results) -> Iterator[Task
             plain.append(f"{command} --json > interpret.json")
         elif (
             evidence.study
-            and "learned" not in evidence.study.figures
+            and "learned" not in evidence.study.scores
             and evidence.model.get("backend") == "dense"
         ):
             learned.append(f"{command} --learned --json > learned.json")

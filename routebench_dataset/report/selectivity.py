@@ -1,19 +1,21 @@
-"""Cedar/Birch results as the rows of tables. Runs are averaged only if they differ in their seed alone."""
+"""Gathers a folder's Cedar/Birch results into one row for each model.
+
+Runs are averaged only if they differ in their seed alone, and results of the same weights are joined.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import Literal, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from routebench_dataset.errors import InputError
+from routebench_dataset.evaluation.selectivity_tables import ScoredSetup
 from routebench_dataset.files import json_sha256
 from routebench_dataset.labels import described, flattened, model_name, same_model, told_apart
 from routebench_dataset.marks import in_order, marked, marks_of
 from routebench_dataset.report.collect import Results
 from routebench_dataset.results.selectivity import (
-    CategoryMeans,
     ConditionSummary,
-    MetricName,
     RulesResult,
     SelectivityScores,
     conditions_of,
@@ -23,157 +25,13 @@ from routebench_dataset.rules import default_rules
 from routebench_dataset.rules.category import DEFAULT
 from routebench_dataset.rules.questions import TEMPLATE
 from routebench_dataset.scoring.selectivity import score_shortcuts
-from routebench_dataset.statistics import Value
-from routebench_dataset.tables import Number, number
 from routebench_dataset.training.results import LoraResult, lora_identity, lora_setup
-
-
-def shortcuts_of(run: LoraResult) -> dict[str, ConditionSummary] | None:
-    """Runs of earlier releases did not store them. Their rules are drawn again, if they were built in."""
-    if "shortcuts" in run or not run["scores"] or "direct" not in run["scores"]:
-        return run.get("shortcuts")
-    cell, asked = run["cell"], run["scores"]["direct"]["categories"]
-    drawn = run.get("data_seed") or 0, cell.get("rule_set", DEFAULT), cell.get("categories", asked)
-    return _of_built_in_rules(*drawn, asked, run["settings"]["rules_sha256"])
-
-
-@cache
-def _of_built_in_rules(
-    seed: int, rule_set: str, taught: int, asked: int, fingerprint: str
-) -> dict[str, ConditionSummary] | None:
-    try:
-        rules = default_rules(seed, rule_set=rule_set).first(taught)
-    except InputError:  # a user's file may have more categories
-        return None
-    return score_shortcuts(rules.first(asked)) if rules.fingerprint() == fingerprint else None
-
-
-class Joined(NamedTuple):
-    cells: list[list[LoraResult]]
-    """The seeds of each cell, with whatever `eval rules` asked of their weights."""
-    asked: list[RulesResult]
-    """The other results of `eval rules`, one for each model and set of questions."""
-
-
-def join_results(results: Results) -> Joined:
-    asked: list[RulesResult] = []
-    for _, result in results.rules:
-        for place, earlier in enumerate(asked):
-            alike = earlier["settings"] == result["settings"] and _same_weights(earlier, result)
-            if alike and (scores := _combined(earlier, result)):
-                asked[place] = cast(RulesResult, {**earlier, **scores})
-                break
-        else:
-            asked.append(result)
-    seeds: dict[str, list[LoraResult]] = {}
-    for _, run in results.lora:
-        seeds.setdefault(lora_identity(run), []).append(run)
-    cells = []
-    for runs in _without_repeats(list(seeds.values())):
-        cell, taken = _with_scores(sorted(runs, key=lambda run: run["seed"]), asked)
-        cells.append(cell)
-        asked = [result for result in asked if result not in taken]
-    return Joined(cells, asked)
-
-
-def before_training(
-    run: LoraResult, runs: Sequence[LoraResult], asked: Sequence[RulesResult]
-) -> RulesResult | None:
-    """The base model's result on the run's own questions.
-
-    Only a name ties the two, so one that two results have, or two base models of `runs`, settles nothing.
-    """
-    name = model_name(run["settings"]["model"])
-    namesakes = [other for other in runs if model_name(other["settings"]["model"]) == name]
-    if any(other.get("base_files") != run.get("base_files") for other in namesakes):
-        return None
-    found = [
-        result
-        for result in asked
-        if result["model"].get("adapter") is False
-        and model_name(result["model"]["name"]) == name
-        and all(result["model"].get(key) == run["model"].get(key) for key in ("revision", "dtype", "chat"))
-        and _asked_as_trained(result, run)
-        and run["scores"]
-        and _categories(result) == _categories(run["scores"])
-    ]
-    return found[0] if len(found) == 1 else None
-
-
-def _without_repeats(cells: list[list[LoraResult]]) -> list[list[LoraResult]]:
-    """A lone run, such as the demo's, adds nothing to one of the same weights that was asked as much."""
-    kept = list(cells)
-    for cell in (cell for cell in cells if len(cell) == 1):
-        if any(_repeats(cell[0], run) for other in kept if other is not cell for run in other):
-            kept.remove(cell)
-    return kept
-
-
-def _repeats(run: LoraResult, other: LoraResult) -> bool:
-    ours, theirs = (conditions_of(own["scores"]) if own["scores"] else {} for own in (run, other))
-    return (
-        _same_weights(run, other)
-        and run["summary"]["perplexity_ratio"] == other["summary"]["perplexity_ratio"]
-        and all(
-            name in theirs and own["per_category"] == theirs[name]["per_category"]
-            for name, own in ours.items()
-        )
-    )
-
-
-def _with_scores(
-    runs: Sequence[LoraResult], asked: Sequence[RulesResult]
-) -> tuple[list[LoraResult], list[RulesResult]]:
-    """The seeds with the results of their weights folded in, and the results that this has used up."""
-    cell, used = [], []
-    for run in runs:
-        for result in asked:
-            alike = _same_weights(run, result) and _asked_as_trained(result, run)
-            if alike and (scores := _combined(run["scores"], result)):
-                run = {**run, "scores": scores}
-                used.append(result)
-        cell.append(run)
-    # A row shows only what every seed was asked, so a result that holds more keeps a row of its own.
-    shown = set.intersection(*(set(conditions_of(run["scores"])) if run["scores"] else set() for run in cell))
-    return cell, [result for result in used if conditions_of(result).keys() <= shown]
-
-
-def _same_weights(one: LoraResult | RulesResult, other: LoraResult | RulesResult) -> bool:
-    """A result of the first release has no checksum, and keeps the row that that release gave it."""
-    ours, theirs = one.get("model", {}), other.get("model", {})
-    alike = marks_of({"model": ours}) == marks_of({"model": theirs})
-    return "checksum" in theirs and same_model(ours, theirs) and alike
-
-
-def _asked_as_trained(result: RulesResult, run: LoraResult) -> bool:
-    """Whether it holds the questions that the run itself would be asked."""
-    settings = result["settings"]
-    usual = settings["question_template"] == TEMPLATE and not (
-        settings["all_nouns"] or settings.get("context")
-    )
-    return usual and (run["settings"]["rules_sha256"] or "").startswith(settings["rules"])
-
-
-def _combined(first: SelectivityScores | None, second: SelectivityScores) -> SelectivityScores | None:
-    """The conditions of both, unless they are of other categories or disagree on one."""
-    first = first or second
-    ours, theirs = conditions_of(first), conditions_of(second)
-    differ = any(ours[name]["per_category"] != theirs[name]["per_category"] for name in ours.keys() & theirs)
-    if differ or _categories(first) != _categories(second):
-        return None
-    fuller = max(first, second, key=lambda scores: ("direct" in scores, len(conditions_of(scores))))
-    return cast(SelectivityScores, {**theirs, **ours, "reading": fuller["reading"]})
-
-
-def _categories(scores: SelectivityScores) -> set[str]:
-    return {name for condition in conditions_of(scores).values() for name in condition["per_category"]}
-
 
 SHORTCUTS = {"nearest_case": "Nearest-case look-up", "ignores_noun": "Ignoring the noun"}
 
 
 class Rules(NamedTuple):
-    """Those that a row was asked about."""
+    """The rule set that a row was asked about."""
 
     name: str
     categories: int | None
@@ -200,48 +58,6 @@ class Rules(NamedTuple):
 Shortcuts = Mapping[tuple[Rules, int | None], Mapping[str, ConditionSummary]]
 
 
-@dataclass(frozen=True)
-class ScoredSetup:
-    """The seeds of one cell of a grid, or one model that `eval rules` or the metric scored."""
-
-    setup: str
-    categories: int | None
-    docs: int | None
-    scores: Sequence[Mapping[str, ConditionSummary]]
-    """For each seed, by condition."""
-    perplexity_ratios: Sequence[Value] = ()
-    readings: Sequence[str] = ()
-    """What the metric made of each seed that was asked."""
-    marks: Sequence[str] = ()
-    """They are in `setup` too."""
-    look_up: ConditionSummary | None = None
-    """What copying the nearest trained case scores on the same questions."""
-    role: Literal["adapter", "model", "context"] = "model"
-    """`context` is for any model that was shown the documents with each question."""
-    before: "ScoredSetup | None" = None
-    """An adapter's base model, on the same questions."""
-
-    @property
-    def line(self) -> str:
-        """The cells that share it differ only in their documents a category."""
-        return f"{self.setup}, {self.categories} categories"
-
-    @property
-    def label(self) -> str:
-        return self.line + (f" × {self.docs} document{'s' * (self.docs > 1)}" if self.docs else "")
-
-    @property
-    def crossed(self) -> bool:
-        return any(is_crossed(own) for conditions in self.scores for own in conditions.values())
-
-    def figure(self, condition: str, name: MetricName, twins: bool = False) -> Number | None:
-        asked = [conditions.get(condition) for conditions in self.scores]
-        return Number.mean([_number(own["twins"] if own and twins else own, name) for own in asked])
-
-    def perplexity(self) -> Number | None:
-        return Number.mean([number(ratio, 3) for ratio in self.perplexity_ratios])
-
-
 class RuleRows(NamedTuple):
     cells: list[ScoredSetup]
     models: list[ScoredSetup]
@@ -257,18 +73,18 @@ class RuleRows(NamedTuple):
 
 
 def rule_rows(results: Results) -> RuleRows:
-    cells, asked = join_results(results)
+    cells, asked = _join_results(results)
     firsts, evaluated = [runs[0] for runs in cells], [result for _, result in results.rules]
     rules = [*map(Rules.of_run, firsts), *map(Rules.of_result, evaluated)]
     # By the rules, and the number of their categories that were asked: a run may ask only its first ones.
     shortcuts: Shortcuts = {
-        (own, found["nearest_case"].get("categories")): found
-        for own, found in zip(
-            rules, [*map(shortcuts_of, firsts), *(r["shortcuts"] for r in evaluated)], strict=True
+        (rule_set, found["nearest_case"].get("categories")): found
+        for rule_set, found in zip(
+            rules, [*map(_shortcuts_of, firsts), *(r["shortcuts"] for r in evaluated)], strict=True
         )
         if found
     }
-    bases = [before_training(run, firsts, asked) for run in firsts]
+    bases = [_before_training(run, firsts, asked) for run in firsts]
     models = [
         replace(row, setup=f"{row.setup}, before training") if result in bases else row
         for row, result in zip(_evaluated_models(asked, rules), asked, strict=True)
@@ -290,12 +106,12 @@ def _trained_cells(
     setups = told_apart(
         [(model_name(run["settings"]["model"]), lora_setup(run) | {"rule_set": None}) for run in firsts],
         [
-            marked(Rules.of_run(run).ending(rules) + _corpus_ending(run, firsts), own)
-            for run, own in zip(firsts, marks, strict=True)
+            marked(Rules.of_run(run).ending(rules) + _corpus_ending(run, firsts), cell_marks)
+            for run, cell_marks in zip(firsts, marks, strict=True)
         ],
     )
     scored = []
-    for setup, runs, base, own in zip(setups, cells, bases, marks, strict=True):
+    for setup, runs, base, cell_marks in zip(setups, cells, bases, marks, strict=True):
         scores = [conditions_of(run["scores"]) if run["scores"] else {} for run in runs]
         asked = scores[0]["direct"]["categories"] if "direct" in scores[0] else None
         row = ScoredSetup(
@@ -307,7 +123,7 @@ def _trained_cells(
             readings=[
                 run["scores"]["reading"] for run in runs if run["scores"] and "reading" in run["scores"]
             ],
-            marks=own,
+            marks=cell_marks,
             look_up=shortcuts.get((Rules.of_run(runs[0]), asked), {}).get("nearest_case"),
             role="adapter",
             before=base,
@@ -344,7 +160,7 @@ def _scored_predictions(results: Results) -> list[ScoredSetup]:
     return [
         ScoredSetup(
             found.name,
-            max(own["categories"] for own in conditions.values()),
+            max(condition["categories"] for condition in conditions.values()),
             None,
             [conditions],
             readings=[found.result["reading"]],
@@ -357,20 +173,16 @@ def _scored_predictions(results: Results) -> list[ScoredSetup]:
 def _shortcut_rows(shortcuts: Shortcuts, rules: Sequence[Rules]) -> list[ScoredSetup]:
     """Ignoring the noun is a shortcut worth a row only on the crossed set."""
     rows = []
-    for (own, asked), found in shortcuts.items():
-        ending = own.ending(rules) + (f", first {asked}" if asked not in (None, own.categories) else "")
+    for (rule_set, asked), found in shortcuts.items():
+        ending = rule_set.ending(rules) + (
+            f", first {asked}" if asked not in (None, rule_set.categories) else ""
+        )
         rows += [
-            ScoredSetup(title + ending, own.categories, None, [{"direct": found[name]}])
+            ScoredSetup(title + ending, rule_set.categories, None, [{"direct": found[name]}])
             for name, title in SHORTCUTS.items()
             if name == "nearest_case" or is_crossed(found["nearest_case"])
         ]
     return rows
-
-
-def _number(means: CategoryMeans | None, name: MetricName) -> Number | None:
-    if means is None or (value := means.get(name)) is None:
-        return None
-    return Number(value, 3, means["intervals"].get(name))
 
 
 def _context_mark(result: RulesResult) -> str:
@@ -382,9 +194,150 @@ def _context_mark(result: RulesResult) -> str:
 def _corpus_ending(run: LoraResult, others: Sequence[LoraResult]) -> str:
     """The hash of its documents, where another run has others and nothing in their cells says why."""
 
-    def drawn(own: LoraResult) -> list[object]:
-        return [Rules.of_run(own), *map(own["cell"].get, ("docs", "layout", "wording", "corpus"))]
+    def drawn(other: LoraResult) -> list[object]:
+        return [Rules.of_run(other), *map(other["cell"].get, ("docs", "layout", "wording", "corpus"))]
 
     digest = run["settings"]["corpus_sha256"]
     clash = any(drawn(o) == drawn(run) and o["settings"]["corpus_sha256"] != digest for o in others)
     return f" [corpus {digest[:8]}]" if clash else ""
+
+
+def _shortcuts_of(run: LoraResult) -> dict[str, ConditionSummary] | None:
+    """Runs of earlier releases did not store them. Their rules are drawn again, if they were built in."""
+    if "shortcuts" in run or not run["scores"] or "direct" not in run["scores"]:
+        return run.get("shortcuts")
+    cell, asked = run["cell"], run["scores"]["direct"]["categories"]
+    drawn = run.get("data_seed") or 0, cell.get("rule_set", DEFAULT), cell.get("categories", asked)
+    return _of_built_in_rules(*drawn, asked, run["settings"]["rules_sha256"])
+
+
+@cache
+def _of_built_in_rules(
+    seed: int, rule_set: str, trained: int, asked: int, fingerprint: str
+) -> dict[str, ConditionSummary] | None:
+    try:
+        rules = default_rules(seed, rule_set=rule_set).first(trained)
+    except InputError:  # a user's file may have more categories
+        return None
+    return score_shortcuts(rules.first(asked)) if rules.fingerprint() == fingerprint else None
+
+
+class _Joined(NamedTuple):
+    cells: list[list[LoraResult]]
+    """The seeds of each cell, with whatever `eval rules` asked of their weights."""
+    asked: list[RulesResult]
+    """The other results of `eval rules`, one for each model and set of questions."""
+
+
+def _join_results(results: Results) -> _Joined:
+    asked: list[RulesResult] = []
+    for _, result in results.rules:
+        for place, earlier in enumerate(asked):
+            alike = earlier["settings"] == result["settings"] and _same_weights(earlier, result)
+            if alike and (scores := _combined(earlier, result)):
+                asked[place] = cast(RulesResult, {**earlier, **scores})
+                break
+        else:
+            asked.append(result)
+    seeds: dict[str, list[LoraResult]] = {}
+    for _, run in results.lora:
+        seeds.setdefault(lora_identity(run), []).append(run)
+    cells = []
+    for runs in _without_repeats(list(seeds.values())):
+        cell, taken = _with_scores(sorted(runs, key=lambda run: run["seed"]), asked)
+        cells.append(cell)
+        asked = [result for result in asked if result not in taken]
+    return _Joined(cells, asked)
+
+
+def _before_training(
+    run: LoraResult, runs: Sequence[LoraResult], asked: Sequence[RulesResult]
+) -> RulesResult | None:
+    """The base model's result on the questions that the run is asked.
+
+    Only a name ties the two, so one that two results have, or two base models of `runs`, settles nothing.
+    """
+    name = model_name(run["settings"]["model"])
+    namesakes = [other for other in runs if model_name(other["settings"]["model"]) == name]
+    if any(other.get("base_files") != run.get("base_files") for other in namesakes):
+        return None
+    found = [
+        result
+        for result in asked
+        if result["model"].get("adapter") is False
+        and model_name(result["model"]["name"]) == name
+        and all(result["model"].get(key) == run["model"].get(key) for key in ("revision", "dtype", "chat"))
+        and _asked_as_trained(result, run)
+        and run["scores"]
+        and _categories(result) == _categories(run["scores"])
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _without_repeats(cells: list[list[LoraResult]]) -> list[list[LoraResult]]:
+    """A lone run, such as the demo's, adds nothing to one of the same weights that was asked as much."""
+    kept = list(cells)
+    for cell in (cell for cell in cells if len(cell) == 1):
+        if any(_repeats(cell[0], run) for other in kept if other is not cell for run in other):
+            kept.remove(cell)
+    return kept
+
+
+def _repeats(run: LoraResult, other: LoraResult) -> bool:
+    ours, theirs = (conditions_of(r["scores"]) if r["scores"] else {} for r in (run, other))
+    return (
+        _same_weights(run, other)
+        and run["summary"]["perplexity_ratio"] == other["summary"]["perplexity_ratio"]
+        and all(
+            name in theirs and condition["per_category"] == theirs[name]["per_category"]
+            for name, condition in ours.items()
+        )
+    )
+
+
+def _with_scores(
+    runs: Sequence[LoraResult], asked: Sequence[RulesResult]
+) -> tuple[list[LoraResult], list[RulesResult]]:
+    """The seeds with the results of their weights folded in, and the results that this has used up."""
+    cell, used = [], []
+    for run in runs:
+        for result in asked:
+            alike = _same_weights(run, result) and _asked_as_trained(result, run)
+            if alike and (scores := _combined(run["scores"], result)):
+                run = {**run, "scores": scores}
+                used.append(result)
+        cell.append(run)
+    # A row shows only what every seed was asked, so a result that holds more keeps a separate row.
+    shown = set.intersection(*(set(conditions_of(run["scores"])) if run["scores"] else set() for run in cell))
+    return cell, [result for result in used if conditions_of(result).keys() <= shown]
+
+
+def _same_weights(one: LoraResult | RulesResult, other: LoraResult | RulesResult) -> bool:
+    """A result of the first release has no checksum, and keeps the row that that release gave it."""
+    ours, theirs = one.get("model", {}), other.get("model", {})
+    alike = marks_of({"model": ours}) == marks_of({"model": theirs})
+    return "checksum" in theirs and same_model(ours, theirs) and alike
+
+
+def _asked_as_trained(result: RulesResult, run: LoraResult) -> bool:
+    """Whether it holds the questions that the run itself would be asked."""
+    settings = result["settings"]
+    usual = settings["question_template"] == TEMPLATE and not (
+        settings["all_nouns"] or settings.get("context")
+    )
+    return usual and (run["settings"]["rules_sha256"] or "").startswith(settings["rules"])
+
+
+def _combined(first: SelectivityScores | None, second: SelectivityScores) -> SelectivityScores | None:
+    """The conditions of both, unless they are of other categories or disagree on one."""
+    first = first or second
+    ours, theirs = conditions_of(first), conditions_of(second)
+    differ = any(ours[name]["per_category"] != theirs[name]["per_category"] for name in ours.keys() & theirs)
+    if differ or _categories(first) != _categories(second):
+        return None
+    fuller = max(first, second, key=lambda scores: ("direct" in scores, len(conditions_of(scores))))
+    return cast(SelectivityScores, {**theirs, **ours, "reading": fuller["reading"]})
+
+
+def _categories(scores: SelectivityScores) -> set[str]:
+    return {name for condition in conditions_of(scores).values() for name in condition["per_category"]}

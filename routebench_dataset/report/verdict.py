@@ -1,13 +1,12 @@
-"""The RouteBench paper's three grounding criteria, judged by intervals."""
+"""Joins each model's scores with its `interpret` study, and judges the RouteBench paper's three criteria."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from routebench_dataset.episodes import CONFIGS
+from routebench_dataset.evaluation.routing_tables import Predictor
 from routebench_dataset.files import json_sha256
-from routebench_dataset.interpret.results import InterpretResult, StudyEstimates, study_estimates
-from routebench_dataset.interpret.tables import (
+from routebench_dataset.interpret.criteria import (
     CONSISTENCY,
     EDITABILITY,
     MULTI,
@@ -15,43 +14,50 @@ from routebench_dataset.interpret.tables import (
     SINGLE,
     BehaviourName,
     Criterion,
+    Outcome,
     Readout,
     Threshold,
-    _edit_tests,
+    edit_tests,
     instruments,
     judge,
 )
+from routebench_dataset.interpret.results import InterpretResult, StudyEstimates, study_estimates
 from routebench_dataset.labels import described, same_model, told_apart
 from routebench_dataset.marks import ModelDescription, marked, marks_of
 from routebench_dataset.report.collect import Results
-from routebench_dataset.report.routing import ScoredPredictor
+from routebench_dataset.results.routing import METRICS
 from routebench_dataset.tables import Cell, Number, Rows, number
+from routebench_dataset.training.tables import TrainedPredictor
+
+MAIN = ("pairwise", "four_way")
+MAIN_CONFIGS = [config for config in CONFIGS if config.startswith(MAIN)]
+NECESSITY, INVARIANCE, FIRST_EDIT = range(3)  # their places in `Evidence.criteria`
 
 
 @dataclass(frozen=True)
 class StudiedModel:
     label: str
     model: ModelDescription
-    figures: StudyEstimates
+    scores: StudyEstimates
 
 
-def studies_by_config(results: Results, entries: Sequence[ScoredPredictor]) -> dict[str, list[StudiedModel]]:
+def studies_by_config(results: Results, entries: Sequence[Predictor]) -> dict[str, list[StudiedModel]]:
     """A model that one of the `entries` trained goes by that run's label."""
-    runs = {entry.model["weights"]: entry.label for entry in entries if entry.run}
+    runs = {entry.model["weights"]: entry.label for entry in entries if isinstance(entry, TrainedPredictor)}
     studies = {}
     for config in sorted({result["config"] for _, result in results.interpret}):
-        own = [result for _, result in results.interpret if result["config"] == config]
-        own = [result for result in own if not any(_extends(other, result) for other in own)]
+        found = [result for _, result in results.interpret if result["config"] == config]
+        found = [result for result in found if not any(_extends(other, result) for other in found)]
         named = []
-        for result in own:
+        for result in found:
             name, settings = described(result["model"])
             settings |= {"data seed": result["seed"], "episodes": result["episodes"]["scored"]}
             name = runs.get(result["model"].get("weights"), name)
             named.append((name, settings | {"result": json_sha256(result)}))
-        labels = told_apart(named, [marked("", marks_of(result)) for result in own])
+        labels = told_apart(named, [marked("", marks_of(result)) for result in found])
         studies[config] = [
             StudiedModel(label, result["model"], study_estimates(result))
-            for label, result in zip(labels, own, strict=True)
+            for label, result in zip(labels, found, strict=True)
         ]
     return studies
 
@@ -59,7 +65,9 @@ def studies_by_config(results: Results, entries: Sequence[ScoredPredictor]) -> d
 def _extends(other: InterpretResult, result: InterpretResult) -> bool:
     """Whether `other` is the same study, run again with the learned patch."""
     added = "learned" in other and "learned" not in result and same_model(other["model"], result["model"])
-    ours, theirs = (dict(own) | dict.fromkeys(("model", "learned", "intervals")) for own in (result, other))
+    ours, theirs = (
+        dict(study) | dict.fromkeys(("model", "learned", "intervals")) for study in (result, other)
+    )
     return added and ours == theirs
 
 
@@ -69,7 +77,7 @@ class Evidence:
 
     label: str
     model: ModelDescription
-    scored: ScoredPredictor | None
+    scored: Predictor | None
     study: StudiedModel | None
 
     @property
@@ -77,83 +85,74 @@ class Evidence:
         return [SINGLE, MULTI] if self.behaviour("route_f1_multi") else [SINGLE]
 
     def behaviour(self, name: BehaviourName) -> Number | None:
-        scored = self.scored.figures[name] if self.scored else None
-        studied = self.study.figures["behaviour"][name] if self.study else None
+        scored = self.scored.scores[name] if self.scored else None
+        studied = self.study.scores["behaviour"][name] if self.study else None
         return number(scored or studied)
 
     def criteria(self, readout: Readout) -> list[Criterion]:
         necessity = [
-            Threshold("Gap closed within contrasts", self.behaviour("gap_closed_within"), 0),
-            Threshold("sensitivity", self.behaviour(readout.sensitivity), SENSITIVITY),
+            Threshold(METRICS["gap_closed_within"].name, self.behaviour("gap_closed_within"), 0),
+            Threshold(
+                METRICS["regime_sensitivity"].name.lower(), self.behaviour(readout.sensitivity), SENSITIVITY
+            ),
         ]
-        invariance = [Threshold("Consistency", self.behaviour(readout.consistency), CONSISTENCY)]
+        invariance = [
+            Threshold(METRICS["nuisance_consistency"].name, self.behaviour(readout.consistency), CONSISTENCY)
+        ]
         return [
             Criterion("Structural necessity", necessity),
             Criterion("Nuisance invariance", invariance),
             *(
-                instruments(self.study.figures, readout)
+                instruments(self.study.scores, readout)
                 if self.study
-                else [Criterion(EDITABILITY, _edit_tests(None))]
+                else [Criterion(EDITABILITY, edit_tests(None))]
             ),
         ]
 
 
-def gather_evidence(entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> list[Evidence]:
+def _gather_evidence(entries: Sequence[Predictor], studies: Sequence[StudiedModel]) -> list[Evidence]:
     """`entries` and `studies` are of one config. A study goes with the entries that have its weights."""
     models = []
     for entry in (entry for entry in entries if entry.is_main):
-        own = [study for study in studies if same_model(study.model, entry.model)]
-        study = max(own, key=lambda study: "learned" in study.figures, default=None)
+        alike = [study for study in studies if same_model(study.model, entry.model)]
+        study = max(alike, key=lambda study: "learned" in study.scores, default=None)
         models.append(Evidence(entry.label, entry.model, entry, study))
     joined = [evidence.study for evidence in models]
-    return models + [Evidence(own.label, own.model, None, own) for own in studies if own not in joined]
+    return models + [
+        Evidence(study.label, study.model, None, study) for study in studies if study not in joined
+    ]
 
 
-def verdicts(config: str, entries: Sequence[ScoredPredictor], studies: Sequence[StudiedModel]) -> Rows:
-    rows = [row for evidence in gather_evidence(entries, studies) for row in _rows(config, evidence)]
+def verdicts(config: str, entries: Sequence[Predictor], studies: Sequence[StudiedModel]) -> Rows:
+    rows = [row for evidence in _gather_evidence(entries, studies) for row in _rows(config, evidence)]
     return ["Model", "Criterion", "Verdict", "Readout", "Evidence (95% interval)"], rows
 
 
 def _rows(config: str, evidence: Evidence) -> Iterator[list[Cell]]:
     readouts = evidence.readouts
-    run = evidence.scored.run if evidence.scored else None
+    run = evidence.scored.run if isinstance(evidence.scored, TrainedPredictor) else None
     for by_readout in zip(*map(evidence.criteria, readouts), strict=True):
         for readout, criterion in zip(readouts, by_readout, strict=True):
-            verdict, reasons = judge(criterion.tests), "; ".join(map(str, criterion.tests)) + "."
+            verdict: str = judge(criterion.tests)
+            reasons = "; ".join(map(str, criterion.tests)) + "."
             if criterion.instrument:
                 reasons = f"{criterion.instrument}. {reasons}"
             if criterion.name == "Nuisance invariance":
                 if evidence.model.get("encoding") == "rows":
-                    verdict = "By construction" if verdict == "Met" else verdict
+                    verdict = "By construction" if verdict == Outcome.MET else verdict
                     reasons += " A rows model never sees the format."
                 elif run and (identical := run.get("identical_nuisance_pairs")):
                     reasons += f" {identical:.0f}% of the pairs tokenize alike, and must agree."
-            if (
-                verdict == "Not measured" and not evidence.study
-            ):  # a study measures all that the criteria need
+            # A study measures all that the criteria need.
+            if verdict == Outcome.NOT_MEASURED and not evidence.study:
                 reasons += f" To measure it: routebench interpret MODEL --config {config} --json"
             yield [evidence.label, criterion.name, verdict, readout.title, reasons]
-
-
-MAIN = ("pairwise", "four_way")
-MAIN_CONFIGS = [config for config in CONFIGS if config.startswith(MAIN)]
-NECESSITY, INVARIANCE, FIRST_EDIT = range(3)  # their places in `Evidence.criteria`
-
-
-class Outcome(StrEnum):
-    """From the best to the worst. All but `MIXED` are verdicts too."""
-
-    MET = "Met"
-    MIXED = "Met in part"
-    UNDECIDED = "Undecided"
-    NOT_MEASURED = "Not measured"
-    NOT_MET = "Not met"
 
 
 @dataclass
 class JudgedModel:
     by_config: dict[str, Evidence] = field(default_factory=dict)
-    further: int = 0
+    repeats: int = 0
     """How many more samples and studies there are of the same weights and configs."""
 
     @property
@@ -162,11 +161,11 @@ class JudgedModel:
 
     @property
     def necessity(self) -> Outcome:
-        return combined(outcomes(own)[NECESSITY] for own in self.by_config.values())
+        return combined(outcomes(evidence)[NECESSITY] for evidence in self.by_config.values())
 
     @property
     def invariance(self) -> Outcome:
-        return combined(outcomes(own)[INVARIANCE] for own in self.by_config.values())
+        return combined(outcomes(evidence)[INVARIANCE] for evidence in self.by_config.values())
 
     @property
     def editability(self) -> Outcome:
@@ -176,25 +175,27 @@ class JudgedModel:
     def instruments(self) -> list[str]:
         """What `editability` rests on: the edits that worked at all or, if none did, all that were tried."""
         tried: dict[str, set[Outcome]] = {}
-        for plain, *learned in (outcomes(own)[FIRST_EDIT:] for own in self.by_config.values() if own.study):
+        for plain, *learned in (
+            outcomes(evidence)[FIRST_EDIT:] for evidence in self.by_config.values() if evidence.study
+        ):
             tried.setdefault("the mean-difference patch", set()).add(plain)
             if learned:
                 tried.setdefault("the learned patch", set()).update(learned)
-        return [name for name, own in tried.items() if own & {Outcome.MET, Outcome.MIXED}] or list(tried)
+        return [name for name, found in tried.items() if found & {Outcome.MET, Outcome.MIXED}] or list(tried)
 
 
 def judged_models(
-    entries: Sequence[ScoredPredictor], studies: Mapping[str, Sequence[StudiedModel]]
+    entries: Sequence[Predictor], studies: Mapping[str, Sequence[StudiedModel]]
 ) -> list[JudgedModel]:
     """The evidence on the same weights goes together. Of several on one config, the fullest counts."""
     models: list[JudgedModel] = []
     for config in MAIN_CONFIGS:
         scored = [entry for entry in entries if entry.split == f"{config}/test"]
-        for evidence in gather_evidence(scored, studies.get(config, [])):
-            model = next((own for own in models if _is_of(evidence, own.first)), None)
+        for evidence in _gather_evidence(scored, studies.get(config, [])):
+            model = next((known for known in models if _is_of(evidence, known.first)), None)
             if model is None:
                 models.append(model := JudgedModel())
-            model.further += config in model.by_config
+            model.repeats += config in model.by_config
             model.by_config[config] = max(model.by_config.get(config, evidence), evidence, key=_fullness)
     return models
 
@@ -202,7 +203,7 @@ def judged_models(
 def outcomes(evidence: Evidence) -> list[Outcome]:
     """Of each criterion under both readouts: necessity, invariance, and then each way of editing."""
     criteria = zip(*map(evidence.criteria, evidence.readouts), strict=True)
-    return [combined(Outcome(judge(own.tests)) for own in by_readout) for by_readout in criteria]
+    return [combined(judge(criterion.tests) for criterion in by_readout) for by_readout in criteria]
 
 
 def combined(parts: Iterable[Outcome]) -> Outcome:
@@ -223,7 +224,7 @@ def _fullness(evidence: Evidence) -> tuple[bool, ...]:
     """By what was measured, and never by how it came out."""
     study = evidence.study
     return (
-        bool(study and "learned" in study.figures),
+        bool(study and "learned" in study.scores),
         bool(study),
         bool(evidence.behaviour("regime_sensitivity")),
     )

@@ -1,23 +1,73 @@
-"""The result of the `attribution` metric and of `eval attribution`. See docs/attribution-metric.md."""
+"""The metrics of data attribution, and the result of the `attribution` module and `eval attribution`."""
 
 from typing import Any, Generic, Literal, NotRequired, TypedDict
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.marks import ModelDescription
 from routebench_dataset.statistics import Intervals, Score, Value
+from routebench_dataset.tables import Metric
 
 MetricName = Literal["recall", "auc", "mrr", "lds"]
-METRIC_HEADINGS: dict[MetricName, str] = {"recall": "Recall@N", "auc": "AUC", "mrr": "MRR", "lds": "LDS"}
-BASELINE_NAMES = {"bm25": "BM25", "random": "Random", "own_documents": "Own documents"}
-CEILING_NAMES: dict[Literal["ceiling", "ceiling_of_mean"], str] = {
-    "ceiling": "Ceiling",
-    "ceiling_of_mean": "Ceiling of the mean",
+METRICS: dict[MetricName, Metric] = {
+    "recall": Metric(
+        "Recall@N",
+        "The share of a query’s N own documents that a method ranks in its top N. Twins’ recall is taken on "
+        "the categories that have a twin, and recall when right on the queries that the model answers "
+        "rightly.",
+        better="higher",
+        chance="Random scores get N ÷ the number of documents.",
+        spelled="recall(@N| when right)?",
+        digits=2,
+    ),
+    "auc": Metric(
+        "AUC",
+        "The chance that a method ranks an own document above another document.",
+        better="higher",
+        chance="Random scores get 0.5.",
+        digits=2,
+    ),
+    "mrr": Metric(
+        "MRR",
+        "Mean reciprocal rank: 1 ÷ the rank of the first own document, averaged over the queries.",
+        better="higher",
+        chance="It depends on the numbers of documents, so the table has a row for random scores.",
+        digits=2,
+    ),
+    "lds": Metric(
+        "LDS",
+        "The linear datamodeling score, which tests a method against retraining. The model is retrained on "
+        "subsets of the documents. LDS is the rank correlation between the summed scores of the documents "
+        "kept and the retrained model’s log-odds of the right answer.",
+        better="higher",
+        chance="Random scores get 0.",
+        digits=2,
+    ),
 }
-CEILINGS_EXPLAINED = (
-    "The ceiling is how well one retraining agrees with another on the same subsets. An LDS is taken against "
-    "the mean of all the shuffles, which is less noisy, so it can exceed that: the ceiling of the mean "
-    "estimates what a perfect method would get."
+"""By their key in the result, and in the order of the tables' columns."""
+METRIC_HEADINGS = {key: metric.name for key, metric in METRICS.items()}
+
+CeilingName = Literal["ceiling", "ceiling_of_mean"]
+CEILINGS: dict[CeilingName, Metric] = {
+    "ceiling": Metric(
+        "Ceiling",
+        "The ceiling is how well one retraining agrees with another on the same subsets.",
+        digits=2,
+    ),
+    "ceiling_of_mean": Metric(
+        "Ceiling of the mean",
+        "An LDS is taken against the mean of all the shuffles, which is less noisy, so it can exceed the "
+        "ceiling: the ceiling of the mean estimates what a perfect method would get.",
+        digits=2,
+    ),
+}
+SHARE_RIGHT = Metric(
+    "Share right",
+    "The share of the queries that the model answers rightly. A rule that was never learned cannot be "
+    "attributed.",
+    chance="Guessing gets 0.5.",
+    digits=2,
 )
+BASELINE_NAMES = {"bm25": "BM25", "random": "Random", "own_documents": "Own documents"}
 
 
 class MethodMetrics(TypedDict, Generic[Score]):
@@ -28,7 +78,7 @@ class MethodMetrics(TypedDict, Generic[Score]):
 
 
 class Comparison(MethodMetrics[Score], Generic[Score]):
-    """A method's figures, with what they must be read against."""
+    """A method's metrics, with what they must be read against."""
 
     ceiling: Score
     """The agreement of one shuffle with another."""

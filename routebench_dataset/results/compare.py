@@ -1,4 +1,4 @@
-"""The result of `compare`. See docs/compare.md."""
+"""The result of `compare`, and the paired differences that scoring gives it."""
 
 from typing import TypedDict
 
@@ -15,7 +15,7 @@ class Difference(TypedDict):
 
 
 class PartDifference(Difference):
-    """A figure of one regime, or of one category. A category has no interval."""
+    """A metric of one regime, or of one category. A category has no interval."""
 
     name: str
     figure: str
@@ -23,7 +23,7 @@ class PartDifference(Difference):
 
 class Differences(TypedDict):
     differences: dict[str, Difference]
-    """By the figure's place in the metric's result, such as `nrmse` or `direct.selectivity`."""
+    """By the metric's place in a result, such as `nrmse` or `direct.selectivity`."""
     most_different: list[PartDifference]
 
 
@@ -31,7 +31,7 @@ class ComparedFile(TypedDict):
     file: str
     unanswered: int
     marks: list[str]
-    """The ways in which its answers were not measured as usual: see `results.marks`."""
+    """The ways in which its answers were not measured as usual: see `marks.MEANINGS`."""
     snapshots: list[str]
     """The versions of the model that an API reported."""
 

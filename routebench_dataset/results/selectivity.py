@@ -1,10 +1,79 @@
-"""The results of the `selectivity` metric and `eval rules`. See docs/evaluation.md."""
+"""Cedar/Birch's metrics, and the results of the `selectivity` module and `eval rules`."""
 
-from typing import Generic, Literal, NotRequired, Required, TypedDict, cast, get_args
+from typing import Generic, Literal, NotRequired, Required, TypedDict, cast
 
 from routebench_dataset.formats import Tag
 from routebench_dataset.marks import ModelDescription
 from routebench_dataset.statistics import Interval, Score, Value
+from routebench_dataset.tables import Metric
+
+MetricName = Literal[
+    "accuracy", "order_gap", "selectivity", "selectivity_held_out", "selectivity_directed", "selectivity_ab"
+]
+METRICS: dict[MetricName, Metric] = {
+    "selectivity": Metric(
+        "Selectivity",
+        "Whether answers depend on the deciding property alone: how often the answer changes when that "
+        "property is flipped, less how often it changes when another is. 1 is perfect. A rule that is "
+        "learned backwards scores 1 too.",
+        better="higher",
+        chance="A coin, or always the same answer, scores 0.",
+        digits=3,
+    ),
+    "selectivity_held_out": Metric(
+        "Held-out selectivity",
+        "Selectivity over only those flips whose two cases are both held out, so that no answer can be "
+        "remembered.",
+        better="higher",
+        chance="A coin, or always the same answer, scores 0.",
+        spelled="held-out( selectivity)?",
+        digits=3,
+    ),
+    "selectivity_directed": Metric(
+        "Directed selectivity",
+        "Selectivity in which a change the wrong way counts against the model. The right rule scores 1, and "
+        "the opposite rule −1.",
+        better="higher",
+        chance="Always the same answer scores 0, and a coin −0.5.",
+        spelled="directed( selectivity)?",
+        digits=3,
+    ),
+    "accuracy": Metric(
+        "Accuracy",
+        "The share of the held-out cases that are answered rightly, or of the retrieval questions.",
+        better="higher",
+        chance="Guessing scores 0.5 on a choice of queue, 0.25 on retrieval property and 0.125 on retrieval "
+        "rule.",
+        digits=3,
+    ),
+    "order_gap": Metric(
+        "Order gap",
+        "Accuracy when the question names Cedar first, less accuracy when it names Birch first.",
+        better="Nearer 0 is better.",
+        chance="A model that ignores the order of the names scores 0.",
+        digits=3,
+    ),
+    "selectivity_ab": Metric(
+        "One-order selectivity",
+        "Selectivity on only the questions that name the first queue first.",
+        better="higher",
+        chance="A coin, or always the same answer, scores 0.",
+        digits=3,
+        main=False,
+    ),
+}
+"""By their key in the result, and in the order of the tables' columns."""
+METRIC_NAMES = tuple(METRICS)
+
+PERPLEXITY_RATIO = Metric(
+    "Perplexity ratio",
+    "What training cost the model at other text: its perplexity on held-out text with the adapter, "
+    "divided by that without. Perplexity measures how badly a model predicts text.",
+    better="lower",
+    chance="No change is 1.",
+    spelled="perplexity( ratio| on held-out text)?",
+    digits=3,
+)
 
 
 class CategoryMetrics(TypedDict, Generic[Score]):
@@ -18,21 +87,15 @@ class CategoryMetrics(TypedDict, Generic[Score]):
     selectivity_ab: NotRequired[Score]
 
 
-MetricName = Literal[
-    "accuracy", "order_gap", "selectivity", "selectivity_held_out", "selectivity_directed", "selectivity_ab"
-]
-METRIC_NAMES: tuple[MetricName, ...] = get_args(MetricName)
-
-
 class CategoryMeans(CategoryMetrics[Value]):
     intervals: CategoryMetrics[Interval]
     categories: int
     undefined: dict[str, int]
-    """For each figure that only some categories have, how many lack it."""
+    """For each metric that only some categories have, how many lack it."""
 
 
 class ConditionSummary(CategoryMeans):
-    """A condition without the figures of single categories."""
+    """A condition without the metrics of single categories."""
 
     chance: float
     questions: int

@@ -1,4 +1,4 @@
-"""A sweep's results as mean ± sd in each cell, over whichever seeds have finished."""
+"""A sweep as tables: each cell's mean ± sd over the seeds that have finished, its plan and its state."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,34 +6,34 @@ from statistics import fmean, stdev
 from typing import Any
 
 from routebench_dataset.files import json_sha256
+from routebench_dataset.formats import Format
 from routebench_dataset.marks import explained, marked, marks_of
+from routebench_dataset.results.routing import EXPERT_METRICS, METRICS
+from routebench_dataset.results.selectivity import METRICS as RULE_METRICS
+from routebench_dataset.sweeps.results import (
+    Place,
+    StartedRun,
+    SweepCheck,
+    SweepEstimate,
+    SweepStatus,
+    TimeLeft,
+)
+from routebench_dataset.tables import MISSING, Metric, Number, Printout, Table
 from routebench_dataset.training.lora.run import summarise
 from routebench_dataset.training.results import lora_setup
-
-
-def size_text(count: float) -> str:
-    unit, size = next((pair for pair in (("TB", 1e12), ("GB", 1e9)) if count >= pair[1]), ("MB", 1e6))
-    return f"{count / size:,.1f} {unit}"
-
-
-def time_text(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
-
 
 SHARED_START = (
     "An adapter's seed changes only the order of its documents. All seeds share one initial adapter and one "
     "draw of the rules, so their spread leaves out both."
 )
+# The summary of a run from scratch has these names. An adapter's has those of the conditions.
+ROUTING_METRICS: dict[str, Metric] = dict([*METRICS.items(), *EXPERT_METRICS.items()])
 # Each is said only under a table that has its metric.
 EXPLANATIONS = {
     "perplexity_ratio": "For adapters: selectivity, and beside it selectivity on held-out pairs; for "
     "retrieval, accuracy.",
     "gold_reversed_directed": "Gold reversed is directed selectivity: 1 obeys the stated rule, and −1 keeps "
-    "to the taught one.",
-    "gap_closed": "Gap closed is 0 for the best single solver, and 100 for the right solver every time. A "
-    "lower NRMSE is better.",
+    "to the trained one.",
 }
 CROSSED = (
     "On the crossed set, read directed selectivity: an answerer that ignores the noun gets 0 at most, where "
@@ -42,6 +42,7 @@ CROSSED = (
 # These are the same for a model that obeys the reversed rule and for one that ignores it.
 NOT_SHOWN = ("gold_reversed", "gold_reversed_held_out")
 NOT_AXES = ("planned", "finished", "figures", "marks")
+LEVELS = {"passed": "ok", "warning": "warning", "failed": "FAILED"}
 
 
 def summarise_cells(
@@ -55,10 +56,8 @@ def summarise_cells(
     groups: dict[str, list[Mapping[str, Any]]] = {}
     for entry in plan:
         groups.setdefault(json.dumps(entry["cell"], sort_keys=True), []).append(entry)
-    runs = [
-        [finished[own["name"]] for own in entries if own["name"] in finished] for entries in groups.values()
-    ]
-    axes = _further_axes(runs)
+    runs = [[finished[e["name"]] for e in entries if e["name"] in finished] for entries in groups.values()]
+    axes = _extra_axes(runs)
     cells = []
     for entries, done in zip(groups.values(), runs, strict=True):
         alike: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
@@ -81,13 +80,17 @@ def cell_rows(cells: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[
     names = list(dict.fromkeys(name for cell in cells for name in cell["figures"] if name not in NOT_SHOWN))
     rows = [
         [
-            *(str(cell.get(axis, "–")) for axis in axes),
+            *(str(cell.get(axis, MISSING)) for axis in axes),
             marked(f"{cell['finished']}/{cell['planned']}", cell.get("marks", ())),
             *(_spread(name, cell["figures"].get(name)) for name in names),
         ]
         for cell in cells
     ]
-    return [heading.replace("_", " ") for heading in (*axes, "seeds", *names)], rows
+    return [_heading(name) for name in (*axes, "seeds", *names)], rows
+
+
+def _heading(name: str) -> str:
+    return ROUTING_METRICS[name].name if name in ROUTING_METRICS else name.replace("_", " ")
 
 
 def legend(cells: Sequence[Mapping[str, Any]]) -> str:
@@ -100,7 +103,9 @@ def legend(cells: Sequence[Mapping[str, Any]]) -> str:
 def legend_of(names: Collection[str]) -> str:
     """How to read the metrics of these names, from a run's summary."""
     crossed = any(name.endswith("_directed") and name != "gold_reversed_directed" for name in names)
-    return " ".join([*(text for name, text in EXPLANATIONS.items() if name in names), *[CROSSED] * crossed])
+    texts = [text for name, text in EXPLANATIONS.items() if name in names]
+    texts += [f"{metric.name}: {metric.reading}" for key, metric in ROUTING_METRICS.items() if key in names]
+    return " ".join([*texts, *[CROSSED] * crossed])
 
 
 def shown_summary(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,7 +138,7 @@ def _origin(run: Any) -> dict[str, str | None]:
     return {name: digest and digest[:8] for name, digest in hashes.items()}
 
 
-def _further_axes(cells: Sequence[Sequence[Mapping[str, Any]]]) -> list[str]:
+def _extra_axes(cells: Sequence[Sequence[Mapping[str, Any]]]) -> list[str]:
     """Whatever differs among the seeds of a cell, or among the copies of one base model."""
     by_model: dict[str, list[Mapping[str, Any]]] = {}
     for run in (run for seeds in cells for run in seeds if _origin(run)):
@@ -146,9 +151,105 @@ def _further_axes(cells: Sequence[Sequence[Mapping[str, Any]]]) -> list[str]:
     ]
 
 
-def _spread(name: str, figure: Mapping[str, Any] | None) -> str:
-    if figure is None:
-        return "–"
-    digits = 1 if abs(figure["mean"]) >= 10 or name.startswith("gap_closed") else 3
-    spread = "" if figure["sd"] is None else f" ± {figure['sd']:.{digits}f}"
-    return f"{figure['mean']:z.{digits}f}{spread}"
+def _spread(name: str, score: Mapping[str, Any] | None) -> str:
+    digits = ROUTING_METRICS.get(name, RULE_METRICS["selectivity"]).digits
+    return str(Number(score["mean"], digits, sd=score["sd"])) if score else MISSING
+
+
+def sweep_tables(result: Any) -> Printout:
+    """What `sweep` prints: the plan of a dry run, a preflight, or the scores so far."""
+    if result["kind"] == Format.SWEEP_ESTIMATE.kind:
+        return _estimate_tables(result)
+    return _check_tables(result) if result["kind"] == Format.SWEEP_CHECK.kind else _score_tables(result)
+
+
+def _estimate_tables(result: SweepEstimate) -> Printout:
+    rows = [
+        [run["name"], *(f"{count:,}" for count in (run["steps"], run["checkpoints"], run["tokens"]))]
+        for run in result["runs"]
+    ]
+    yield Table("Runs", ["Name", "Steps", "Checkpoints", "Tokens (about)"], rows, labels=1)
+    yield (
+        f"{len(rows)} runs, {result['steps']:,} steps, {result['checkpoints']:,} checkpoints, "
+        f"about {result['tokens']:,} tokens."
+    )
+    if result["bytes"] is None:
+        yield "The archive's size is unknown until the model is on this machine."
+    else:
+        yield f"The archive's weights will take about {result['bytes'] / 1e9:,.2f} GB."
+
+
+def _check_tables(result: SweepCheck) -> Printout:
+    rows = [[LEVELS[found["level"]], found["name"], found["detail"]] for found in result["findings"]]
+    yield Table(f"Preflight of {result['runs']} runs", ["", "Check", "Finding"], rows)
+    failed = ", ".join(found["name"] for found in result["findings"] if found["level"] == "failed")
+    yield (
+        f"This would stop the sweep: {failed}." if failed else "Nothing was found that would stop the sweep."
+    )
+
+
+def _score_tables(result: SweepStatus) -> Printout:
+    headings, rows = cell_rows(result["cells"])
+    yield Table("", headings, rows, labels=headings.index("seeds") + 1)
+    yield legend(result["cells"])
+    yield from status_tables(result)
+
+
+def status_tables(result: SweepStatus) -> Printout:
+    """What `sweep --status` prints."""
+    counts = {state: len(result[state]) for state in ("running", "stopped", "failed")}
+    others = [
+        f"{count} {state}" for state, count in (counts | {"waiting": result["waiting"]}).items() if count
+    ]
+    finished = f"{result['finished']} of {result['planned']} runs have finished in {result['folder']}"
+    yield f"{finished}; {', '.join(others)}." if others else f"{finished}."
+    if result["running"]:
+        rows = [
+            [run["name"], _where(run["place"]), _step(run), f"{time_text(run['silent_seconds'])} ago"]
+            for run in result["running"]
+        ]
+        yield Table("", ["Running", "Where", "Step", "Last heard"], rows, labels=2)
+    for run in result["stopped"]:
+        yield f"{run['name']} stopped at step {run['step']:,} on {_where(run['place'])}: {run['cause']}"
+    for failure in result["failed"]:
+        yield f"{failure['name']} failed: {failure['error']}"
+    for worker in result["worker_errors"]:
+        yield f"The worker on {_where(worker['place'])} gave up: {worker['error']}"
+    if result["running"] or result["stopped"] or result["waiting"]:
+        yield _time_left(result["time_left"])
+    if result.get("submitted"):
+        yield f"Submitted {', '.join(result['submitted'])}. Follow them with --status."
+    if "archive" in result:
+        yield f"{result['archive']['runs']} runs are in {result['archive']['repo']}, and their hashes match."
+
+
+def _where(place: Place) -> str:
+    worker = f"job {place['slurm_job']}" if place["slurm_job"] else f"process {place['process']}"
+    return f"{place['host']}, {worker}" + (f", GPU {place['gpu']}" if place["gpu"] else "")
+
+
+def _step(run: StartedRun) -> str:
+    if run["step"] == run["steps"]:
+        return "scoring"
+    return f"{run['step']:,}" + (f" of {run['steps']:,}" if run["steps"] else "")
+
+
+def _time_left(left: TimeLeft | None) -> str:
+    if left is None:
+        return "The time left is unknown until a run has taken some steps."
+    scoring = "" if left["includes_scoring"] else ", not counting scoring"
+    if left["seconds"] is None:
+        alone = time_text(left["worker_seconds"])
+        return f"Nothing is running. Time left for one worker: about {alone}{scoring}."
+    return f"Time left with the workers now running: about {time_text(left['seconds'])}{scoring}."
+
+
+def size_text(count: float) -> str:
+    unit, size = next((pair for pair in (("TB", 1e12), ("GB", 1e9)) if count >= pair[1]), ("MB", 1e6))
+    return f"{count / size:,.1f} {unit}"
+
+
+def time_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"

@@ -1,18 +1,30 @@
 import subprocess
 import sys
+from typing import get_args, is_typeddict
 
 import pytest
 from datasets import load_dataset
 from typer.main import get_command
 
 import routebench_dataset
+from routebench_dataset import results
 from routebench_dataset.cli.app import app
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, routebench_dataset.cli.app; print(*sys.modules)"
-    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"numpy", "pydantic", "pyarrow", "torch", "typer"} & set(imported) == {"typer"}
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_imports_nothing_heavy(flag):
+    command = [sys.executable, "-X", "importtime", "-m", "routebench_dataset", flag]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert {"numpy", "scipy", "pydantic", "pyarrow", "torch", "typer"} & imported == {"typer"}
+
+
+def test_the_index_of_results_has_what_every_function_returns():
+    functions = [getattr(routebench_dataset, name) for name in routebench_dataset.__all__]
+    returned = [getattr(function, "__annotations__", {}).get("return") for function in functions]
+    types = {shape for union in returned for shape in get_args(union) or [union] if is_typeddict(shape)}
+    assert len(types) > 15
+    assert types <= {getattr(results, name) for name in results.__all__}
 
 
 def test_every_export_is_what_its_name_says():

@@ -6,7 +6,7 @@ from typer import Typer
 from typer.testing import CliRunner
 
 from routebench_dataset import errors
-from routebench_dataset.cli.declared import add_command, options_of
+from routebench_dataset.cli.declared import Flags, command
 from routebench_dataset.files import StrPath
 
 
@@ -44,13 +44,16 @@ def run_bake(monkeypatch):
     for source in (bake, Serving):
         monkeypatch.setattr(errors, source.__name__, source, raising=False)
 
-    @options_of("errors:bake", "DISH --minutes --spice --shelves --fan")
-    @options_of("errors:Serving", "--plates")
-    def command(guests: int | None = None, **options):
+    group = Typer(rich_markup_mode=None)
+
+    @command(
+        group,
+        Flags("errors:bake", "DISH --minutes --spice --shelves --fan"),
+        Flags("errors:Serving", "--plates"),
+    )
+    def dinner(guests: int | None = None, **options):
         print(guests, options)
 
-    group = Typer(rich_markup_mode=None)
-    add_command(group, command)
     return lambda words: " ".join(CliRunner().invoke(group, words.split()).output.split())
 
 

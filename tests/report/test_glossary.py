@@ -1,10 +1,12 @@
-"""The glossary: that the docs' copy is fresh, that terms are found, and that its chance levels are true."""
+"""The glossary: that it has every metric, that terms are found, and that its chance levels are true."""
+
+from typing import get_args
 
 import numpy as np
 import pytest
 
-from builders.glossary import PAGE
-from routebench_dataset.report.glossary import glossary, glossary_markdown, term_of, terms_in
+from routebench_dataset.report.glossary import glossary, term_of, terms_in
+from routebench_dataset.results import attribution, routing, selectivity
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.rules.questions import CONDITIONS
 from routebench_dataset.scoring.routing import score_routing
@@ -12,8 +14,14 @@ from routebench_dataset.scoring.selectivity import score_selectivity
 from tests.report.stored import episodes
 
 
-def test_the_docs_glossary_is_fresh():
-    assert PAGE.read_text(encoding="utf-8") == glossary_markdown(), "Run `python builders/glossary.py`."
+@pytest.mark.parametrize(
+    ("module", "topic"), [(routing, "routing"), (selectivity, "rules"), (attribution, "attribution")]
+)
+def test_every_metric_is_described_and_found_by_its_heading(module, topic):
+    assert module.METRICS.keys() == set(get_args(module.MetricName))
+    for key, metric in module.METRICS.items():
+        assert term_of(metric.name, [topic]) is glossary()[key]
+        assert (bool(metric.better), bool(metric.chance)) == (True, True), key
 
 
 def test_every_condition_is_defined():
@@ -24,7 +32,7 @@ def test_every_condition_is_defined():
     ("heading", "topic", "key", "arrow"),
     [
         ("sparse / dense NRMSE", "routing", "nrmse", "↓"),
-        ("Multi-query F1", "routing", "route_f1", "↑"),
+        ("Multi-query F1", "routing", "route_f1_multi", "↑"),
         ("Gap closed within contrasts", "routing", "gap_closed_within", "↑"),
         ("OOD composite", "routing", "ood_composite", "↑"),
         ("Non-target flip", "inside", "non_target_flip", "↓"),
@@ -34,13 +42,13 @@ def test_every_condition_is_defined():
         ("gold reversed directed", "rules", "selectivity_directed", "↑"),
     ],
 )
-def test_a_heading_names_its_figure(heading, topic, key, arrow):
+def test_a_heading_names_its_metric(heading, topic, key, arrow):
     term = term_of(heading, [topic])
-    assert (term.key, term.arrow) == (key, arrow)
+    assert (term, term.arrow) == (glossary()[key], arrow)
 
 
 def test_a_term_inside_another_word_or_term_is_not_found():
-    assert [term.key for term in terms_in(["bridge", "Route F1"], ["routing"])] == ["route_f1"]
+    assert terms_in(["bridge", "Route F1"], ["routing"]) == [glossary()["route_f1"]]
 
 
 @pytest.mark.parametrize(("config", "most"), [("regime_swap", 50), ("four_way", 25)])
@@ -56,7 +64,7 @@ def test_the_best_guess_at_a_route_scores_the_stated_chance(config, most):
         assert f" {most} on " in glossary()[key].chance
     if config == "regime_swap":
         assert scores["regime_sensitivity"] == pytest.approx(25, abs=4)
-        assert "at most 25" in glossary()["sensitivity"].chance
+        assert "at most 25" in glossary()["regime_sensitivity"].chance
 
 
 def test_a_coin_scores_the_stated_chance():

@@ -6,7 +6,7 @@ import pytest
 
 from routebench_dataset import compare, evaluate_rules
 from routebench_dataset.cli.output import show
-from routebench_dataset.cli.selectivity_tables import selectivity_tables
+from routebench_dataset.evaluation.selectivity_tables import selectivity_tables
 from routebench_dataset.labels import told_apart
 from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.rules.questions import assignment_of

@@ -1,5 +1,6 @@
 """The tables as pdflatex sets them."""
 
+import os
 import re
 import shutil
 import string
@@ -14,7 +15,8 @@ from routebench_dataset.tables import LATEX, Number, Table, latex_text
 def typeset(tmp_path):
     """Compiles a table, and returns the log."""
     if shutil.which("pdflatex") is None:
-        pytest.skip("pdflatex is not on PATH. On Debian: apt-get install texlive-latex-recommended")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("pdflatex is not on PATH. On Debian: apt-get install texlive-latex-recommended")
 
     def run(table, packages):
         start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
@@ -41,13 +43,13 @@ def test_any_name_compiles_with_booktabs_alone(typeset):
     ]
     latin = "".join(map(chr, range(0xA1, 0x250)))
     rows = [[name, Number(-1, sd=0.5)] for name in (*names, latin)]
-    typeset(Table("name", " ".join(names), ["[Model] 模", "ΔNRMSE"], rows, "Twins’ × ±"), "booktabs")
+    typeset(Table(" ".join(names), ["[Model] 模", "ΔNRMSE"], rows, note="Twins’ × ±"), "booktabs")
 
 
 def test_a_wide_and_long_table_stays_on_its_pages(typeset):
     columns = ["Model", "Evidence", *["Gap closed within contrasts"] * 3]
     rows = [[f"m{k}", "Gap closed within contrasts, needs over 0. " * 4, *[Number(1)] * 3] for k in range(40)]
-    table = Table("name", "Title", columns, rows)
+    table = Table("Title", columns, rows)
     assert re.findall("Overfull|Float too large", typeset(table, "booktabs,graphicx")) == []
     assert re.findall(r"^m(\d+) &", table.latex(), re.MULTILINE) == list(map(str, range(40)))
 

@@ -6,7 +6,7 @@ from typer.main import get_command
 
 from routebench_dataset.cli.app import app
 from routebench_dataset.report.page import build_report
-from routebench_dataset.report.sections import contents
+from routebench_dataset.report.wording import contents
 from routebench_dataset.sweeps.recipes import read_recipe
 from tests.interpret.planted import planted_learning, planted_study
 from tests.report.stored import dense, evaluated, routing, store

@@ -4,7 +4,8 @@ from copy import deepcopy
 
 import pytest
 
-from routebench_dataset.report.verdict import Outcome, combined
+from routebench_dataset.interpret.criteria import Outcome
+from routebench_dataset.report.verdict import combined
 from tests.interpret.planted import planted_learning, planted_study
 from tests.report.stored import asked, attributed, evaluated, guesses, judged, knows, taught
 

@@ -15,7 +15,7 @@ from routebench_dataset.evaluation.rules import evaluate_rules
 from routebench_dataset.release import read_manifest
 from routebench_dataset.report.glossary import glossary
 from routebench_dataset.report.page import write_report
-from routebench_dataset.report.sections import contents
+from routebench_dataset.report.wording import contents
 from tests.interpret.planted import planted_learning
 from tests.report.stored import (
     asked,

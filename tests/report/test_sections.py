@@ -3,7 +3,8 @@
 import pytest
 
 from routebench_dataset import evaluate_rules
-from routebench_dataset.interpret.tables import Threshold, judge
+from routebench_dataset.formats import Format
+from routebench_dataset.interpret.criteria import Threshold, judge
 from routebench_dataset.labels import model_name
 from routebench_dataset.report.collect import read_results
 from routebench_dataset.report.sections import build_sections
@@ -145,7 +146,7 @@ def test_one_seed_trained_under_two_group_names_counts_once(tmp_path):
 
 def test_a_model_that_was_asked_twice_is_charted_twice(sections):
     def asked(learned):
-        header = {"kind": "rules", "format_version": 1, "model": {"name": "m"}}
+        header = Format.RULES.tag | {"model": {"name": "m"}}
         made = {"settings": {"categories": 4, "rules": "0" * 16}, "shortcuts": {"nearest_case": {}}}
         return header | made | selectivity(learned)
 

@@ -14,7 +14,7 @@ WORDS = st.text(st.sampled_from("=+-@\t\r\n\0 ,\"'\\{}$&%#_^~<>|[]*`!();a1é"), 
 
 
 def table(text):
-    return Table("name", text, ["Model", text], [[text, Number(-0.25, 2, (-0.5, 0.125))]], text)
+    return Table(text, ["Model", text], [[text, Number(-0.25, 2, (-0.5, 0.125))]], note=text)
 
 
 def test_figures_keep_their_digits_in_csv_and_are_rounded_elsewhere():
@@ -24,7 +24,7 @@ def test_figures_keep_their_digits_in_csv_and_are_rounded_elsewhere():
         ["c", None],
         ["d", Number(0.0)],
     ]
-    own = Table("name", "Table 3. Title", ["Model", "F"], rows)
+    own = Table("Table 3. Title", ["Model", "F"], rows)
     assert own.csv() == "Model,F,F low,F high,F sd\na,-0.12345,-0.2,0.0,\nb,1.0,,,0.5\nc,,,,\nd,0.0,,,\n"
     assert "| a | -0.12 (-0.20 to 0.00) |\n| b | 1.00 ± 0.50 |\n| c | – |\n" in own.markdown()
     assert "a & $-$0.12 \\\\\nb & 1.00 $\\pm$ 0.50 \\\\\nc & -- \\\\\n" in own.latex()
