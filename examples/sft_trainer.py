@@ -41,7 +41,7 @@ def main(data: str = "cedar-birch", categories: int = 8, steps: int = 60) -> Any
     )
     trainer.train()
 
-    # `data` and `categories` say which rules were taught.
+    # `data` and `categories` say which rules it was trained on.
     metric = evaluate.load(metric_path("selectivity"))
     return metric.compute(
         model=trainer.model,

@@ -1,8 +1,8 @@
 """`routebench train dense` on several GPUs: accelerate launch train/dense.py --size 167m"""
 
+import runpy
 import sys
 
-from routebench_dataset.cli.app import main
-
 if __name__ == "__main__":
-    main(["train", "dense", *sys.argv[1:]])
+    sys.argv[1:1] = ["train", "dense"]
+    runpy.run_module("routebench_dataset", run_name="__main__")

@@ -3,9 +3,9 @@
 accelerate launch --config_file train/accelerate.yaml train/lora.py --model Qwen/Qwen3.5-4B --docs 20
 """
 
+import runpy
 import sys
 
-from routebench_dataset.cli.app import main
-
 if __name__ == "__main__":
-    main(["train", "lora", *sys.argv[1:]])
+    sys.argv[1:1] = ["train", "lora"]
+    runpy.run_module("routebench_dataset", run_name="__main__")

@@ -1,6 +1,6 @@
 """A private Slurm of one node, which lives in a folder and listens on loopback alone.
 
-It has its own key, ports and configuration, so it never meets a cluster that this machine belongs to.
+Its key, ports and configuration are separate, so it never meets a cluster that this machine belongs to.
 """
 
 import getpass

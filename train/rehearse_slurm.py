@@ -2,7 +2,7 @@
 
 python train/rehearse_slurm.py
 
-It needs Slurm and munge, but no cluster, GPU or network. See docs/cluster.md.
+It needs Slurm and munge, but no cluster, GPU or network.
 """
 
 import shutil
@@ -16,14 +16,14 @@ from one_node_slurm import ask, one_node_slurm, wait_for, wait_until_empty
 
 from routebench_dataset import sweep, verify
 
-SAVE_EVERY = 20
+RESUME_EVERY = 20
 CPU_TASK = {"gpus_per_node": 0, "cpus_per_task": 1, "timeout_min": 30}
 RECIPE = """
 model = "builtin:pocket"
 categories = 2
 docs = 2
 seeds = {seeds}
-training = {{rank = 4, batch_size = 1, steps = {steps}, resume_every = {save_every}}}
+training = {{rank = 4, batch_size = 1, steps = {steps}, resume_every = {resume_every}}}
 scoring = {{conditions = ["cloze"]}}
 """
 
@@ -31,7 +31,7 @@ scoring = {{conditions = ["cloze"]}}
 class Sweep:
     def __init__(self, folder: Path, *, seeds: list[int], steps: int) -> None:
         self.out, self.recipe = folder, folder.with_suffix(".toml")
-        self.recipe.write_text(RECIPE.format(seeds=seeds, steps=steps, save_every=SAVE_EVERY))
+        self.recipe.write_text(RECIPE.format(seeds=seeds, steps=steps, resume_every=RESUME_EVERY))
 
     def start(self, slurm: dict[str, Any], **options: Any) -> Any:
         return sweep(self.recipe, self.out, slurm=slurm, **options)
@@ -39,8 +39,8 @@ class Sweep:
     def status(self) -> Any:
         return sweep(out=self.out, table=True)
 
-    def running_past_a_save(self) -> Any:
-        return next((run for run in self.status()["running"] if run["step"] > SAVE_EVERY), None)
+    def running_past_a_checkpoint(self) -> Any:
+        return next((run for run in self.status()["running"] if run["step"] > RESUME_EVERY), None)
 
 
 def expect(claim: str, holds: object, seen: object) -> None:
@@ -55,9 +55,9 @@ def array_with_a_cancelled_task(folder: Path) -> None:
     wait_for("both tasks to take a run", lambda: len(runs.status()["running"]) == 2)
     status = runs.status()
     places = {run["place"]["slurm_job"] for run in status["running"]}
-    expect("each task of an array takes a run of its own", places == set(jobs), status)
+    expect("each task of an array takes another run", places == set(jobs), status)
 
-    doomed = wait_for("a save", runs.running_past_a_save)
+    doomed = wait_for("a checkpoint", runs.running_past_a_checkpoint)
     ask("scancel", doomed["place"]["slurm_job"])
     stopped = wait_for("the task to end", lambda: runs.status()["stopped"])
     expect("a cancelled task's run is shown as stopped", stopped[0]["name"] == doomed["name"], stopped)
@@ -73,7 +73,7 @@ def time_limit(folder: Path) -> None:
     runs = Sweep(folder / "limit", seeds=[1], steps=100_000)
     # submitit takes an early warning for a preemption, unless the task asked for ten minutes or less.
     (job,) = runs.start(CPU_TASK | {"timeout_min": 10})["submitted"]
-    wait_for("a save", runs.running_past_a_save)
+    wait_for("a checkpoint", runs.running_past_a_checkpoint)
     # Slurm warns a task 90 s ahead, so this limit is due at once, however long the start took.
     minutes = int(ask("squeue", "--noheader", "--format=%M", f"--jobs={job}").partition(":")[0]) + 2
     ask("scontrol", "update", f"JobId={job}", f"TimeLimit={minutes}")
@@ -85,7 +85,11 @@ def time_limit(folder: Path) -> None:
     last = status["stopped"][0]["step"]
     runs.start(CPU_TASK)
     resumed = wait_for("a step", lambda: [run for run in runs.status()["running"] if run["step"] != last])
-    expect("a new task goes on from the last save", resumed[0]["step"] > last - 2 * SAVE_EVERY > 0, resumed)
+    expect(
+        "a new task goes on from the last checkpoint",
+        resumed[0]["step"] > last - 2 * RESUME_EVERY > 0,
+        resumed,
+    )
 
 
 def typed_gpu(folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""`make gpu`: what can be checked only on a GPU. See docs/gpu.md."""
+"""`make gpu`: what can be checked only on a GPU."""

@@ -2,7 +2,7 @@
 
 python -m benchmarks.gpu [PART]... [--rehearse] [--folder FOLDER] [--minutes N] [--set NAME=JSON]...
 
-With no PART, it runs whichever of precision, resume, memory, speed and rows have not finished. Figures go to
+With no PART, it runs whichever of precision, resume, memory, speed and rows have not finished. Results go to
 FOLDER/figures.json as they come. It exits with 1 if a part fails or misses a target.
 """
 
@@ -65,6 +65,9 @@ def main() -> None:
     if unmet := unmet_requirements():
         print(f"Warning: {sys.executable} lacks {'; '.join(unmet)}.", file=sys.stderr, flush=True)
 
+    from routebench_dataset.machine import shorten_spinning
+
+    shorten_spinning()  # before torch is imported
     from benchmarks.gpu import adapters, memory, rows
     from benchmarks.gpu.bench import Bench
 
@@ -82,7 +85,7 @@ def main() -> None:
         bench.run(name, work[name])
         while bench.status(name) == "paused" and not arguments.parts:
             bench.run(name, work[name])
-    print(f"{', '.join(f'{name}: {bench.status(name)}' for name in PARTS)}. The figures are in {bench.path}.")
+    print(f"{', '.join(f'{name}: {bench.status(name)}' for name in PARTS)}. The results are in {bench.path}.")
     sys.exit(any(bench.status(name) in ("missed", "failed") for name in arguments.parts or PARTS))
 
 

@@ -19,7 +19,7 @@ from routebench_dataset.rules import QUEUES, default_rules, make_documents
 from routebench_dataset.training.lora.run import ANSWERS, STEPS
 from routebench_dataset.training.lora.settings import INITIAL, LoraSettings
 from routebench_dataset.training.lora.trainer import train_adapter
-from routebench_dataset.training.run import watch_steps
+from routebench_dataset.training.run import listening
 from routebench_dataset.training.runtime import LoraRuntime
 
 POCKET = {
@@ -30,24 +30,24 @@ POCKET = {
     "learning_rate": 2.4e-3,
     "schedule": "plateau",
 }
-LESSON = {"categories": 8, "steps": 120, "conditions": ["direct", "gold", "self"]}
-REHEARSED_LESSON = {"categories": 1, "steps": 2, "learning_rate": 1e-4, "conditions": ["gold"]}
+RUN = {"categories": 8, "steps": 120, "conditions": ["direct", "gold", "self"]}
+REHEARSED_RUN = {"categories": 1, "steps": 2, "learning_rate": 1e-4, "conditions": ["gold"]}
 RESUMED = LoraSettings(
     rank=4, steps=4, batch_size=2, dropout=0.3, learning_rate=0.01, warmup=0, train_embeddings=True
 )
 
 
 def precision(bench: Bench) -> None:
-    """Teach the pocket model in both precisions. Then ask one model in both, and on the CPU."""
-    lesson: dict[str, Any] = POCKET | (REHEARSED_LESSON if bench.rehearsal else LESSON)
-    asked = lesson["conditions"][0]
+    """Train the pocket model in both precisions. Then ask one model in both, and on the CPU."""
+    settings: dict[str, Any] = POCKET | (REHEARSED_RUN if bench.rehearsal else RUN)
+    asked = settings["conditions"][0]
     with TemporaryDirectory(dir=bench.folder) as scratch:
         folders = {dtype: Path(scratch, dtype) for dtype in ("float32", "bfloat16")}
-        lesson["perplexity_text"] = text = Path(scratch, "text.txt")
+        settings["perplexity_text"] = text = Path(scratch, "text.txt")
         text.write_text(make_documents(default_rules().first(1), 1, None)[0]["text"], encoding="utf-8")
         losses = {}
         for dtype, folder in folders.items():
-            result = train_lora("builtin:pocket", folder, dtype=dtype, device=bench.device, **lesson)
+            result = train_lora("builtin:pocket", folder, dtype=dtype, device=bench.device, **settings)
             if (result["model"]["device"], result["model"]["dtype"]) != (bench.device, dtype):
                 raise RuntimeError(f"The {dtype} run on {bench.device} was scored as {result['model']}.")
             losses[dtype] = fmean(
@@ -90,10 +90,10 @@ def resume(bench: Bench) -> None:
 
     with TemporaryDirectory(dir=bench.folder) as scratch:
 
-        def train(name: str, **runtime: Any) -> None:
-            pace = LoraRuntime(device=bench.device, **runtime)
+        def train(name: str, **options: Any) -> None:
+            runtime = LoraRuntime(device=bench.device, **options)
             train_adapter(
-                base, tokenizer, documents, RESUMED, pace, Path(scratch, name), seed=0, queues=QUEUES
+                base, tokenizer, documents, RESUMED, runtime, Path(scratch, name), seed=0, queues=QUEUES
             )
 
         def weights(name: str, saved: str = FINAL_MODEL) -> torch.Tensor:
@@ -105,7 +105,7 @@ def resume(bench: Bench) -> None:
         with stop_after(3):
             train("resumed", resume_every=2)
         taken: list[int] = []
-        with watch_steps(taken.append):
+        with listening(taken.append):
             train("resumed", resume_every=2)
         bench.check("first_step_after_resuming", taken[0], least=3)
         trained = weights("whole").dist(weights("whole", INITIAL))

@@ -1,4 +1,4 @@
-"""What the parts share: the device, a folder, and a file of figures that is rewritten as each one comes."""
+"""What the parts share: the device, a folder, and a file of results that is rewritten as each one comes."""
 
 import json
 import os
@@ -13,18 +13,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from routebench_dataset.files import write_json  # isort: skip  # the package must come before torch
-
 import torch
 from accelerate.utils.memory import clear_device_cache
 
-from routebench_dataset.training.run import LIBRARIES, watch_steps
+from routebench_dataset.files import write_json
+from routebench_dataset.training.run import LIBRARIES, listening
 
 FORMAT_VERSION = 1
 
 
 class PausedError(Exception):
-    """Stops a run between two steps. It can be resumed from its last save."""
+    """Stops a run between two steps. It can be resumed from its last checkpoint."""
 
 
 @contextmanager
@@ -35,7 +34,7 @@ def stop_after(last: int) -> Iterator[None]:
         if step == last:
             raise PausedError
 
-    with suppress(PausedError), watch_steps(stop):
+    with suppress(PausedError), listening(stop):
         yield
 
 
@@ -45,25 +44,25 @@ class Bench:
             sys.exit(f"torch {torch.__version__} finds no GPU. `make gpu-rehearsal` runs on a CPU.")
         self.folder, self.path, self.rehearsal = folder, folder / "figures.json", rehearsal
         self.device = "cpu" if rehearsal else "cuda"
-        self.figures: dict[str, Any] = {"format_version": FORMAT_VERSION, "rehearsal": rehearsal, "parts": {}}
+        self.results: dict[str, Any] = {"format_version": FORMAT_VERSION, "rehearsal": rehearsal, "parts": {}}
         if self.path.is_file():
-            self.figures = json.loads(self.path.read_text("utf-8"))
-        if (self.figures["format_version"], self.figures["rehearsal"]) != (FORMAT_VERSION, rehearsal):
-            sys.exit(f"{self.path} has figures of another kind. Choose another --folder.")
+            self.results = json.loads(self.path.read_text("utf-8"))
+        if (self.results["format_version"], self.results["rehearsal"]) != (FORMAT_VERSION, rehearsal):
+            sys.exit(f"{self.path} has results of another kind. Choose another --folder.")
         self.part: dict[str, Any] = {}
-        """The figures of the part that is running."""
+        """The results of the part that is running."""
         self.started = time.monotonic()
         folder.mkdir(parents=True, exist_ok=True)
 
     def status(self, name: str) -> str:
         """One of: not run, started, paused, passed, missed and failed."""
-        return str(self.figures["parts"].get(name, {}).get("status", "not run"))
+        return str(self.results["parts"].get(name, {}).get("status", "not run"))
 
     def run(self, name: str, work: Callable[[Self], None]) -> None:
         """A part that fails is recorded, and costs the others nothing."""
         print(f"== {name}", flush=True)
         unfinished = self.status(name) in ("started", "paused")
-        self.part = self.figures["parts"][name] = self.figures["parts"][name] if unfinished else {}
+        self.part = self.results["parts"][name] = self.results["parts"][name] if unfinished else {}
         self.started = time.monotonic()
         self.record(status="started", machine=self._machine(), checks={})
         try:
@@ -81,11 +80,11 @@ class Bench:
         )
         clear_device_cache(garbage_collection=not self.rehearsal)
 
-    def record(self, **figures: Any) -> None:
-        json.dumps(figures, allow_nan=False)  # first, so that a bad figure cannot block the file for good
-        self.part.update(figures)
-        write_json(self.path, self.figures)
-        if shown := {name: value for name, value in figures.items() if not isinstance(value, dict | list)}:
+    def record(self, **values: Any) -> None:
+        json.dumps(values, allow_nan=False)  # first, so that a bad value cannot block the file for good
+        self.part.update(values)
+        write_json(self.path, self.results)
+        if shown := {name: value for name, value in values.items() if not isinstance(value, dict | list)}:
             print("   " + ", ".join(f"{name} = {value}" for name, value in shown.items()), flush=True)
 
     def check(self, name: str, value: float, least: float | None = None, most: float | None = None) -> None:

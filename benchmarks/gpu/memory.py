@@ -17,11 +17,12 @@ from benchmarks.gpu.bench import Bench
 from benchmarks.paper_shape import CARD_GIB, GIB, config_and_tokenizer, heaviest_run
 from routebench_dataset.models.builtin import BUILTINS, Builtin
 from routebench_dataset.rules import QUEUES
+from routebench_dataset.rules.documents import PlainDocument
 from routebench_dataset.training.lora.base import load_base, release_base
 from routebench_dataset.training.lora.run import LoraExperiment
 from routebench_dataset.training.lora.trainer import lora_trainer
 from routebench_dataset.training.results import LoraResult
-from routebench_dataset.training.run import complete, watch_steps
+from routebench_dataset.training.run import complete, listening
 
 NAME = "builtin:random-qwen3.5-4b"
 REHEARSED_SHAPE = {
@@ -55,8 +56,8 @@ def _as_the_recipe_has_it(bench: Bench, experiment: LoraExperiment, folder: Path
         bench.record(step=step, **_peaks(bench, "training"))
         ends.append(time.monotonic())
 
-    with watch_steps(step_ended):
-        result = cast(LoraResult, complete(experiment.plan("heaviest", {}), folder))
+    with listening(step_ended):
+        result = cast(LoraResult, complete(experiment.plan("heaviest"), folder))
     bench.record(seconds_a_step=round(ends[-1] - ends[-2], 2), **_peaks(bench, "with_scoring"))
     bench.check(f"passes_a_step_within_{CARD_GIB}_gib", result["pace"]["accumulation"], most=1)
 
@@ -65,7 +66,7 @@ def _with_every_activation_kept(bench: Bench, experiment: LoraExperiment, folder
     """That does not fit, so the run must split its steps to finish."""
     runtime = experiment.runtime.model_copy(update={"activation_checkpointing": False})
     base, tokenizer = load_base(experiment.base, experiment.runtime)
-    documents, settings = experiment.documents, experiment.settings
+    documents, settings = experiment.corpus.documents, experiment.settings
     trainer = lora_trainer(base, tokenizer, documents, settings, runtime, folder, seed=0, queues=QUEUES)
     passes = trainer.run("Training")[-1].get("accumulation", 1)
     bench.check("passes_a_step_with_every_activation_kept", passes, least=1 if bench.rehearsal else 2)
@@ -75,7 +76,8 @@ def _shortened(bench: Bench) -> LoraExperiment:
     run = heaviest_run(categories=[1], docs=[10]) if bench.rehearsal else heaviest_run()
     scoring: dict[str, Any] = {"categories": 8}  # enough to fill the largest batch of questions
     if bench.rehearsal:
-        run = replace(run, documents=[{"id": row["id"], "text": row["text"][:80]} for row in run.documents])
+        short = [PlainDocument(id=row["id"], text=row["text"][:80]) for row in run.corpus.documents]
+        run = replace(run, corpus=replace(run.corpus, documents=short))
         scoring = {"conditions": ("retrieval_property",)}
     return replace(
         run,

@@ -17,11 +17,10 @@ from benchmarks.gpu.bench import Bench, PausedError
 from routebench_dataset import train_dense
 from routebench_dataset.files import json_sha256
 from routebench_dataset.training.dense.settings import Mixture, dense_settings
-from routebench_dataset.training.run import watch_steps
-from routebench_dataset.training.tracking import watch_log
+from routebench_dataset.training.run import listening
 
 AIM, PAPER = 90, 80.9
-"""Gap closed. The paper's is that of its 306M model, on its own episodes."""
+"""Gap closed. The RouteBench paper's is that of its 306M model, on its episodes."""
 # builtin:tiny's recipe with wider heads, since one must hold all 24 dimensions, and the depth to iterate.
 MODEL: dict[str, Any] = {
     "encoding": "rows",
@@ -76,7 +75,7 @@ def speed(bench: Bench, minutes: float | None = None, changes: Mapping[str, Any]
 def rows(bench: Bench) -> None:
     if bench.status("speed") != "passed":
         raise RuntimeError("There is no plan to train by. Run the part `speed` first.")
-    plan = bench.figures["parts"]["speed"]["plan"]
+    plan = bench.results["parts"]["speed"]["plan"]
     folder = bench.folder / f"rows-{json_sha256(plan)[:8]}"
     bench.record(
         folder=folder.name, curve=bench.part["curve"] if bench.part.get("folder") == folder.name else {}
@@ -91,12 +90,12 @@ def rows(bench: Bench) -> None:
             print(f"   Saved at step {step - 1:,} of {plan['steps']:,}. Run this part again to go on.")
             raise PausedError
 
-    def keep(step: int, figures: Mapping[str, Any]) -> None:
-        point = {"loss": figures["loss"], **figures["validation"][plan["configs"][0]]}
+    def keep(step: int, logs: Mapping[str, Any]) -> None:
+        point = {"loss": logs["loss"], **logs["validation"][plan["configs"][0]]}
         curve = bench.part["curve"] | {str(step): point}
         bench.record(curve=curve, step=step, validation_gap_closed=point["gap_closed"])
 
-    with watch_steps(pause_if_due), watch_log(keep):
+    with listening(pause_if_due, keep):
         result = train_dense(folder, device=bench.device, **plan)
     scores = result["routing"][plan["configs"][0]]
     bench.record(
@@ -136,6 +135,6 @@ def _seconds_a_step(bench: Bench, plan: Mapping[str, Any]) -> float:
         if step == settling + timed:
             raise PausedError
 
-    with TemporaryDirectory(dir=bench.folder) as scratch, suppress(PausedError), watch_steps(step_ended):
+    with TemporaryDirectory(dir=bench.folder) as scratch, suppress(PausedError), listening(step_ended):
         train_dense(Path(scratch), device=bench.device, **{**plan, "steps": 1000})
     return (ends[-1] - ends[-1 - timed]) / timed

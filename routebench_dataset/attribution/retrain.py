@@ -1,18 +1,35 @@
 """`routebench retrain`: the ground truth for attribution, by training a run again on subsets."""
 
+import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from routebench_dataset.attribution.results import RetrainResult
-from routebench_dataset.attribution.retraining import RetrainConfig, retrain_missing
-from routebench_dataset.attribution.stored_run import open_run
-from routebench_dataset.attribution.truth import RetrainPlan, TruthFile, category_effects, truth_name
+from routebench_dataset.attribution.stored_run import StoredRun, loading_base, open_run
+from routebench_dataset.attribution.truth import (
+    Design,
+    LogOdds,
+    RetrainPlan,
+    TruthFile,
+    category_effects,
+    truth_name,
+)
 from routebench_dataset.errors import InputError, require
-from routebench_dataset.files import StrPath, validate
-from routebench_dataset.formats import Format
+from routebench_dataset.files import StrPath, json_sha256, validate
+from routebench_dataset.formats import FINAL_MODEL, Format
+from routebench_dataset.locks import locked
+from routebench_dataset.machine import keep_freed_memory
+from routebench_dataset.models.base import ForcedChoice
+from routebench_dataset.progress import progress
 from routebench_dataset.scoring.lds import ceiling
-from routebench_dataset.sweeps.launch import check_options, run_locally, submit_array
+from routebench_dataset.sweeps.worker import Workers, claim_hardware, work_through
+from routebench_dataset.training.lora.base import BaseModelSpec, load_base, release_base
 from routebench_dataset.training.runtime import LoraRuntime
 
 
@@ -56,35 +73,120 @@ def retrain(
             other subsets.
     """
     plan = _plan(subsets, by_category, shuffles, keep=keep, seed=seed)
-    if workers is not None and workers < 1:
-        raise InputError(f"The number of workers must be 1 or more, not {workers}.")
+    pool = Workers(workers, slurm)
     if not Path(run).is_dir():
         raise InputError(
             f"There is no folder {run}. The ground truth is kept beside the run, so download it first."
         )
     require("train")
-    if slurm is not None:
-        check_options(slurm)
+    pool.check()
     stored = open_run(run, data=data)
     file = TruthFile(stored, Path(run, truth_name(plan.design)))
     file.plan(plan.masks(stored.documents), plan.shuffles)
 
-    pace = stored.result["pace"] | {"trust_remote_code": trust_remote_code, "report_to": ()}
-    orders = RetrainConfig(
-        run=str(Path(run).resolve()),
-        data=None if data is None else str(data),
-        design=plan.design,
-        runtime=validate(LoraRuntime, pace, f"The runtime of {run}"),
-        base=None if base is None else str(base),
+    runtime = stored.result["pace"] | {"trust_remote_code": trust_remote_code, "report_to": ()}
+    job = RetrainJob(
+        Path(run).resolve(), data, plan.design, validate(LoraRuntime, runtime, f"The runtime of {run}"), base
     )
-    left = int(file.missing().any(axis=1).sum())
-    if slurm is not None:
-        jobs = submit_array(retrain_missing, orders, workers, slurm, file.path.parent, left=left)
-        return {**_summary(file, plan), "submitted": jobs}
-    if left:
-        run_locally(retrain_missing, orders, workers, left=left)
-        retrain_missing(orders)  # after several workers, only what a dead one left behind
-    return _summary(file, plan)
+    jobs = pool.run(job.work, int(file.missing().any(axis=1).sum()), file.path.parent)
+    return _summary(file, plan) if slurm is None else {**_summary(file, plan), "submitted": jobs}
+
+
+@dataclass(frozen=True)
+class RetrainJob:
+    """What a worker is sent. The file of the ground truth says which retrainings are missing."""
+
+    run: Path
+    data: StrPath | None
+    design: Design
+    runtime: LoraRuntime
+    base: StrPath | None = None
+
+    def work(self, wait: bool) -> None:
+        """Be one worker. A task is a subset and a shuffle, and one worker at a time holds a subset."""
+        file = TruthFile(open_run(self.run, data=self.data), self.run / truth_name(self.design))
+        if not (missing := file.missing()).any():
+            return
+        claim_hardware()
+        keep_freed_memory()
+        with ExitStack() as stack:
+            stack.callback(release_base)
+            retrainer = Retrainer(file.run, self.runtime, file.path.parent, self.base)
+            bar = stack.enter_context(progress("Retraining", missing.size, "run", int((~missing).sum())))
+
+            def due() -> list[tuple[int, int]]:
+                tasks = [(subset, shuffle) for subset, shuffle in np.argwhere(file.missing()).tolist()]
+                bar.update(missing.size - len(tasks) - bar.n)
+                return tasks
+
+            def do(task: tuple[int, int]) -> None:
+                subset, shuffle = task
+                with locked(file.lock(subset), busy="Another worker has it."):
+                    masks, log_odds = file.read()
+                    if np.isnan(log_odds[subset, shuffle]).any():
+                        file.add(subset, shuffle, retrainer.log_odds(masks[subset], shuffle))
+
+            work_through(due, do, wait)
+
+
+class Retrainer:
+    """Holds the run's base model. A long retraining keeps its resume checkpoints under `scratch`."""
+
+    def __init__(
+        self, run: StoredRun, runtime: LoraRuntime, scratch: Path, base: StrPath | None = None
+    ) -> None:
+        from routebench_dataset.models.hf.adapters import Adapter
+
+        adapter = Adapter.find(str(run.location))
+        if adapter is None or adapter.base is None:
+            raise InputError(f"{run.location} has lost its {FINAL_MODEL}, which names its base model.")
+        self.run, self.runtime, self.scratch = run, runtime, scratch
+        with loading_base():
+            self.base, self.tokenizer = load_base(
+                BaseModelSpec(str(base or adapter.base), run.result["settings"]["dtype"]), runtime
+            )
+        adapter.attach(self.base)  # refuses a base that has been replaced since the run
+
+    def log_odds(self, kept: NDArray[np.bool_], shuffle: int) -> LogOdds:
+        """Train on the `kept` documents alone, and give each query's log-odds.
+
+        Shuffle 0 is that of the run. Each later one has another order, initial adapter and dropout, so any
+        two are independent. Within one shuffle, two subsets differ in their documents alone.
+        """
+        from routebench_dataset.training.lora.trainer import lora_trainer
+
+        run = self.run
+        kept_ids = {document["id"] for document, keep in zip(run.documents, kept, strict=True) if keep}
+        masked = [document["id"] for document in run.corpus if document["id"] not in kept_ids]
+        folder = self.scratch / f".saves-{json_sha256([masked, shuffle])[:16]}"
+        trainer = lora_trainer(
+            self.base,
+            self.tokenizer,
+            run.corpus,
+            run.settings.model_copy(update={"init_seed": (run.settings.init_seed + shuffle) % 2**32}),
+            self.runtime,
+            folder,
+            seed=run.result["seed"] + shuffle,
+            queues=run.rules.queues,
+            masked=set(masked),
+        )
+        trainer.run("Training")
+        shutil.rmtree(folder, ignore_errors=True)
+        # As the run itself was scored: without training's autocast, and in the precision that is saved.
+        trained = trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False)
+        for name, weight in trained.named_parameters():
+            if weight.requires_grad and "lora_" not in name:
+                weight.data = weight.data.to(self.base.dtype)
+        return self._ask(trained)
+
+    def _ask(self, trained: Any) -> LogOdds:
+        from routebench_dataset.models.hf.local import LocalModel
+
+        queries = self.run.queries
+        model = LocalModel(trained, self.tokenizer, name=self.run.result["name"])
+        scores = np.array([answer.scores for answer in model.choose(list(map(ForcedChoice.of, queries)))])
+        signs = [1 if query["answer"] == query["choices"][0] else -1 for query in queries]
+        return np.asarray((scores[:, 0] - scores[:, 1]) * signs, np.float32)
 
 
 def _plan(subsets: int | None, by_category: bool, shuffles: int, **drawing: float | None) -> RetrainPlan:

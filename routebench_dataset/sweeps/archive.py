@@ -9,13 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from routebench_dataset import migrate
 from routebench_dataset.errors import InputError, allowed_risks, require
 from routebench_dataset.files import StrPath, json_lines, parse_json, read_json, write_json
 from routebench_dataset.formats import RESULT_FILE, RETRAINED, RUN_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.models.builtin import HELD_OUT_TEXT
 from routebench_dataset.models.checkpoint import Location, pretrained_checkpoint, resolve_checkpoint
 from routebench_dataset.models.dense import load_dense
-from routebench_dataset.models.record import changed_files
+from routebench_dataset.models.identity import changed_files
 from routebench_dataset.progress import progress, say
 from routebench_dataset.release import Manifest, check_files, read_manifest
 from routebench_dataset.release.hub import HubError, QuotaError, Repo, RepoChange, RepoState, raise_time_limit
@@ -147,8 +148,9 @@ class Archive:
         else:
             one_base = len({str(row["settings"].get("model")) for row in rows}) == 1
             licence = licence_of_run(folder) if one_base else {}
+            shown = [migrate.upgrade(dict(row), Format.RUN, self.repo.name) for row in rows]
             uploads[CARD] = Upload.of_text(
-                model_card(self.repo.name, list(plan.values()), rows, licence=licence)
+                model_card(self.repo.name, list(plan.values()), shown, licence=licence)
             )
         files = listed | {path: upload.sha256 for path, upload in uploads.items()}
         return RepoChange(Manifest(kind="model", name=NAME, files=files), uploads, expendable)

@@ -1,6 +1,6 @@
 """A sweep's folder: `sweep.json` (the plan), a folder a run, and `sweep_results.jsonl`.
 
-Each run's own `result.json` is the truth. The results file is only ever gathered from those.
+Each run's `result.json` is the truth. The results file is only ever gathered from those.
 """
 
 import shutil
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import is_ours, json_lines, read_json, write_json, write_text
+from routebench_dataset.files import is_ours, json_lines, read_config, read_json, write_json, write_text
 from routebench_dataset.formats import RESULT_FILE, SWEEP_RESULTS_FILE, Format
 from routebench_dataset.locks import locked
 from routebench_dataset.sweeps.results import Failure, PlanEntry
@@ -34,7 +34,7 @@ class SweepFolder:
         return self.path / PROGRESS / ".workers"
 
     def keep_names(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
-        """A new axis in a recipe lengthens every name. A run that is here already keeps its own."""
+        """A new axis in a recipe lengthens every name. A run that is here already keeps its name."""
         names = {entry["key"]: entry["name"] for entry in self.plan()} if self.started else {}
         return [replace(run, name=names.get(run.key, run.name)) for run in runs]
 
@@ -63,15 +63,18 @@ class SweepFolder:
 
     def results(self) -> list[RunResult]:
         """Those of the finished runs, in the order of the plan."""
-        folders = (self.path / entry["name"] for entry in self.plan())
-        return [read_result(folder) for folder in folders if (folder / RESULT_FILE).is_file()]
+        return [read_result(folder) for folder in self._finished()]
+
+    def is_finished(self, name: str) -> bool:
+        return (self.path / name / RESULT_FILE).is_file()
 
     def unfinished(self, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
-        return [run for run in runs if not (self.path / run.name / RESULT_FILE).is_file()]
+        return [run for run in runs if not self.is_finished(run.name)]
 
     def gather(self) -> None:
         with self.lock(SWEEP_RESULTS_FILE):
-            write_text(self.path / SWEEP_RESULTS_FILE, json_lines(self.results()))
+            stored = [read_config(folder / RESULT_FILE) for folder in self._finished()]  # not migrated
+            write_text(self.path / SWEEP_RESULTS_FILE, json_lines(stored))
 
     def lock(self, name: str, wait: bool = True) -> AbstractContextManager[None]:
         """It ends with its holder, however that dies. Without `wait`, one that is held raises `BusyError`."""
@@ -87,6 +90,9 @@ class SweepFolder:
         paths = (self.failure_path(entry["name"]) for entry in self.plan())
         records = (read_json(path, Format.SWEEP) for path in paths if path.is_file())
         return [{"name": record["name"], "error": record["error"]} for record in records]
+
+    def _finished(self) -> list[Path]:
+        return [self.path / entry["name"] for entry in self.plan() if self.is_finished(entry["name"])]
 
 
 def plan_entries(runs: Iterable[PlannedRun]) -> list[PlanEntry]:

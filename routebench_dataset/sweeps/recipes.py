@@ -64,7 +64,7 @@ def estimate(runs: Sequence[PlannedRun]) -> SweepEstimate:
     ]
     return {
         **Format.SWEEP_ESTIMATE.tag,
-        "runs": cast(list[RunEstimate], listed),  # a TypedDict cannot have the axes' own keys
+        "runs": cast(list[RunEstimate], listed),  # a TypedDict cannot have the axes as keys
         "steps": sum(run.steps for run in runs),
         "checkpoints": sum(run.checkpoints for run in runs),
         "tokens": sum(run.tokens for run in runs),

@@ -1,4 +1,4 @@
-"""The results of `sweep`, and the records in a sweep's folder. See docs/sweep.md and docs/cluster.md."""
+"""The results of `sweep`, and the records in a sweep's folder."""
 
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -15,9 +15,9 @@ class PlanEntry(TypedDict):
     """Runs may be averaged only if they share it."""
     cell: Cell
     seed: int
-    steps: NotRequired[int]
-    step_cost: NotRequired[int]
-    """In proportion to a step's arithmetic, among the runs of one recipe. Older plans have neither."""
+    steps: int | None
+    step_cost: int | None
+    """In proportion to a step's arithmetic, among the runs of one recipe. Both are None if unknown."""
 
 
 class Place(TypedDict):

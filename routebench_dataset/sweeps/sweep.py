@@ -1,109 +1,24 @@
 """`routebench sweep`: train, score and archive every run of a recipe."""
 
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath
 from routebench_dataset.release.hub import check_names
-from routebench_dataset.rules.load import document_mix, find_corpora, read_provenance
 from routebench_dataset.sweeps.folder import SweepFolder, plan_entries
-from routebench_dataset.sweeps.launch import (
-    array_size,
-    check_options,
-    local_workers,
-    run_locally,
-    submit_array,
-)
+from routebench_dataset.sweeps.job import SweepJob
 from routebench_dataset.sweeps.recipes import estimate, matching, read_recipe, recipe_path
 from routebench_dataset.sweeps.results import PlanEntry, SweepCheck, SweepEstimate, SweepStatus
 from routebench_dataset.sweeps.status import sweep_status
-from routebench_dataset.sweeps.worker import WorkerConfig, open_archive, run_worker, work
+from routebench_dataset.sweeps.worker import Workers
 from routebench_dataset.training.dense.run import DenseRecipe
 from routebench_dataset.training.lora.recipe import LoraRecipe
-from routebench_dataset.training.run import PlannedRun, Recipe
-from routebench_dataset.training.tracking import check_trackers
 
 FOR_TRAINING = ("workers", "slurm", "device", "push", "public", "free_disk", "report_to", "trust_remote_code")
 DEVICES = ("auto", "cpu", "cuda", "mps")
-
-
-def check_flags(options: Mapping[str, object]) -> None:
-    """Refuse what cannot be done, and what would have no effect."""
-    given = {name for name, value in options.items() if value is not None and value is not False}
-    if "recipe" not in given and not {"table", "out"} <= given:
-        raise InputError("Name a --recipe, such as smoke. Only --table or --status with --out needs none.")
-    if "check" in given and given & {"dry_run", "table"}:
-        raise InputError("--check does not go with --dry-run, --table or --status. Give one of them.")
-
-    idle: tuple[str, ...]
-    if "recipe" not in given:
-        idle, where = ("data", "dry_run", *FOR_TRAINING), "beside --table or --status without --recipe"
-    elif "table" in given:
-        idle, where = ("dry_run", *FOR_TRAINING), "beside --table or --status"
-    elif "dry_run" in given:
-        idle, where = FOR_TRAINING, "beside --dry-run"
-    else:
-        idle, where = () if "push" in given else ("public", "free_disk"), "without --push"
-    refuse_no_effect([name for name in idle if name in given], where)
-
-    if isinstance(workers := options["workers"], int) and workers < 1:
-        raise InputError(f"The number of workers must be 1 or more, not {workers}.")
-    if "device" in given:
-        check_choice("device", str(options["device"]), DEVICES)
-    if "push" in given:
-        check_names(str(options["push"]))
-
-
-def refuse_no_effect(names: Sequence[str], where: str) -> None:
-    if flags := " and ".join(f"--{name.replace('_', '-')}" for name in names):
-        verb, them = ("has", "it") if len(names) == 1 else ("have", "them")
-        raise InputError(f"{flags} {verb} no effect {where}. Leave {them} out.")
-
-
-@dataclass(frozen=True)
-class SweepJob:
-    recipe: Recipe
-    folder: SweepFolder
-    runs: Sequence[PlannedRun]
-    """All of the recipe's. The folder's plan lists them, whichever are chosen."""
-    chosen: Sequence[PlannedRun]
-    orders: WorkerConfig
-    workers: int | None
-    slurm: Mapping[str, Any] | None
-
-    def left(self) -> list[PlannedRun]:
-        return self.folder.unfinished(self.chosen)
-
-    def worker_count(self) -> int:
-        if self.slurm is not None:
-            return array_size(self.workers, len(self.left()))
-        return local_workers(
-            self.workers, len(self.left()), self.recipe.one_worker_per_core, self.orders.device
-        )
-
-    def run(self) -> SweepStatus:
-        check_trackers(self.orders.report_to or ())
-        if self.slurm is not None:
-            check_options(self.slurm)
-        if archive := open_archive(self.orders):
-            archive.check(plan_entries(self.runs))
-        self.folder.start(self.runs)
-        workers, left = self.worker_count(), len(self.left())
-        if self.slurm is not None:
-            jobs = submit_array(run_worker, self.orders, workers, self.slurm, self.folder.path, left=left)
-            return {**self._status(), "submitted": jobs}
-        run_locally(run_worker, self.orders, workers, left=left)
-        work(self.orders, self.chosen, archive)  # after several workers, only what a dead one left behind
-        self.folder.gather()
-        return {**self._status(), "archive": archive.push_all()} if archive else self._status()
-
-    def _status(self) -> SweepStatus:
-        status = sweep_status(self.folder, plan_entries(self.runs))
-        return status if self.orders.only is None else {**status, "only": [run.name for run in self.chosen]}
 
 
 def sweep(
@@ -127,7 +42,7 @@ def sweep(
     """Train, score and archive the runs of a recipe that its folder lacks.
 
     Args:
-        recipe: The name of a built-in recipe, such as paper or smoke, or your own TOML file.
+        recipe: The name of a built-in recipe, such as paper or smoke, or a TOML file.
         out: The sweep's folder. By default, runs/RECIPE.
         data: The folder that `build --out` named, or a Hub namespace. By default, corpora are made here.
         only: Take only the runs with this name, or that fit this pattern, such as 'c25_*'.
@@ -152,15 +67,22 @@ def sweep(
             cannot be used, or the folder or the repo holds something else. A run or a check that fails
             raises nothing.
     """
-    check_flags(locals())
+    _check_flags(locals())
     if recipe is None:
         folder = SweepFolder(Path(out or ""))
         return _status(folder, folder.plan(), only)
-    path, described = recipe_path(recipe), read_recipe(recipe, device or "auto")
-    if trust_remote_code and isinstance(described, DenseRecipe):
+    path, grid = recipe_path(recipe), read_recipe(recipe, device or "auto")
+    if trust_remote_code and isinstance(grid, DenseRecipe):
         refuse_no_effect(["trust_remote_code"], "on models that are trained from scratch")
+    if slurm is not None and device == "cpu":
+        slurm = {"gpus_per_node": 0, **slurm}
+    pool = Workers(workers, slurm, device or "auto", grid.one_worker_per_core)
     folder = SweepFolder(Path("runs", path.stem) if out is None else Path(out))
-    runs = folder.keep_names(described.runs(data, trust_remote_code))
+    input_hashes = grid.input_hashes(data)
+    runs = folder.keep_names(grid.runs(data, trust_remote_code))
+    if report_to is not None:
+        trackers = [report_to] if isinstance(report_to, str) else report_to
+        runs = [replace(run, report_to=trackers) for run in runs]
     names = matching([run.name for run in runs], only)
     chosen = [run for run in runs if run.name in names]
     if dry_run:
@@ -170,43 +92,46 @@ def sweep(
         return _status(folder, plan_entries(runs), only)
 
     require("train")
-    if data is not None and isinstance(described, LoraRecipe):
-        _check_cells_nest(described, data)
-    orders = WorkerConfig(
-        recipe=str(path.resolve()),
-        out=str(folder.path.resolve()),
-        data=None if data is None else str(data),
-        trust_remote_code=trust_remote_code,
-        push=push,
-        public=public,
-        free_disk=free_disk,
-        started=time.time(),
-        only=only,
-        report_to=[report_to] if isinstance(report_to, str) else report_to,
-        device=device or "auto",
-    )
-    if slurm is not None and device == "cpu":
-        slurm = {"gpus_per_node": 0, **slurm}
-    job = SweepJob(described, folder, runs, chosen, orders, workers, slurm)
+    if data is not None and isinstance(grid, LoraRecipe):
+        grid.check_cells_nest(data)
+    job = SweepJob(grid, data, input_hashes, folder, runs, chosen, pool, push, public, free_disk)
     if check:
         from routebench_dataset.sweeps.preflight import check_sweep
 
         return check_sweep(job)
-    return job.run()
+    status = job.run()
+    return status if only is None else {**status, "only": [run.name for run in chosen]}
 
 
-def _check_cells_nest(recipe: LoraRecipe, data: StrPath) -> None:
-    """A sweep's table puts a difference between cells down to their sizes."""
-    if len(recipe.layouts or ()) > 1 or len(recipe.wordings or ()) > 1:
-        return  # it asks for cells of several kinds, and its table names them
-    manifest = find_corpora(data, recipe.rule_set)
-    names = {f"c{categories}_d{docs}" for categories in recipe.categories for docs in recipe.docs}
-    cells = {name: made for name, made in read_provenance(manifest).items() if name in names}
-    if mix := document_mix(manifest, cells):
-        raise InputError(
-            f"The cells of {data} differ in their seed, layout, wording or bank ({mix}), so they cannot be "
-            "compared. Build them together, with --overwrite or another --out."
-        )
+def _check_flags(options: Mapping[str, object]) -> None:
+    """Refuse what cannot be done, and what would have no effect."""
+    given = {name for name, value in options.items() if value is not None and value is not False}
+    if "recipe" not in given and not {"table", "out"} <= given:
+        raise InputError("Name a --recipe, such as smoke. Only --table or --status with --out needs none.")
+    if "check" in given and given & {"dry_run", "table"}:
+        raise InputError("--check does not go with --dry-run, --table or --status. Give one of them.")
+
+    idle: tuple[str, ...]
+    if "recipe" not in given:
+        idle, where = ("data", "dry_run", *FOR_TRAINING), "beside --table or --status without --recipe"
+    elif "table" in given:
+        idle, where = ("dry_run", *FOR_TRAINING), "beside --table or --status"
+    elif "dry_run" in given:
+        idle, where = FOR_TRAINING, "beside --dry-run"
+    else:
+        idle, where = () if "push" in given else ("public", "free_disk"), "without --push"
+    refuse_no_effect([name for name in idle if name in given], where)
+
+    if "device" in given:
+        check_choice("device", str(options["device"]), DEVICES)
+    if "push" in given:
+        check_names(str(options["push"]))
+
+
+def refuse_no_effect(names: Sequence[str], where: str) -> None:
+    if flags := " and ".join(f"--{name.replace('_', '-')}" for name in names):
+        verb, them = ("has", "it") if len(names) == 1 else ("have", "them")
+        raise InputError(f"{flags} {verb} no effect {where}. Leave {them} out.")
 
 
 def _status(folder: SweepFolder, plan: Sequence[PlanEntry], only: Sequence[str] | None) -> SweepStatus:

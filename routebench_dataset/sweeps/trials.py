@@ -41,10 +41,15 @@ from routebench_dataset.training.lora.objective import encode_documents
 from routebench_dataset.training.lora.run import ANSWERS, STEPS, LoraExperiment
 from routebench_dataset.training.lora.settings import INITIAL
 from routebench_dataset.training.results import LoraResult, RunResult
-from routebench_dataset.training.run import PlannedRun, complete, watch_steps
+from routebench_dataset.training.run import PlannedRun, complete, listening
 from routebench_dataset.training.runtime import DenseRuntime
 from routebench_dataset.training.trainer import process_device
 
+TRIAL_STEPS = 6
+"""One to warm up, four to time, and one that follows a resume checkpoint."""
+CHECKPOINTS_AT_ONCE = 3  # two are kept, and the older goes only once a third is complete
+TIMED_CATEGORIES = GROUP_SIZE  # which every rule set can be cut to
+TEST_ROWS = 120  # the fewest that a dense run may be scored on
 KERNEL_LOGGER = "transformers.integrations.hub_kernels"
 FALLBACK = re.compile(r"`(?P<kernel>\w+)` is falling back .*? because `(?P<package>[^`]+)`")
 
@@ -64,14 +69,14 @@ def this_device(device: str) -> Device:
     return Device(kind, name, psutil.virtual_memory().total)
 
 
-def reset_peak(device: str) -> None:
+def _reset_peak(device: str) -> None:
     """Only a GPU's can be reset."""
     if process_device(device).startswith("cuda"):
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
 
-def peak_bytes(device: str) -> int:
+def _peak_bytes(device: str) -> int:
     return (
         torch.cuda.max_memory_reserved() if process_device(device).startswith("cuda") else host_peak_bytes()
     )
@@ -105,20 +110,15 @@ def slow_kernels() -> Iterator[dict[str, str]]:
         found |= {match["kernel"]: match["package"] for match in matches if match}
 
 
-TRIAL_STEPS = 6
-"""One to warm up, four to time, and one that follows a save for resuming."""
-SAVES_AT_ONCE = 3  # two are kept, and the older goes only once a third is whole
-
-
 class Cost(NamedTuple):
     """What one run of the sweep is expected to take."""
 
     seconds: float
     bytes: int
-    passing_bytes: int
-    """Its saves for resuming, which are gone when it has finished."""
-    unsaved_seconds: float
-    """From one save for resuming to the next. A task that is shorter gets nowhere."""
+    resume_bytes: int
+    """Its resume checkpoints, which are gone when it has finished."""
+    checkpoint_interval: float
+    """The seconds from one resume checkpoint to the next. A task that is shorter gets nowhere."""
 
 
 @dataclass
@@ -126,8 +126,6 @@ class Evidence:
     """What the trials of a recipe have shown so far. A failure leaves what came before it."""
 
     queue_tokens: dict[str, list[str]] = field(default_factory=dict)
-    trackers: set[str] = field(default_factory=set)
-    """Those that the recipe names. A trial reports to none."""
     trials: list[Trial] = field(default_factory=list)
     costs: dict[str, Cost] = field(default_factory=dict)
     """By the name of each run that a trial stood for."""
@@ -137,34 +135,34 @@ class Evidence:
 class Measurement:
     result: RunResult
     step_seconds: float
-    save_seconds: float
-    save_bytes: int
+    checkpoint_seconds: float
+    checkpoint_bytes: int
     ending_seconds: float
-    """From the last step: saving, reloading, the trial's own scoring and hashing."""
+    """From the last step: saving, reloading, the trial's scoring and hashing."""
     peak_bytes: int
 
-    def trial(self, pace: dict[str, int | bool]) -> Trial:
+    def trial(self, runtime: dict[str, int | bool]) -> Trial:
         return {
             "name": self.result["name"],
             "step_seconds": self.step_seconds,
             "peak_bytes": self.peak_bytes,
-            "pace": pace,
+            "pace": runtime,
         }
 
-    def cost(self, steps: int, resume_every: int, further_seconds: float, size: float) -> Cost:
-        """Of a whole run of the same kind, which takes `further_seconds` for what the trial left out."""
-        saves = (steps - 1) // resume_every
-        seconds = steps * self.step_seconds + saves * self.save_seconds + self.ending_seconds
+    def cost(self, steps: int, resume_every: int, extra_seconds: float, size: float) -> Cost:
+        """Of a whole run of the same kind, which takes `extra_seconds` for what the trial left out."""
+        checkpoints = (steps - 1) // resume_every
+        seconds = steps * self.step_seconds + checkpoints * self.checkpoint_seconds + self.ending_seconds
         return Cost(
-            seconds=seconds + further_seconds,
+            seconds=seconds + extra_seconds,
             bytes=round(size),
-            passing_bytes=min(saves, SAVES_AT_ONCE) * self.save_bytes,
-            unsaved_seconds=min(steps, resume_every) * self.step_seconds,
+            resume_bytes=min(checkpoints, CHECKPOINTS_AT_ONCE) * self.checkpoint_bytes,
+            checkpoint_interval=min(steps, resume_every) * self.step_seconds,
         )
 
 
-def measure(run: PlannedRun, folder: Path, device: str) -> Measurement:
-    """Do a short run, which must save for resuming just before its last step."""
+def _measure(run: PlannedRun, folder: Path, device: str) -> Measurement:
+    """Do a short run, which must write a resume checkpoint just before its last step."""
     ends: dict[int, float] = {}
     saved: list[int] = []
 
@@ -174,14 +172,14 @@ def measure(run: PlannedRun, folder: Path, device: str) -> Measurement:
             saved.append(bytes_in(folder / RESUME))
 
     say(f"Trying {run.steps} steps of {run.name}.")
-    reset_peak(device)
-    with watch_steps(on_step):
+    _reset_peak(device)
+    with listening(on_step):
         result = complete(run, folder)
     ending = time.monotonic() - ends[run.steps]
-    *plain, with_save = (later - earlier for earlier, later in pairwise(ends.values()))
+    *plain, with_checkpoint = (later - earlier for earlier, later in pairwise(ends.values()))
     gc.collect()  # a trainer is a reference cycle that holds its optimizer's memory
     step = fmean(plain)
-    return Measurement(result, step, max(0.0, with_save - step), saved[-1], ending, peak_bytes(device))
+    return Measurement(result, step, max(0.0, with_checkpoint - step), saved[-1], ending, _peak_bytes(device))
 
 
 def bytes_in(path: Path) -> int:
@@ -189,31 +187,27 @@ def bytes_in(path: Path) -> int:
     return sum(inner.stat().st_size for inner in (path, *path.rglob("*")) if inner.is_file())
 
 
-TIMED_CATEGORIES = GROUP_SIZE  # which every rule set can be cut to
-
-
 def try_lora(experiments: Mapping[str, LoraExperiment], scratch: Path, evidence: Evidence) -> None:
     """Add to `evidence` the trial, and the cost of each of the `experiments` by its name."""
-    evidence.trackers |= {name for one in experiments.values() for name in one.runtime.report_to}
-    rules = max(map(_scored_rules, experiments.values()), key=_count)
+    rules = max((experiment.scored_rules for experiment in experiments.values()), key=_count)
     fewest = GROUP_SIZE if rules and rules.name == CROSSED else 1
     short = _shortened(list(experiments.values()), fewest)
     if rules:
         evidence.queue_tokens = _queue_tokens(short, rules)
     folder = scratch / "trial"
-    measured = measure(short.plan("the longest documents", {}), folder, short.runtime.device)
+    measured = _measure(short.plan("the longest documents"), folder, short.runtime.device)
     evidence.trials.append(measured.trial(cast(LoraResult, measured.result)["pace"]))
 
     category_seconds = _category_seconds(short, rules, folder) if rules else 0.0
     for name, experiment in experiments.items():
         settings = experiment.settings
         adapters = 1 + settings.checkpoints * experiment.scores_checkpoints
-        scored = adapters * _count(_scored_rules(experiment))
-        steps = settings.total_steps(len(experiment.documents))
+        scored = adapters * _count(experiment.scored_rules)
+        steps = settings.total_steps(len(experiment.corpus.documents))
         evidence.costs[name] = measured.cost(
             steps,
             experiment.runtime.resume_every,
-            further_seconds=settings.checkpoints * measured.save_seconds
+            extra_seconds=settings.checkpoints * measured.checkpoint_seconds
             + (scored - fewest) * category_seconds,
             size=bytes_in(folder / INITIAL)
             + bytes_in(folder / FINAL_MODEL) * (1 + settings.checkpoints)
@@ -232,8 +226,8 @@ def _shortened(experiments: Sequence[LoraExperiment], categories: int) -> LoraEx
         scoring=hardest.scoring.model_copy(update={"categories": categories, "checkpoints": False}),
         runtime=runtime,
     )
-    by_text = {document["text"]: document for experiment in experiments for document in experiment.documents}
-    return replace(short, documents=_longest(short, list(by_text.values())))
+    by_text = {document["text"]: document for one in experiments for document in one.corpus.documents}
+    return replace(short, corpus=replace(short.corpus, documents=_longest(short, list(by_text.values()))))
 
 
 def _longest(experiment: LoraExperiment, documents: Sequence[PlainDocument]) -> list[PlainDocument]:
@@ -241,12 +235,6 @@ def _longest(experiment: LoraExperiment, documents: Sequence[PlainDocument]) -> 
     lengths = [len(encoded.tokens) for encoded in encode_documents(documents, tokenizer)]
     order = sorted(range(len(documents)), key=lambda index: -lengths[index])
     return [documents[index] for index in order[: experiment.settings.batch_size]]
-
-
-def _scored_rules(experiment: LoraExperiment) -> RuleSet | None:
-    if (taught := experiment.taught) is None:
-        return None
-    return taught.rules.first(min(experiment.scoring.categories or taught.categories, taught.categories))
 
 
 def _count(rules: RuleSet | None) -> int:
@@ -276,9 +264,6 @@ def _category_seconds(experiment: LoraExperiment, rules: RuleSet, folder: Path) 
     return (time.monotonic() - start) / categories
 
 
-TEST_ROWS = 120  # the fewest that a run may be scored on
-
-
 def try_dense(recipe: DenseRecipe, left: Sequence[PlannedRun], scratch: Path, evidence: Evidence) -> None:
     """Add to `evidence` the trials and the costs of the runs that are `left`."""
     for sample in {run.cell_key: run for run in left}.values():
@@ -292,14 +277,13 @@ def _try_cell(recipe: DenseRecipe, run: PlannedRun, folder: Path, evidence: Evid
     changes, _ = DenseRuntime.separate(recipe.settings | group.settings)
     settings = dense_settings(run.cell["size"], **changes)
     runtime = recipe.runtime(group, settings.size)
-    evidence.trackers |= set(runtime.report_to)
 
     steps = max(TRIAL_STEPS, len(settings.shots) + 2)  # the support sizes take turns, and each is timed
     short = settings.model_copy(
         update={"steps": steps, "warmup": 1, "log_every": steps, "test_rows": TEST_ROWS}
     )
     quiet = runtime.model_copy(update={"resume_every": steps - 1, "report_to": ()})
-    measured = measure(dense_run(short, run.seed, quiet, group=group.name), folder, runtime.device)
+    measured = _measure(dense_run(short, run.seed, quiet, group=group.name), folder, runtime.device)
     evidence.trials.append(measured.trial({"micro_batch": runtime.micro_batch}))
 
     # Timed apart from the trial, whose ending is mostly what a run pays once however many rows it scores.

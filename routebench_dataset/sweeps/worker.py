@@ -1,142 +1,191 @@
-"""A sweep's worker. Any number may share a folder: a lock on each run keeps them apart."""
+"""Workers, for sweeps and for `retrain`: starting them here or on Slurm, and the loop that each runs.
+
+Any number may share a folder, since a lock on each task keeps them apart. Local ones are plain subprocesses.
+submitit's local executor would send their progress to files, and leave them running after the command ends.
+"""
 
 import gc
+import os
+import pickle
+import subprocess
+import sys
 import time
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, TypeVar
 
-from routebench_dataset.errors import InputError, MissingExtraError
-from routebench_dataset.files import read_json, write_json
-from routebench_dataset.formats import RESULT_FILE, Format
+from routebench_dataset.errors import InputError
 from routebench_dataset.locks import BusyError
-from routebench_dataset.models.checkpoint import UnavailableError
-from routebench_dataset.progress import say
-from routebench_dataset.sweeps.archive import Archive
-from routebench_dataset.sweeps.folder import SweepFolder
-from routebench_dataset.sweeps.launch import NoGpuError, claim_hardware
-from routebench_dataset.sweeps.recipes import matching, read_recipe
-from routebench_dataset.sweeps.status import record_worker_error, recording
-from routebench_dataset.training.lora.base import release_base
-from routebench_dataset.training.run import PlannedRun, complete
-from routebench_dataset.training.tracking import tracked
+from routebench_dataset.machine import shorten_spinning, usable_cores
+from routebench_dataset.sweeps.slurm import check_options, submit_array
 
 POLL_SECONDS = 1.0
-# A GPU that is lost to this process, and Slurm's time limit. The run is left free for another worker.
-WORKER_FAULTS = ("AcceleratorError", "UncompletedJobError")
+SLURM_TASKS = 8
+MAX_CPU_WORKERS = 8  # each holds a copy of torch, and most of a gigabyte
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")  # torch's and the tokenizer's
+NO_DEVICES = ("", "-1", "NoDevFiles")  # the last is Slurm's
+
+Task = TypeVar("Task", bound=Hashable)
+Work = Callable[[bool], None]
+"""All that a worker does. It is pickled, and its argument is the `wait` of `work_through`."""
+
+
+class NoGpuError(InputError):
+    """A worker was given a GPU, and torch cannot use it."""
 
 
 @dataclass(frozen=True)
-class WorkerConfig:
-    """What a worker is told. Plain data, so that it can cross to another process or machine."""
+class Workers:
+    """How many workers to start, and where.
 
-    recipe: str
-    out: str
-    data: str | None
-    trust_remote_code: bool
-    push: str | None
-    public: bool
-    free_disk: bool
-    started: float
-    """A run that has failed since then is not tried again."""
-    only: Sequence[str] | None = None
-    report_to: Sequence[str] | None = None
+    Args:
+        asked: The user's number. By default, one a GPU, or 8 on Slurm.
+        slurm: submitit's parameters, or None for this machine.
+        device: auto, cpu, cuda or mps.
+        one_per_core: Without a GPU, the default is one a core, and not one in all.
+    """
+
+    asked: int | None = None
+    slurm: Mapping[str, Any] | None = None
     device: str = "auto"
+    one_per_core: bool = False
+
+    def __post_init__(self) -> None:
+        if self.asked is not None and self.asked < 1:
+            raise InputError(f"The number of workers must be 1 or more, not {self.asked}.")
+
+    def check(self) -> None:
+        """Refuse bad options for Slurm, before anything is written."""
+        if self.slurm is not None:
+            check_options(self.slurm)
+
+    def count(self, tasks: int) -> int:
+        if self.slurm is not None:
+            return min(self.asked or SLURM_TASKS, tasks)
+        gpus = len(visible_gpus()) if self.device in ("auto", "cuda") else 0
+        cores = min(usable_cores(), MAX_CPU_WORKERS) if self.one_per_core else 1
+        return min(self.asked or gpus or cores, tasks)
+
+    def run(self, work: Work, tasks: int, folder: Path) -> list[str]:
+        """Do the work here, to its end. Or submit it, with its logs in `folder`, and return the jobs' ids."""
+        if not (count := self.count(tasks)):
+            return []
+        if self.slurm is not None:
+            with _short_spinning():  # a task with nothing left to take gives its GPU back, and does not wait
+                return submit_array(partial(work, False), count, self.slurm, folder)
+        if count > 1:
+            _run_processes(work, count)
+        work(True)  # after several workers, only what a dead one left behind
+        return []
 
 
-def work(
-    orders: WorkerConfig, runs: Sequence[PlannedRun], archive: Archive | None, wait: bool = True
-) -> None:
-    """Take runs until none is left. With `wait`, stay for those that others hold, in case they die."""
-    folder = SweepFolder(Path(orders.out))
-    if orders.report_to is not None:
-        runs = [tracked(run, orders.report_to) for run in runs]
-    left = sorted(runs, key=lambda run: -run.steps)  # long ones first, so that workers end together
+def work_through(due: Callable[[], Iterable[Task]], do: Callable[[Task], None], wait: bool) -> None:
+    """The worker loop: do the first task that no other worker holds, until none is left.
+
+    Args:
+        due: Lists the tasks that are still to be done, in the order to take them.
+        do: Locks a task, and does it if it is still due. It raises `BusyError` if the lock is held.
+        wait: Stay for the tasks that other workers hold, in case they die.
+    """
+    taken: set[Task] = set()  # so that a task that stays due cannot keep a worker for ever
+
+    def take(task: Task) -> bool:
+        try:
+            do(task)
+        except BusyError:
+            return False
+        taken.add(task)
+        gc.collect()  # a trainer is a reference cycle that holds its optimizer's memory
+        gc.freeze()  # what is left is mostly the libraries, which take half a second to go through
+        return True
+
     try:
-        while left:
-            held = [run for run in left if not _take(run, orders, folder, archive)]
-            if len(held) == len(left):
+        while left := [task for task in due() if task not in taken]:
+            if not any(map(take, left)):
                 if not wait:
                     return
                 time.sleep(POLL_SECONDS)
-            left = held
     finally:
         gc.unfreeze()
-        release_base()
 
 
-def run_worker(orders: WorkerConfig, wait: bool = True) -> None:
-    """The whole life of a worker in a process of its own."""
-    folder = SweepFolder(Path(orders.out))
+def claim_hardware(device: str = "auto") -> None:
+    """Call it before training. torch would take the CPU for a GPU that fails, and threads beyond a quota."""
+    import torch
+
+    from routebench_dataset.training.trainer import process_device
+
+    if device == "auto" and _was_given_gpu() and process_device(device) == "cpu":
+        built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+        raise NoGpuError(
+            f"This worker was given a GPU, and torch {torch.__version__} ({built}) would train on the CPU. "
+            'Install a torch that suits the driver. To train on the CPU, set CUDA_VISIBLE_DEVICES="".'
+        )
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+def _was_given_gpu() -> bool:
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return listed not in NO_DEVICES
+    # The driver counts its GPUs even when it is too old for torch.
+    return os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0" or bool(visible_gpus())
+
+
+def _run_processes(work: Work, count: int) -> None:
+    """Each reads its work from a file with no name, so no other program's pickle can take its place."""
+    processes, pickled = [], pickle.dumps(work)
     try:
-        recipe = read_recipe(orders.recipe, orders.device)
-        runs = folder.keep_names(recipe.runs(orders.data, orders.trust_remote_code))
-        if [run.key for run in runs] != [entry["key"] for entry in folder.plan()]:
-            raise InputError(f"{orders.recipe}, or its data, has changed since the sweep began.")
-        folder.check(runs)  # a key does not see every change to a local base model
-        archive = open_archive(orders)
-    except Exception as error:
-        record_worker_error(folder, error)
-        raise
-    chosen = matching([run.name for run in runs], orders.only)
-    work(orders, [run for run in runs if run.name in chosen], archive, wait)
-
-
-def open_archive(orders: WorkerConfig) -> Archive | None:
-    if not orders.push:
-        return None
-    folder = SweepFolder(Path(orders.out))
-    return Archive(folder, orders.push, public=orders.public, free_disk=orders.free_disk)
-
-
-def _take(run: PlannedRun, orders: WorkerConfig, folder: SweepFolder, archive: Archive | None) -> bool:
-    """Do a run unless it is done. False if another worker holds it, or a `train` command its folder."""
-    try:
-        with folder.lock(run.name, wait=False):
-            if _is_due(run, orders, folder) and _attempt(run, folder, orders.device) and archive:
-                archive.try_push(run.name)
-    except BusyError:
-        return False
-    return True
-
-
-def _is_due(run: PlannedRun, orders: WorkerConfig, folder: SweepFolder) -> bool:
-    failure = folder.failure_path(run.name)
-    just_failed = failure.exists() and read_json(failure, Format.SWEEP)["time"] >= orders.started
-    return not just_failed and not (folder.path / run.name / RESULT_FILE).exists()
-
-
-def _attempt(run: PlannedRun, folder: SweepFolder, device: str) -> bool:
-    """Whether the run finished. Its own fault is recorded, and one of the worker's is raised."""
-    say(f"Starting {run.name} ({run.steps:,} steps).")
-    folder.failure_path(run.name).unlink(missing_ok=True)
-    try:
-        with recording(folder, run):
-            claim_hardware(device)
-            result = complete(run, folder.path / run.name)
-    except (BusyError, UnavailableError, MissingExtraError, NoGpuError):
-        raise  # it is not the run that is at fault
-    except Exception as error:
-        if type(error).__name__ in WORKER_FAULTS:
-            raise
-        _record_failure(folder.failure_path(run.name), run.name, error)
-        return False
+        for environment in _environments(count):
+            with TemporaryFile() as stdin:
+                stdin.write(pickled)
+                stdin.seek(0)
+                command = [sys.executable, "-m", __name__]
+                processes.append(subprocess.Popen(command, env=environment, stdin=stdin, stdout=2))
+        for process in processes:
+            process.wait()
     finally:
-        gc.collect()  # a trainer is a reference cycle that holds its optimizer's memory
-        gc.freeze()  # what is left is mostly the libraries, which take half a second to go through
-    folder.gather()
-    say(f"Finished {run.name} in {result['seconds']:,.0f} s.")
-    return True
+        for process in processes:
+            process.terminate()
 
 
-def _record_failure(path: Path, name: str, error: Exception) -> None:
-    cause = f"{type(error).__name__}: {error}"
-    frames = [  # without their paths, since a folder may be published
-        f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}"
-        for frame in traceback.extract_tb(error.__traceback__)
+def _environments(count: int) -> list[dict[str, str]]:
+    """Each worker sees one GPU, and takes its share of the cores unless the user has set the threads."""
+    gpus, threads = visible_gpus(), dict.fromkeys(THREAD_VARIABLES, str(max(1, usable_cores() // count)))
+    with _short_spinning():
+        shared = threads | dict(os.environ)
+    return [
+        shared | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(count)
     ]
-    record = {"name": name, "time": time.time(), "error": cause, "traceback": frames}
-    path.parent.mkdir(exist_ok=True)
-    write_json(path, {"format_version": Format.SWEEP.version, **record})
-    say(f"{name} failed, and the others go on. {cause}")
+
+
+@contextmanager
+def _short_spinning() -> Iterator[None]:
+    """For the processes that start inside the block. Afterwards, the environment is as it was."""
+    before = set(os.environ)
+    shorten_spinning()  # it only adds variables
+    added = os.environ.keys() - before
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+if __name__ == "__main__":
+    try:
+        pickle.load(sys.stdin.buffer)(True)
+    except InputError as error:
+        sys.exit(str(error))

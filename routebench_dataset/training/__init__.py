@@ -1,1 +1,1 @@
-"""Everything that needs gradients."""
+"""Training runs: LoRA adapters, dense models from scratch, and the pocket model."""

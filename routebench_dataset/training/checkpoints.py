@@ -1,18 +1,15 @@
-"""What an unfinished run goes on from. Each is checked first: the trainer passes over a missing file.
+"""Resume checkpoints. Each is checked before it is used, since the trainer passes over a missing file.
 
-A save lists its own files in a manifest, with those of the models that the run has kept so far, which a
-resumed run would not write again. When training ends, one manifest of the models replaces the saves.
+A checkpoint has a manifest of its files and of the models that the run has kept so far, which a resumed run
+would not write again. When training ends, one manifest of the models replaces the resume checkpoints.
 """
 
-import json
 import re
 import shutil
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
+from routebench_dataset import migrate
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import file_sha256, flush_to_disk, read_json, write_json
 from routebench_dataset.formats import FINAL_MODEL, Format
@@ -24,13 +21,14 @@ RESUME, TRAINED, PRECISION = ".resume", ".trained.json", "precision.json"
 KEPT_MODEL = re.compile(r"initial|checkpoint-(?P<step>\d+)")
 ANSWERS = "answers.jsonl"
 AFTER_TRAINING = ("steps.jsonl", ANSWERS, f"*/{ANSWERS}")  # by these a run knows to go on with its scoring
-UNLISTED = "whole"  # the first release marked a save with this empty file, and listed nothing
 
 
 class ResumeCheckpoints:
+    """Those in the folder of one run."""
+
     def __init__(self, run: Path) -> None:
         self.run = run
-        self._kept: dict[str, str] = {}  # each model is hashed once, however many saves follow it
+        self._kept: dict[str, str] = {}  # each model is hashed once, however many checkpoints follow it
 
     def folder(self, step: int) -> Path:
         return self.run / RESUME / f"checkpoint-{step}"
@@ -40,26 +38,31 @@ class ResumeCheckpoints:
         return sorted(int(name["step"]) for name in names if name)
 
     def seal(self, step: int, dtype: str) -> None:
-        """Make the files that the trainer has just written a save."""
-        write_json(self.folder(step) / PRECISION, {"format_version": Format.RUN.version, "dtype": dtype})
+        """Write the manifest of the checkpoint that the trainer has just saved."""
+        write_json(
+            self.folder(step) / PRECISION, {"format_version": Format.PRECISION.version, "dtype": dtype}
+        )
         files = self._kept_until(step) | self._hashes(self.folder(step).iterdir())
         Manifest(kind="model", name=RESUME, files=files).save(self.folder(step) / MANIFEST)
 
     def drop_damaged(self) -> None:
-        """Remove saves, from the newest back, until one is sound."""
+        """Remove checkpoints, from the newest back, until one is intact."""
         (self.run / TRAINED).unlink(missing_ok=True)
-        for save in map(self.folder, reversed(self.steps())):
-            unlisted = (save / UNLISTED).exists() and not (save / MANIFEST).exists()
-            damage = _unreadable(save) if unlisted else self._damage(save / MANIFEST)
+        for checkpoint in map(self.folder, reversed(self.steps())):
+            damage = (
+                migrate.unlisted_damage(checkpoint)
+                if migrate.is_unlisted(checkpoint)
+                else self._damage(checkpoint / MANIFEST)
+            )
             if damage is None:
                 return
-            say(f"Not resuming from {save}: {damage}.")
-            shutil.rmtree(save)
+            say(f"Not resuming from {checkpoint}: {damage}.")
+            shutil.rmtree(checkpoint)
 
     def check_precision(self, step: int, dtype: str) -> None:
         """A run records one precision, and `auto` may mean another on the device that resumes it."""
         path = self.folder(step) / PRECISION
-        if path.is_file() and (earlier := read_json(path, Format.RUN)["dtype"]) != dtype:
+        if path.is_file() and (earlier := read_json(path, Format.PRECISION)["dtype"]) != dtype:
             raise InputError(
                 f"{self.run} was trained in {earlier} up to step {step}, and would go on in {dtype}. "
                 "Resume it on the kind of device that it began on, or choose another --out."
@@ -81,7 +84,7 @@ class ResumeCheckpoints:
             (self.run / TRAINED).unlink()
 
     def _kept_until(self, step: int) -> dict[str, str]:
-        """A later one is from before the run fell back, and will be written again."""
+        """The hashes of the models kept up to `step`. A resumed run writes any later one again."""
         for folder in self.run.iterdir():
             if (name := KEPT_MODEL.fullmatch(folder.name)) and int(name["step"] or 0) <= step:
                 new = (path for path in folder.iterdir() if self._name(path) not in self._kept)
@@ -104,26 +107,3 @@ class ResumeCheckpoints:
         except InputError:
             return "its list of files is missing or damaged"
         return None if check["passed"] else check["detail"]
-
-
-def _unreadable(save: Path) -> str | None:
-    """Without a manifest, all that can be asked is that each file is there and opens."""
-    for pattern in ("*.safetensors", "optimizer.pt", "scheduler.pt", "rng_state*.pth", "trainer_state.json"):
-        paths = list(save.glob(pattern))
-        if not (paths and all(map(_opens, paths))):
-            return f"{pattern} is missing or damaged"
-    return None
-
-
-def _opens(path: Path) -> bool:
-    try:
-        if path.suffix == ".safetensors":
-            safe_open(path, "numpy")
-        elif path.suffix == ".json":
-            json.loads(path.read_bytes())
-        else:
-            with zipfile.ZipFile(path) as archive:  # torch's format, which has a checksum of each part
-                return archive.testzip() is None
-    except (SafetensorError, ValueError, zipfile.BadZipFile):
-        return False
-    return True

@@ -5,11 +5,17 @@ from typing import Any, NotRequired, TypedDict
 from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import Tag
 from routebench_dataset.labels import flattened
-from routebench_dataset.marks import marks_of
+from routebench_dataset.marks import score_marks
 from routebench_dataset.results.routing import ExpertScores, RoutingScores
 from routebench_dataset.results.selectivity import ConditionSummary, SelectivityScores
 from routebench_dataset.rules.category import DEFAULT
 from routebench_dataset.statistics import Value
+
+# These follow from a run's place in the grid, or do not change what is learned.
+NOT_SETUP = (
+    *("categories", "docs", "documents", "rules_sha256", "corpus_sha256"),
+    *("checkpoints", "score_checkpoints", "training.keep_optimizer"),
+)
 
 Cell = dict[str, Any]
 """A place in a grid: a value for each axis. Runs that differ only in their seed share one."""
@@ -33,9 +39,9 @@ class Outcome(TypedDict):
     """What the work of any kind of run gives."""
 
     model: dict[str, Any]
-    """The back end's own description."""
+    """The back end's description of it."""
     summary: dict[str, Value]
-    """The figures that a sweep's table shows."""
+    """The metrics that a sweep's table shows."""
 
 
 class RunResult(RunHeader, Outcome):
@@ -56,7 +62,7 @@ class Perplexity(TypedDict):
 class CheckpointScores(TypedDict):
     step: int
     summary: dict[str, Value]
-    """As the run's own, less the perplexity."""
+    """As the run's summary, less the perplexity."""
 
 
 class OutOfMemory(TypedDict):
@@ -67,8 +73,8 @@ class OutOfMemory(TypedDict):
 
 
 class LoraOutcome(Outcome):
-    data_seed: NotRequired[int | None]
-    """The seed of the rules and the documents. None for a user's own corpus, and absent from earlier runs."""
+    data_seed: int | None
+    """The seed of the rules and the documents. None for a user's corpus."""
     pace: dict[str, int | bool]
     """The runtime's settings at the end of the run."""
     processes: int
@@ -115,7 +121,7 @@ class CurvePoint(TypedDict):
     loss: float
     learning_rate: float
     validation: dict[str, dict[str, Value]]
-    """A few figures for each config."""
+    """A few metrics for each config."""
 
 
 class DenseTraining(TypedDict):
@@ -125,7 +131,7 @@ class DenseTraining(TypedDict):
 
 
 class TrueTargetScores(TypedDict):
-    """The route figures of a predictor that knows every answer."""
+    """The route metrics of a predictor that knows every answer."""
 
     route_f1: Value
     route_f1_multi: Value
@@ -163,7 +169,7 @@ class PocketOutcome(Outcome):
     parameters: int
     untaught: list[UntaughtScores]
     perplexity: float
-    """On held-out text of the model's own kind."""
+    """On held-out text of the kind that it was trained on."""
 
 
 class PocketResult(RunResult, PocketOutcome):
@@ -192,13 +198,6 @@ class ExportResult(Tag, LogitCheck):
     bytes: int
 
 
-# These follow from a run's place in the grid, or do not change what is learned.
-NOT_SETUP = (
-    *("categories", "docs", "documents", "rules_sha256", "corpus_sha256"),
-    *("checkpoints", "score_checkpoints", "training.keep_optimizer"),
-)
-
-
 def dense_name(run: DenseResult) -> str:
     settings, group = run["settings"], run["cell"]["group"]
     parts = [f"{run['cell']['size']} {settings['encoding']}"]
@@ -211,7 +210,7 @@ def dense_name(run: DenseResult) -> str:
 
 def dense_identity(run: DenseResult) -> str:
     """Equal for runs that differ in their seed alone."""
-    return json_sha256([dense_name(run), flattened(run["settings"]), marks_of(run)])
+    return json_sha256([dense_name(run), flattened(run["settings"]), score_marks(run)])
 
 
 def lora_setup(run: LoraResult) -> dict[str, Any]:
@@ -230,5 +229,5 @@ def lora_setup(run: LoraResult) -> dict[str, Any]:
 def lora_identity(run: LoraResult) -> str:
     """Equal for runs that differ in their seed alone."""
     place = run["cell"].get("categories"), run["cell"].get("docs")
-    taught = run["settings"]["rules_sha256"], run["settings"]["corpus_sha256"]
-    return json_sha256([lora_setup(run), *place, *taught, marks_of(run)])
+    corpus = run["settings"]["rules_sha256"], run["settings"]["corpus_sha256"]
+    return json_sha256([lora_setup(run), *place, *corpus, score_marks(run)])

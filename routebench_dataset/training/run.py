@@ -1,4 +1,8 @@
-"""A run: one training job with a folder and a key. Sweeps and the `train` commands share it."""
+"""A run: one training job with a folder and a key. Sweeps and the `train` commands share it.
+
+`run.json` is written first and says what the folder is for. `result.json` is written last, so a run is
+finished exactly when it has one.
+"""
 
 import hashlib
 import json
@@ -6,19 +10,19 @@ import os
 import platform
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 from pydantic_core import to_jsonable_python
 
 from routebench_dataset import __version__
-from routebench_dataset.errors import InputError
+from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import (
     LOCK,
     StrPath,
@@ -34,38 +38,23 @@ from routebench_dataset.files import (
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, Format
 from routebench_dataset.locks import locked
 from routebench_dataset.machine import keep_freed_memory
-from routebench_dataset.models.record import changed_files
+from routebench_dataset.models.identity import changed_files
 from routebench_dataset.release.manifest import MANIFEST, Manifest
 from routebench_dataset.training.checkpoints import TRAINED, ResumeCheckpoints
 from routebench_dataset.training.results import Cell, Outcome, RunHeader, RunResult
+from routebench_dataset.training.runtime import check_trackers
 
-_LISTENER: ContextVar[Callable[[int], None] | None] = ContextVar("listener", default=None)
-
-
-@contextmanager
-def watch_steps(listener: Callable[[int], None]) -> Iterator[None]:
-    """Meanwhile, `listener` gets the number of each step as it ends, before any save for resuming."""
-    token = _LISTENER.set(listener)
-    try:
-        yield
-    finally:
-        _LISTENER.reset(token)
-
-
-def announce_step(step: int) -> None:
-    if listener := _LISTENER.get():
-        listener(step)
-
-
-# Which settings a run records, and so which its key depends on.
-#
-# A setting that is added after the first release is left out while it has its first default. That must be the
-# value that does what the code did without it. Runs from before the setting then keep their keys.
+LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
 
 
 @dataclass(frozen=True)
 class SettingsHistory:
-    """What stored runs know of one settings class. Add to `first_defaults`, and change nothing else."""
+    """Which settings of a class a run records, and so which its key depends on.
+
+    A setting that is added after the first release is left out while it has its first default, so that
+    earlier runs keep their keys. That must be the value that does what the code did without the setting.
+    Add it to `first_defaults`, and change nothing else.
+    """
 
     released: str
     """The settings that every run has recorded, with spaces between."""
@@ -97,7 +86,7 @@ DENSE_HISTORY = SettingsHistory(
     {
         "row_window": False,
         "token_share": 1.0,
-        "extra_configs": ["natural_language", "shots", "transitions"],
+        "further_configs": ["natural_language", "shots", "transitions"],
     },
 )
 GENERATOR_HISTORY = SettingsHistory(
@@ -106,17 +95,9 @@ GENERATOR_HISTORY = SettingsHistory(
 )
 
 
-# A run: one training job with a folder of its own. Sweeps and the `train` commands share it.
-#
-# `run.json` is written first and says what the folder is for. `result.json` is written last, so a run is
-# finished exactly when it has one.
-
-LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
-
-
 @dataclass(frozen=True)
 class PlannedRun:
-    """A run that is known in full, and may not have started.
+    """A run that is known in full, and may not have started. It can be pickled, to be sent to a worker.
 
     Args:
         name: Its folder's name in a sweep.
@@ -131,6 +112,7 @@ class PlannedRun:
         work: Trains and scores in the folder, resuming if it can. Only the main process has an outcome.
         base_files: The checksums of a base model in a folder. They are compared apart from the key, since
             earlier runs have none.
+        report_to: The experiment trackers that get its loss and scores.
     """
 
     name: str
@@ -144,6 +126,7 @@ class PlannedRun:
     bytes: int | None
     work: Callable[[Path], Outcome | None]
     base_files: Mapping[str, str] = field(default_factory=dict)
+    report_to: Sequence[str] = ()
 
     @property
     def key(self) -> str:
@@ -168,6 +151,55 @@ class PlannedRun:
         if self.base_files:
             header["base_files"] = dict(self.base_files)
         return header
+
+
+class Recipe(BaseModel):
+    """The runs of a sweep, as a TOML file describes them.
+
+    Args:
+        one_worker_per_core: Without a GPU, start a worker for each core that the process may use, up to
+            8. It suits a model too small to keep several threads busy.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    one_worker_per_core: bool = False
+
+    @abstractmethod
+    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
+        """Plan every run, without loading any weights. `data` is a built dataset to train on."""
+
+    def input_hashes(self, data: StrPath | None = None) -> dict[str, dict[str, str]]:
+        """The hashes of the files that the plan depends on, by input. Far quicker than planning again."""
+        return {}
+
+
+class Listener(NamedTuple):
+    """The callbacks of one `listening` block."""
+
+    on_step: Callable[[int], None]
+    on_log: Callable[[int, Mapping[str, Any]], None]
+
+
+LISTENERS: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+
+
+@contextmanager
+def listening(
+    on_step: Callable[[int], None] = lambda step: None,
+    on_log: Callable[[int, Mapping[str, Any]], None] = lambda step, metrics: None,
+) -> Iterator[None]:
+    """Follow any training that runs inside the block. Blocks may be nested.
+
+    Args:
+        on_step: Gets the number of each step as it ends, before its resume checkpoint is written.
+        on_log: Gets the step and the metrics of each entry in the trainer's log.
+    """
+    token = LISTENERS.set((*LISTENERS.get(), Listener(on_step, on_log)))
+    try:
+        yield
+    finally:
+        LISTENERS.reset(token)
 
 
 def read_result(folder: Path) -> RunResult:
@@ -220,7 +252,7 @@ def _work(run: PlannedRun, folder: Path) -> RunResult:
     keep_freed_memory()
     start = time.monotonic()
     try:
-        outcome: Mapping[str, object] = run.work(folder) or {}
+        outcome: Mapping[str, object] = _work_and_report(run, folder) or {}
     except InputError:
         if is_main_process():
             _forget_if_untrained(folder)
@@ -229,6 +261,19 @@ def _work(run: PlannedRun, folder: Path) -> RunResult:
     if is_main_process():
         _seal(folder, run.name, json_text(result))
     return cast(RunResult, result)
+
+
+def _work_and_report(run: PlannedRun, folder: Path) -> Outcome | None:
+    check_trackers(run.report_to)
+    if not (run.report_to and is_main_process()):
+        return run.work(folder)
+    require("train")
+    from routebench_dataset.training.tracking import Trackers
+
+    with Trackers(run.report_to, run.header(), folder) as trackers, listening(on_log=trackers.log):
+        outcome = run.work(folder)
+        trackers.log_scores(run.steps, outcome or {})
+    return outcome
 
 
 def _forget_if_untrained(folder: Path) -> None:
@@ -263,20 +308,3 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> Iterat
             old != new or (name in stored) != (name in wanted)
         ):
             yield name
-
-
-class Recipe(BaseModel):
-    """The runs of a sweep, as a TOML file describes them.
-
-    Args:
-        one_worker_per_core: Without a GPU, start a worker for each core that the process may use, up to
-            8. It suits a model too small to keep several threads busy.
-    """
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    one_worker_per_core: bool = False
-
-    @abstractmethod
-    def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
-        """Plan every run, offline and without torch. `data` is a built dataset to train on."""

@@ -1,11 +1,12 @@
-"""How a run is run, apart from what decides its result.
+"""The options of a run that are not in its key, such as its device. They may change when it resumes."""
 
-Nothing here is in a run's key, so all of it may change when the run resumes.
-"""
-
-from typing import Any, Literal
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from routebench_dataset.errors import InputError, check_choice
 
 Tracker = Literal["tensorboard", "trackio", "wandb"]
 MAX_FACTOR = 1e30
@@ -15,13 +16,21 @@ MAX_FACTOR = 1e30
 NOT_IN_FILES = {"device", "trust_remote_code"}
 
 
+def check_trackers(names: Iterable[str]) -> None:
+    """Refuse a tracker that is unknown or not installed. Each has the name of its package."""
+    for name in names:
+        check_choice("tracker", name, get_args(Tracker))
+        if find_spec(name) is None:
+            raise InputError(f"Reporting to {name} needs its package: pip install {name}")
+
+
 class Runtime(BaseModel):
-    """What every kind of run has.
+    """The options that every kind of run has.
 
     Args:
         device: auto, cpu, cuda or mps.
         trust_remote_code: Run code that comes with the model.
-        resume_every: The steps between saves for resuming.
+        resume_every: The steps between resume checkpoints.
         report_to: Pass the loss and the scores to tensorboard, trackio or wandb.
 
     Raises:
@@ -42,10 +51,10 @@ class Runtime(BaseModel):
 
     @classmethod
     def separate(cls, values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Users write settings and runtime in one table. Returns the settings' part, then ours."""
+        """Users write settings and runtime in one table. Returns the settings, then the runtime."""
         names = cls.model_fields.keys() - NOT_IN_FILES
-        own = {name: value for name, value in values.items() if name in names}
-        return {name: value for name, value in values.items() if name not in names}, own
+        runtime = {name: value for name, value in values.items() if name in names}
+        return {name: value for name, value in values.items() if name not in names}, runtime
 
 
 class LoraRuntime(Runtime):

@@ -1,4 +1,4 @@
-"""What every run shares on top of TRL's `SFTTrainer`: Muon, progress, a stop on a bad loss, and resuming."""
+"""What every run shares on top of TRL's `SFTTrainer`: the device, resuming, progress and Muon."""
 
 import math
 import os
@@ -19,64 +19,13 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.models.hf.pretrained import choose_device
 from routebench_dataset.progress import progress, say
 from routebench_dataset.training.checkpoints import RESUME, ResumeCheckpoints
-from routebench_dataset.training.run import announce_step
+from routebench_dataset.training.run import LISTENERS
 from routebench_dataset.training.runtime import Runtime
-from routebench_dataset.training.tracking import announce_log
-
-# Muon for some groups of parameters and AdamW for the rest, as the one optimizer that a trainer takes.
-#
-# `torch.optim.Muon` orthogonalises one matrix at a time in bfloat16, which is slow on a CPU, and refuses a
-# stack of experts. This one does all the matrices of a shape at once.
-
-MOMENTUM = 0.9
-NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-ITERATIONS = 5
-
-
-class MuonWithAdamW(torch.optim.AdamW):
-    """A group with `"muon": True` takes Muon's steps. Its parameters are matrices, or stacks of them."""
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            if group.get("muon"):
-                by_shape = defaultdict(list)
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        by_shape[parameter.shape].append(parameter)
-                for parameters in by_shape.values():
-                    self._muon_step(parameters, group["lr"], group["weight_decay"])
-        return super().step(closure)
-
-    def _muon_step(self, parameters: list[Any], rate: float, decay: float) -> None:
-        directions = []
-        for parameter in parameters:
-            state = self.state[parameter]
-            if not state:  # AdamW reloads no state that lacks a step
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
-            directions.append(
-                parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 1 - MOMENTUM), MOMENTUM)
-            )
-            parameter.grad = None  # so that AdamW passes it by
-        rows, columns = parameters[0].shape[-2:]
-        for parameter, update in zip(parameters, orthogonalised(torch.stack(directions)), strict=True):
-            parameter.mul_(1 - rate * decay).sub_(update, alpha=rate * max(1, rows / columns) ** 0.5)
-
-
-def orthogonalised(matrices: Tensor) -> Tensor:
-    """Each matrix with its singular values brought near 1."""
-    if matrices.shape[-2] > matrices.shape[-1]:
-        return orthogonalised(matrices.mT).mT
-    a, b, c = NEWTON_SCHULZ
-    x = matrices.flatten(end_dim=-3)
-    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
-    for _ in range(ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.view_as(matrices)
-
 
 BYTES_PER_TRAINED = 12  # at least: a weight, its gradient and one moment, in float32
+MOMENTUM = 0.9
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+NEWTON_SCHULZ_STEPS = 5
 
 
 class DivergedError(InputError):
@@ -84,7 +33,7 @@ class DivergedError(InputError):
 
 
 def process_device(name: str) -> str:
-    """The device of this process: under `accelerate launch`, its own GPU."""
+    """The device of this process: under `accelerate launch`, the GPU of its rank."""
     if name not in ("auto", "cpu", "cuda", "mps"):
         raise InputError(
             f"Cannot train on {name!r}. Choose cpu, cuda or mps, and a GPU by CUDA_VISIBLE_DEVICES."
@@ -140,7 +89,7 @@ def trainer_config(folder: Path, runtime: Runtime, *, bf16: bool = False, **sett
 
 
 def _config_in_precision(bf16: bool, **arguments: Any) -> Any:
-    """A run records its own dtype, so accelerate's environment must not choose another."""
+    """A run records its dtype, so accelerate's environment must not choose another."""
     precision, asked = "bf16" if bf16 else "no", os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if asked not in ("no", precision):
         say(f"Warning: accelerate's mixed precision, {asked}, is not used. The run's dtype decides.")
@@ -164,8 +113,10 @@ def schedule_arguments(name: str, steps: int, warmup: int, decay_share: float) -
 
 
 class ResumableTrainer(SFTTrainer):
+    """Resumes only from a checkpoint that is intact, and stops on a loss that is not finite."""
+
     @cached_property
-    def saves(self) -> ResumeCheckpoints:
+    def resume_checkpoints(self) -> ResumeCheckpoints:
         return ResumeCheckpoints(Path(self.args.output_dir).parent)
 
     @property
@@ -173,30 +124,33 @@ class ResumableTrainer(SFTTrainer):
         return "bfloat16" if self.args.bf16 else "float32"
 
     def run(self, description: str) -> list[dict[str, Any]]:
-        """Train, from the last sound save if there is one. Returns the log of the whole run."""
+        """Train, from the last intact checkpoint if there is one. Returns the log of the whole run."""
         if self.is_world_process_zero():
-            self.saves.drop_damaged()
+            self.resume_checkpoints.drop_damaged()
         self.accelerator.wait_for_everyone()
-        done = max(self.saves.steps(), default=0)
-        self.saves.check_precision(done, self.precision)
+        done = max(self.resume_checkpoints.steps(), default=0)
+        self.resume_checkpoints.check_precision(done, self.precision)
         self.remove_callback(PrinterCallback)
         with progress(description, self.args.max_steps, "step", done) as bar:
-            self.add_callback(_StepWatcher(bar))
-            self.train(resume_from_checkpoint=str(self.saves.folder(done)) if done else None)
+            self.add_callback(_ProgressCallback(bar))
+            self.train(resume_from_checkpoint=str(self.resume_checkpoints.folder(done)) if done else None)
         return [entry for entry in self.state.log_history if "loss" in entry]
 
-    def discard_saves(self) -> None:
-        """Call this once the final model is written."""
+    def finish(self) -> None:
+        """Remove the resume checkpoints. Call this once the final model is written."""
         self.accelerator.wait_for_everyone()
         if self.is_world_process_zero():
-            self.saves.finish(self.state.global_step)
+            self.resume_checkpoints.finish(self.state.global_step)
+
+    def discard_saves(self) -> None:
+        self.finish()
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self.state.global_step < self.args.max_steps:
             super()._save_checkpoint(model, trial)
             self.accelerator.wait_for_everyone()
             if self.is_world_process_zero():
-                self.saves.seal(self.state.global_step, self.precision)
+                self.resume_checkpoints.seal(self.state.global_step, self.precision)
 
     def _send_telemetry(self) -> None:
         """TRL would report each run's model type and hardware to the Hub."""
@@ -205,14 +159,17 @@ class ResumableTrainer(SFTTrainer):
         """Cards are written from the results."""
 
 
-class _StepWatcher(TrainerCallback):
+class _ProgressCallback(TrainerCallback):
+    """Moves the bar, calls the listeners, and stops a run that has diverged."""
+
     def __init__(self, bar: Any) -> None:
         self.bar = bar
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_world_process_zero:
             self.bar.update(state.global_step - self.bar.n)
-            announce_step(state.global_step)
+            for listener in LISTENERS.get():
+                listener.on_step(state.global_step)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         for name in ("loss", "grad_norm"):
@@ -222,4 +179,52 @@ class _StepWatcher(TrainerCallback):
                 )
         if "loss" in logs:
             self.bar.set_postfix(loss=f"{logs['loss']:.3f}", refresh=False)
-            announce_log(state.global_step, logs)
+            for listener in LISTENERS.get():
+                listener.on_log(state.global_step, logs)
+
+
+class MuonWithAdamW(torch.optim.AdamW):
+    """Muon for the groups with `"muon": True`, and AdamW for the rest, as one optimizer.
+
+    `torch.optim.Muon` orthogonalises one matrix at a time in bfloat16, which is slow on a CPU, and refuses a
+    stack of experts. This one does all the matrices of a shape at once.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            if group.get("muon"):
+                by_shape = defaultdict(list)
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        by_shape[parameter.shape].append(parameter)
+                for parameters in by_shape.values():
+                    self._muon_step(parameters, group["lr"], group["weight_decay"])
+        return super().step(closure)
+
+    def _muon_step(self, parameters: list[Any], rate: float, decay: float) -> None:
+        directions = []
+        for parameter in parameters:
+            state = self.state[parameter]
+            if not state:  # AdamW reloads no state that lacks a step
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
+            directions.append(
+                parameter.grad.lerp(state["momentum"].lerp_(parameter.grad, 1 - MOMENTUM), MOMENTUM)
+            )
+            parameter.grad = None  # so that AdamW passes it by
+        rows, columns = parameters[0].shape[-2:]
+        for parameter, update in zip(parameters, _orthogonalised(torch.stack(directions)), strict=True):
+            parameter.mul_(1 - rate * decay).sub_(update, alpha=rate * max(1, rows / columns) ** 0.5)
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Each matrix with its singular values brought near 1."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return _orthogonalised(matrices.mT).mT
+    a, b, c = NEWTON_SCHULZ
+    x = matrices.flatten(end_dim=-3)
+    x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.view_as(matrices)

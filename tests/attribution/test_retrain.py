@@ -8,15 +8,15 @@ import torch
 
 from routebench_dataset import InputError, build, load_run, push, retrain, train_lora
 from routebench_dataset.attribution.results import RetrainResult
-from routebench_dataset.attribution.retraining import RetrainConfig, Retrainer, retrain_missing
+from routebench_dataset.attribution.retrain import Retrainer, RetrainJob
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.attribution.truth import TruthFile, read_truth
 from routebench_dataset.locks import locked
 from routebench_dataset.models.base import ForcedChoice
 from routebench_dataset.models.hf.local import LocalModel
-from routebench_dataset.models.hf.measures import log_odds
 from routebench_dataset.training.lora.base import release_base
 from routebench_dataset.training.runtime import LoraRuntime
+from tests.log_odds import log_odds
 from tests.test_result_types import fits
 
 SETTINGS = {"categories": 2, "docs": 2, "steps": 3, "batch_size": 2, "rank": 4, "learning_rate": 1e-2}
@@ -99,7 +99,7 @@ def test_a_worker_passes_over_a_held_subset_and_an_interrupted_one_resumes(run, 
     for subset in (0, 2):
         file.add(subset, 1, np.nan)
     with locked(file.lock(0)):
-        retrain_missing(RetrainConfig(str(run), None, "subsets", LoraRuntime()), wait=False)
+        RetrainJob(run, None, "subsets", LoraRuntime()).work(wait=False)
     assert read_truth(stored).subsets == 2
     retrain(run, 3, shuffles=2)
     assert len(counted) == 2

@@ -1,6 +1,8 @@
-"""A corner of the smoke recipe."""
+"""A corner of the smoke recipe, and helpers for its workers."""
 
 import json
+import os
+import time
 
 RECIPE = """
 model = "builtin:random-qwen3.5"
@@ -39,3 +41,18 @@ def write_recipe(folder, **changes):
 
 def stamps(folder):
     return {path.parent.name: path.stat().st_mtime_ns for path in folder.glob("*/result.json")}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def note_environment(folder, caller, wait):
+    """The work of a worker that imports no torch."""
+    if os.getpid() != caller:
+        draft = folder / str(os.getpid())
+        draft.write_text(json.dumps({name: os.getenv(name) for name in ("GOMP_SPINCOUNT", "KMP_BLOCKTIME")}))
+        draft.rename(draft.with_suffix(".json"))

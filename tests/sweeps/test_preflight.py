@@ -4,10 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from routebench_dataset import InputError, sweep
-from routebench_dataset.sweeps import launch as slurm
-from routebench_dataset.sweeps import preflight as findings
+from routebench_dataset.sweeps import preflight, slurm
 from routebench_dataset.sweeps.folder import SweepFolder
-from routebench_dataset.sweeps.preflight import of_quota, of_token
+from routebench_dataset.sweeps.preflight import judge_quota, judge_token
 from routebench_dataset.sweeps.results import SweepCheck
 from routebench_dataset.sweeps.trials import Measurement, bytes_in
 from routebench_dataset.training.lora import trainer
@@ -90,10 +89,12 @@ def test_each_model_from_scratch_is_tried_and_the_disk_must_hold_them(tmp_path, 
     assert list(tmp_path.iterdir()) == [recipe]
 
 
-def test_a_cost_counts_the_steps_the_saves_and_the_ending():
-    measured = Measurement({}, step_seconds=2, save_seconds=10, save_bytes=7, ending_seconds=30, peak_bytes=0)
-    assert measured.cost(1000, 200, further_seconds=5, size=9) == (2000 + 4 * 10 + 30 + 5, 9, 3 * 7, 400)
-    assert measured.cost(200, 200, further_seconds=0, size=9) == (400 + 30, 9, 0, 400)
+def test_a_cost_counts_the_steps_the_checkpoints_and_the_ending():
+    measured = Measurement(
+        {}, step_seconds=2, checkpoint_seconds=10, checkpoint_bytes=7, ending_seconds=30, peak_bytes=0
+    )
+    assert measured.cost(1000, 200, extra_seconds=5, size=9) == (2000 + 4 * 10 + 30 + 5, 9, 3 * 7, 400)
+    assert measured.cost(200, 200, extra_seconds=0, size=9) == (400 + 30, 9, 0, 400)
 
 
 @pytest.mark.parametrize(
@@ -107,8 +108,8 @@ def test_a_cost_counts_the_steps_the_saves_and_the_ending():
 )
 def test_a_task_must_ask_for_enough_time_and_memory(options, expected):
     found = [
-        *findings.of_time_limit(slurm.minutes_allowed(options), hours=2, unsaved_seconds=600),
-        *findings.of_task_memory(slurm.bytes_allowed(options), peak=8e9),
+        *preflight.judge_time_limit(slurm.minutes_allowed(options), hours=2, checkpoint_interval=600),
+        *preflight.judge_task_memory(slurm.bytes_allowed(options), peak=8e9),
     ]
     assert levels({"findings": found}) == expected
 
@@ -127,16 +128,16 @@ def test_a_token_or_a_repo_that_would_stop_the_sweep(tmp_path, hub, monkeypatch,
     hub.create("org/other", files={"README.md": b"Someone else's card."})
     monkeypatch.setenv("HF_TOKEN", token)
     with pytest.raises(InputError, match=message):
-        of_token(SweepFolder(tmp_path), [], repo, public=False)
+        judge_token(SweepFolder(tmp_path), [], repo, public=False)
     assert [len(repo.messages) for repo in hub.repos.values()] == [1]
 
 
 def test_the_papers_archive_is_warned_of():
-    assert [of_quota(size, public=False)["level"] for size in (5e9, 1.3e12)] == ["passed", "warning"]
+    assert [judge_quota(size, public=False)["level"] for size in (5e9, 1.3e12)] == ["passed", "warning"]
 
 
 @pytest.mark.parametrize(
     ("second", "level"), [([" b"], "passed"), ([" b", "c"], "warning"), ([" a"], "failed")]
 )
 def test_queue_names_must_differ_and_should_be_as_long(second, level):
-    assert findings.of_queues({"first": [" a"], "second": second})["level"] == level
+    assert preflight.judge_queues({"first": [" a"], "second": second})["level"] == level

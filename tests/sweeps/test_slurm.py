@@ -4,7 +4,7 @@ import pytest
 from submitit import AutoExecutor, SlurmExecutor
 
 from routebench_dataset import InputError, sweep
-from routebench_dataset.sweeps.launch import asks_for_gpu, parameters
+from routebench_dataset.sweeps.slurm import asks_for_gpu, parameters
 from tests.sweeps.sweeps import write_recipe
 
 CORES = "--cpus-per-task=4"

@@ -2,22 +2,15 @@ import json
 import statistics
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
 
 from routebench_dataset import InputError, build, sweep, verify
 from routebench_dataset.models.hf import pretrained
-from routebench_dataset.sweeps import launch
-from tests.sweeps.sweeps import stamps, write_recipe
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 600
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+from routebench_dataset.sweeps import worker
+from routebench_dataset.sweeps.job import SweepJob
+from tests.sweeps.sweeps import stamps, wait_for, write_recipe
 
 
 @pytest.mark.parametrize("recipe", ["paper", "smoke"])
@@ -55,10 +48,10 @@ def test_axes_vary_together_or_alone(tmp_path, vary, count):
 def test_a_recipe_may_ask_for_a_worker_on_each_core(tmp_path, monkeypatch, asked, gpus, workers):
     started, recipe = [], write_recipe(tmp_path)
     recipe.write_text(f"one_worker_per_core = {json.dumps(asked)}" + recipe.read_text())
-    monkeypatch.setattr(launch, "usable_cores", lambda: 3)
-    monkeypatch.setattr(launch, "visible_gpus", lambda: list(gpus))
-    monkeypatch.setattr(launch, "worker_environments", lambda count: started.append(count) or [])
-    monkeypatch.setattr("routebench_dataset.sweeps.sweep.work", lambda *_: None)
+    monkeypatch.setattr(worker, "usable_cores", lambda: 3)
+    monkeypatch.setattr(worker, "visible_gpus", lambda: list(gpus))
+    monkeypatch.setattr(worker, "_environments", lambda count: started.append(count) or [])
+    monkeypatch.setattr(SweepJob, "work", lambda *_: None)
     sweep(recipe, tmp_path / "out")
     assert started == workers
 
@@ -175,10 +168,10 @@ def test_report_to_reaches_each_run_and_is_checked_first(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="Unknown tracker"):
         sweep(recipe, out, report_to=["wnadb"])
     assert not out.exists()
-    monkeypatch.setattr("routebench_dataset.sweeps.sweep.check_trackers", lambda _: None)
-    monkeypatch.setattr("routebench_dataset.sweeps.worker._attempt", lambda run, *_: asked.append(run.work))
+    monkeypatch.setattr("routebench_dataset.sweeps.job.check_trackers", lambda _: None)
+    monkeypatch.setattr(SweepJob, "_attempt", lambda _, run: asked.append(run))
     sweep(recipe, out, report_to="wandb")
-    assert [work.trackers for work in asked] == [("wandb",)] * 2
+    assert [run.report_to for run in asked] == [["wandb"]] * 2
 
 
 @pytest.mark.parametrize(
@@ -207,13 +200,13 @@ def test_a_sweep_trains_on_the_device_that_it_is_told(tmp_path, monkeypatch, kin
     if kind == "dense":
         recipe.write_text('kind = "dense"\n[[groups]]\nname = "a"\nsizes = ["tiny"]\nseeds = [1, 2]')
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")  # which, without the flag, the sweep would insist on
-    monkeypatch.setattr(launch, "visible_gpus", lambda: ["0", "1"])
+    monkeypatch.setattr(worker, "visible_gpus", lambda: ["0", "1"])
 
     def note_device(*arguments):
         asked.append((arguments[0].runtime if kind == "lora" else arguments[2]).device)
         raise InputError("Far enough.")
 
-    monkeypatch.setattr("routebench_dataset.training.lora.run.LoraExperiment._work", note_device)
+    monkeypatch.setattr("routebench_dataset.training.lora.run.LoraExperiment.__call__", note_device)
     monkeypatch.setattr("routebench_dataset.training.dense.run._work", note_device)
     sweep(recipe, tmp_path / "out", device="cpu")
     assert asked == ["cpu", "cpu"]

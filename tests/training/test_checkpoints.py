@@ -31,7 +31,7 @@ def train(llama_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def examples(train, tmp_path_factory):
-    """A whole run, and one that was stopped with saves at steps 2 and 4, and a checkpoint between them."""
+    """A whole run, and one stopped with resume checkpoints at steps 2 and 4, and an adapter between."""
     folder = tmp_path_factory.mktemp("runs")
     train(folder / "whole")
     with counted_steps(interrupt_at=6), pytest.raises(KeyboardInterrupt):
@@ -44,10 +44,10 @@ def stopped(examples, tmp_path):
     return shutil.copytree(examples / "stopped", tmp_path / "run")
 
 
-def sound_steps(run):
-    saves = ResumeCheckpoints(run)
-    saves.drop_damaged()
-    return saves.steps()
+def intact_steps(run):
+    checkpoints = ResumeCheckpoints(run)
+    checkpoints.drop_damaged()
+    return checkpoints.steps()
 
 
 def assert_ends_as_a_whole_run(train, run, examples, steps_left):
@@ -62,25 +62,25 @@ def assert_ends_as_a_whole_run(train, run, examples, steps_left):
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-def test_damage_to_any_file_of_a_save_is_found(stopped, tmp_path, damage):
-    assert sound_steps(stopped) == [2, 4]
+def test_damage_to_any_file_of_a_checkpoint_is_found(stopped, tmp_path, damage):
+    assert intact_steps(stopped) == [2, 4]
     names = [path.name for path in ResumeCheckpoints(stopped).folder(4).iterdir()]
     assert {"optimizer.pt", "rng_state.pth", "manifest.json"} < set(names)
     for name in names:
         run = shutil.copytree(stopped, tmp_path / name)
         DAMAGES[damage](ResumeCheckpoints(run).folder(4) / name)
-        assert sound_steps(run) == [2], name
+        assert intact_steps(run) == [2], name
 
 
 @pytest.mark.parametrize("damage", ["lost", "torn"])
 @pytest.mark.parametrize(
     "name", [WEIGHTS, "optimizer.pt", "scheduler.pt", "rng_state.pth", "trainer_state.json"]
 )
-def test_a_save_of_the_first_release_is_checked_too(tmp_path, name, damage):
+def test_a_checkpoint_of_the_first_release_is_checked_too(tmp_path, name, damage):
     run = shutil.copytree(RELEASED, tmp_path / "run")
-    assert sound_steps(run) == [2]
+    assert intact_steps(run) == [2]
     DAMAGES[damage](ResumeCheckpoints(run).folder(2) / name)
-    assert sound_steps(run) == []
+    assert intact_steps(run) == []
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_training_sends_no_telemetry_where_a_stock_trainer_would(tmp_path, monke
     sent, trainers = [], []
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", lambda **report: sent.append(report))
-    monkeypatch.setattr(ResumableTrainer, "discard_saves", lambda self: trainers.append(self))
+    monkeypatch.setattr(ResumableTrainer, "finish", lambda self: trainers.append(self))
     train(tiny("llama"), tmp_path, steps=1)
     assert not sent
     SFTTrainer._send_telemetry(*trainers)

@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from routebench_dataset import InputError, evaluate_rules, train_dense, train_lora
 from routebench_dataset.release import read_manifest
-from routebench_dataset.training import tracking
+from routebench_dataset.training import runtime
 from routebench_dataset.training.lora.recipe import LoraRecipe
 from routebench_dataset.training.run import complete
 from tests.training.dense.test_train import SMALL
@@ -77,7 +77,7 @@ def test_scoring_checkpoints_to_no_effect_is_refused(training, scoring, message)
 
 
 def test_a_tracker_that_is_missing_or_unknown_is_refused_before_training(tmp_path, monkeypatch):
-    monkeypatch.setattr(tracking, "find_spec", lambda name: None)
+    monkeypatch.setattr(runtime, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="pip install wandb"):
         complete(plan({"report_to": ["wandb"]})[0], tmp_path / "run")
     with pytest.raises(InputError, match=r"report_to.*'tensorboard', 'trackio' or 'wandb'"):

@@ -1,4 +1,4 @@
-"""The base model of LoRA runs, and what is known of it. A process keeps both from one run to the next."""
+"""Loading and pinning the base model of LoRA runs. A process keeps it, and its perplexity, between runs."""
 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.files import json_sha256, read_config, write_json
+from routebench_dataset.files import read_config, write_json
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE
 from routebench_dataset.locks import locked
-from routebench_dataset.models.builtin import local_folder
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, UnavailableError, pretrained_checkpoint
 from routebench_dataset.training.lora.settings import INITIAL
 from routebench_dataset.training.lora.texts import read_texts
@@ -34,7 +33,7 @@ class BaseModelSpec:
 
 
 def load_base(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
-    """Once a worker. Runs share the weights, and none changes them."""
+    """The model and its tokenizer, loaded once a process. Runs share the weights, and none changes them."""
     return _load(base.pinned(), runtime)
 
 
@@ -58,8 +57,7 @@ def _load(base: BaseModelSpec, runtime: Runtime) -> tuple[Any, Any]:
 
 @cache
 def base_perplexity(base: BaseModelSpec, runtime: Runtime, text: str) -> tuple[float, int]:
-    from routebench_dataset.models.hf.local import LocalModel
-    from routebench_dataset.models.hf.measures import perplexity
+    from routebench_dataset.models.hf.local import LocalModel, perplexity
 
     return perplexity(LocalModel(*load_base(base, runtime), name=base.name), general_texts(text))
 
@@ -97,16 +95,3 @@ def release_base() -> None:
     """Free the base model. The next run reads it, and the general text, afresh."""
     for cached in (_load, base_perplexity, general_texts):
         cached.cache_clear()
-
-
-def local_identity(name: str) -> str | None:
-    """What a run's key knows of a model in a folder. Stored keys fix it, and `base_files` sees the rest."""
-    if (folder := local_folder(name)) is None:
-        return None
-    ends = []
-    for path in sorted(folder.glob("*.safetensors")):
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            file.seek(max(0, size - 65536))
-            ends.append([size, file.read().hex()])
-    return json_sha256(ends)[:16]

@@ -1,4 +1,4 @@
-"""Where LoRA goes in a model, a quicker way through it on a CPU, and the check that this is exact."""
+"""Adding LoRA to a model, speeding it up on a CPU, and checking with trial passes that it can be trained."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,61 +15,13 @@ from torch import Tensor, nn
 from routebench_dataset.errors import InputError
 from routebench_dataset.training.lora.objective import EncodedDocument, document_losses
 
-# A quicker way through the LoRA layers of a small model on a CPU.
-#
-# PEFT computes `W x + scale · B (A x)`: three products and two more passes over the activations. For a narrow
-# layer it is cheaper to make `W + scale · B A` first. The parameters, and so the saved adapter, stay PEFT's.
-
-# Folding pays for the gradient of the whole matrix. It is worth that up to this many times LoRA's parameters.
-BREAK_EVEN = 6
-
-
-@torch.no_grad()
-def fold_narrow_layers(model: nn.Module) -> None:
-    """Change the layers that gain by it, if the logits stay the same. The model must be in eval mode."""
-    layers = {
-        n: layer for n, layer in model.named_modules() if isinstance(layer, lora.Linear) and _gains(layer)
-    }
-    if not layers:
-        return
-    # A new adapter's update is zero, which would hide any difference.
-    generator = torch.Generator().manual_seed(0)
-    updates = {
-        f"{name}.lora_B.default.weight": _random_update(layer, generator) for name, layer in layers.items()
-    }
-    inputs = {"input_ids": torch.arange(TRIAL_TOKENS)[None], "use_cache": False}
-    plain = torch.func.functional_call(model, updates, kwargs=inputs).logits
-    for layer in layers.values():
-        layer.forward = partial(_folded_forward, layer)
-    folded = torch.func.functional_call(model, updates, kwargs=inputs).logits
-    if not within_rounding((folded - plain).norm(), plain.norm(), torch.float32):
-        for layer in layers.values():
-            del layer.forward
-
-
-def _random_update(layer: Any, generator: torch.Generator) -> Tensor:
-    size: float = 0.1 / (layer.scaling["default"] * layer.r["default"] ** 0.5)
-    return size * torch.randn(layer.lora_B["default"].weight.shape, generator=generator)
-
-
-def _gains(layer: Any) -> bool:
-    base, weight = layer.base_layer, layer.base_layer.weight
-    # Dropout would have to reach the update alone, and bfloat16 would round a small update away.
-    same = isinstance(layer.lora_dropout["default"], nn.Identity) and weight.dtype == torch.float32
-    narrow = weight.numel() <= BREAK_EVEN * layer.r["default"] * sum(weight.shape)
-    return type(base) is nn.Linear and weight.is_cpu and same and narrow
-
-
-def _folded_forward(layer: Any, inputs: Tensor) -> Tensor:
-    base, down, up = layer.base_layer, layer.lora_A["default"], layer.lora_B["default"]
-    weight = torch.addmm(base.weight, up.weight, down.weight, alpha=layer.scaling["default"])
-    return nn.functional.linear(inputs, weight, base.bias)
-
-
 # PEFT refuses LoRA on these models' `out_proj`. Their scan reads the weights of such layers without calling
 # them, so an update would have no effect.
 STATE_SPACE_MODELS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 READ_BY_THE_SCAN = ["dt_proj", "out_proj", "x_proj"]
+# Folding pays for the gradient of the whole matrix. It is worth that up to this many times LoRA's parameters.
+BREAK_EVEN = 6
+TRIAL_TOKENS = 8
 
 
 def add_lora(base: Any, config: LoraConfig) -> Any:
@@ -117,7 +69,51 @@ def _with_dropout_where_possible(base: Any, config: LoraConfig) -> Any:
     return model
 
 
-TRIAL_TOKENS = 8
+@torch.no_grad()
+def fold_narrow_layers(model: nn.Module) -> None:
+    """Speed up the narrow LoRA layers on a CPU, if the logits stay the same. The model must be in eval mode.
+
+    PEFT computes `W x + scale · B (A x)`: three products and two more passes over the activations. For a
+    narrow layer it is cheaper to make `W + scale · B A` first. The parameters, and so the saved adapter,
+    stay PEFT's.
+    """
+    layers = {
+        n: layer for n, layer in model.named_modules() if isinstance(layer, lora.Linear) and _gains(layer)
+    }
+    if not layers:
+        return
+    # A new adapter's update is zero, which would hide any difference.
+    generator = torch.Generator().manual_seed(0)
+    updates = {
+        f"{name}.lora_B.default.weight": _random_update(layer, generator) for name, layer in layers.items()
+    }
+    inputs = {"input_ids": torch.arange(TRIAL_TOKENS)[None], "use_cache": False}
+    plain = torch.func.functional_call(model, updates, kwargs=inputs).logits
+    for layer in layers.values():
+        layer.forward = partial(_folded_forward, layer)
+    folded = torch.func.functional_call(model, updates, kwargs=inputs).logits
+    if not within_rounding((folded - plain).norm(), plain.norm(), torch.float32):
+        for layer in layers.values():
+            del layer.forward
+
+
+def _random_update(layer: Any, generator: torch.Generator) -> Tensor:
+    size: float = 0.1 / (layer.scaling["default"] * layer.r["default"] ** 0.5)
+    return size * torch.randn(layer.lora_B["default"].weight.shape, generator=generator)
+
+
+def _gains(layer: Any) -> bool:
+    base, weight = layer.base_layer, layer.base_layer.weight
+    # Dropout would have to reach the update alone, and bfloat16 would round a small update away.
+    same = isinstance(layer.lora_dropout["default"], nn.Identity) and weight.dtype == torch.float32
+    narrow = weight.numel() <= BREAK_EVEN * layer.r["default"] * sum(weight.shape)
+    return type(base) is nn.Linear and weight.is_cpu and same and narrow
+
+
+def _folded_forward(layer: Any, inputs: Tensor) -> Tensor:
+    base, down, up = layer.base_layer, layer.lora_A["default"], layer.lora_B["default"]
+    weight = torch.addmm(base.weight, up.weight, down.weight, alpha=layer.scaling["default"])
+    return nn.functional.linear(inputs, weight, base.bias)
 
 
 def within_rounding(error: Tensor, size: Tensor, dtype: torch.dtype) -> bool:
@@ -139,7 +135,7 @@ def refusing(problem: str) -> Iterator[None]:
 
 
 def check_backward(model: Any, document: EncodedDocument) -> None:
-    """One pass there and back, which leaves no gradient behind."""
+    """One forward and backward pass, which leaves no gradient behind."""
     start = EncodedDocument(document.tokens[:TRIAL_TOKENS], document.weights[:TRIAL_TOKENS])
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     torch.autograd.grad(document_losses(model, [start]).sum(), trained, allow_unused=True)
@@ -147,7 +143,7 @@ def check_backward(model: Any, document: EncodedDocument) -> None:
 
 @torch.no_grad()
 def padding_matters(model: Any, documents: Sequence[EncodedDocument], dtype: torch.dtype) -> bool:
-    """Whether the shortest document reads otherwise beside the longest, as under a length-scaled RoPE."""
+    """Whether padding changes the shortest document's logits, as under a length-scaled RoPE."""
     shortest = min((document.tokens for document in documents), key=len)
     padding = [0] * (max(len(document.tokens) for document in documents) - len(shortest))
     alone, padded = (

@@ -1,4 +1,4 @@
-"""The loss that a LoRA run lowers. Training calls these functions, so attribution can have the same one."""
+"""The training loss of a LoRA run. Training calls these functions, so attribution can have the same one."""
 
 import re
 from collections.abc import Sequence
@@ -90,7 +90,7 @@ def step_loss(
     Args:
         model: A causal language model, with or without an adapter.
         documents: Those of the step, or of one of its passes.
-        whole_step: All the step's documents, if it is split. The losses of its passes then add up to its own.
+        whole_step: All the step's documents, if it is split. The passes' losses then add up to the step's.
 
     Returns:
         A scalar that gradients flow through.

@@ -1,7 +1,8 @@
 """Planning LoRA runs: one for `routebench train lora`, or a grid from a recipe."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from itertools import islice, product, starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, cast
@@ -10,21 +11,35 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from routebench_dataset.errors import InputError, allowed_risks, check_choice, check_integer, require
 from routebench_dataset.files import StrPath, public_name, read_text, validate
+from routebench_dataset.models.identity import base_files
 from routebench_dataset.models.record import TrainingRules
-from routebench_dataset.rules import DEFAULT_CONDITIONS, default_rules
+from routebench_dataset.rules import DEFAULT_CONDITIONS, RuleSet, default_rules
 from routebench_dataset.rules.category import PUBLISHED
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.rules.documents import DocumentSettings, PlainDocument
-from routebench_dataset.rules.load import choose_rules, load_corpus, load_rules
+from routebench_dataset.rules.load import (
+    choose_rules,
+    document_mix,
+    find_corpora,
+    load_corpus,
+    load_rules,
+    read_provenance,
+)
 from routebench_dataset.training.lora.base import BaseModelSpec, release_base
-from routebench_dataset.training.lora.run import LoraExperiment
+from routebench_dataset.training.lora.run import (
+    LoraExperiment,
+    TrainingCorpus,
+    perplexity_source,
+    text_sha256,
+)
 from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
 from routebench_dataset.training.lora.texts import MAX_BYTES, read_corpus
-from routebench_dataset.training.results import Cell, LoraResult
+from routebench_dataset.training.results import LoraResult
 from routebench_dataset.training.run import PlannedRun, Recipe, complete
 from routebench_dataset.training.runtime import LoraRuntime
 
 MAX_RUNS = 10_000
+DEFAULT_DOCS = 10
 
 
 def _listed(value: Any) -> Any:
@@ -47,7 +62,7 @@ Seed = Annotated[int, Field(strict=True, ge=0)]
 
 
 class Variant(NamedTuple):
-    """One way to train a cell. None is the data's own layout or wording."""
+    """One way to train a cell. None is the data's layout or wording."""
 
     layout: str | None
     wording: str | None
@@ -61,7 +76,7 @@ class LoraRecipe(Recipe):
         kind: Always "lora".
         model: The base model: a folder, a Hub id or a builtin: name.
         dtype: float32 or bfloat16.
-        categories: An axis: how many categories are taught.
+        categories: An axis: how many categories to train on.
         docs: An axis: documents a category.
         seeds: An axis: the seed of the shuffle.
         learning_rates: An axis, instead of `training.learning_rate`.
@@ -98,13 +113,41 @@ class LoraRecipe(Recipe):
     allow: Annotated[tuple[str, ...], AfterValidator(allowed_risks)] = ()
 
     def runs(self, data: StrPath | None = None, trust_remote_code: bool = False) -> list[PlannedRun]:
-        experiments = self.experiments(data, trust_remote_code)
-        return [experiment.plan(name, cell) for name, cell, experiment in experiments]
+        return [experiment.plan(name) for name, experiment in self.experiments(data, trust_remote_code)]
+
+    def input_hashes(self, data: StrPath | None = None) -> dict[str, dict[str, str]]:
+        text = perplexity_source(self.model, self.scoring)
+        hashes = {
+            "base model": base_files(self.model),
+            "perplexity text": {public_name(text): text_sha256(text) or ""},
+        }
+        if data is not None:
+            manifest = find_corpora(data, self.rule_set)
+            # A cell that was not built is cut from a larger one, which may be any.
+            built = self._cell_names <= manifest.configs.keys()
+            hashes["data"] = {
+                split.path: manifest.files.get(split.path, "")
+                for name in (self._cell_names if built else manifest.configs)
+                for split in manifest.configs[name].splits.values()
+            }
+        return hashes
+
+    def check_cells_nest(self, data: StrPath) -> None:
+        """A sweep's table puts a difference between cells down to their sizes."""
+        if len(self.layouts or ()) > 1 or len(self.wordings or ()) > 1:
+            return  # it asks for cells of several kinds, and its table names them
+        manifest = find_corpora(data, self.rule_set)
+        cells = {name: made for name, made in read_provenance(manifest).items() if name in self._cell_names}
+        if mix := document_mix(manifest, cells):
+            raise InputError(
+                f"The cells of {data} differ in their seed, layout, wording or bank ({mix}), so they cannot "
+                "be compared. Build them together, with --overwrite or another --out."
+            )
 
     def experiments(
         self, data: StrPath | None = None, trust_remote_code: bool = False
-    ) -> Iterator[tuple[str, Cell, LoraExperiment]]:
-        """The name, the cell and the experiment of each run."""
+    ) -> Iterator[tuple[str, LoraExperiment]]:
+        """The name and the experiment of each run."""
         if self.learning_rates and "learning_rate" in self.training.model_fields_set:
             raise InputError("The recipe gives both learning_rates and training.learning_rate. Keep one.")
         if strays := set(self.checkpoint_seeds or ()) - set(self.seeds):
@@ -119,29 +162,22 @@ class LoraRecipe(Recipe):
         rules = load_rules(data, seed=self.data_seed, rule_set=self.rule_set)
         if self.scoring.categories:  # a count that cuts a crossed group would otherwise fail after training
             rules.first(min(self.scoring.categories, len(rules)))
-        corpus_of = cache(partial(load_corpus, data, seed=self.data_seed, rule_set=rules.name))
+        corpus_of = cache(_CorpusLoader(data, rules, self.data_seed).load)
         for (layout, wording, rate), categories, docs in product(variants, self.categories, self.docs):
-            corpus = corpus_of(categories=categories, docs=docs, layout=layout, wording=wording)
-            variant = Variant(corpus.layout, corpus.wording, rate)
-            taught = TrainingRules(
-                rules, categories, DocumentSettings(corpus.seed, corpus.layout, corpus.wording)
-            )
-            cell = {"categories": categories, "docs": docs} | variant._asdict() | rules.name_entry()
+            corpus = corpus_of(categories, docs, layout, wording)
+            labels = self._labels(Variant(corpus.cell["layout"], corpus.cell["wording"], rate))
             for seed in self.seeds:
                 settings = self._settings(rate, seed)
-                experiment = LoraExperiment(
-                    base,
-                    corpus.rows,
-                    taught,
-                    settings,
-                    self.scoring,
-                    seed,
-                    runtime,
-                    data_seed=corpus.seed,
-                    allow=self.allow,
-                    in_sweep=True,
+                yield (
+                    _run_name(categories, docs, seed, *labels),
+                    LoraExperiment(
+                        base, corpus, settings, self.scoring, seed, runtime, self.allow, in_sweep=True
+                    ),
                 )
-                yield run_name(categories, docs, seed, *self._labels(variant)), cell, experiment
+
+    @property
+    def _cell_names(self) -> set[str]:
+        return {f"c{categories}_d{docs}" for categories in self.categories for docs in self.docs}
 
     def _variants(self) -> list[Variant]:
         layouts, wordings = self.layouts or (None,), self.wordings or (None,)
@@ -165,10 +201,6 @@ class LoraRecipe(Recipe):
         labels = (str(variant.layout), str(variant.wording), f"lr{variant.learning_rate}")
         axes = (self.layouts, self.wordings, self.learning_rates)
         return [label for label, values in zip(labels, axes, strict=True) if values and len(values) > 1]
-
-
-def run_name(categories: int, docs: int, seed: int, *labels: str) -> str:
-    return "_".join([f"c{categories}_d{docs}", *labels, f"s{seed}"])
 
 
 def train_lora(
@@ -254,77 +286,96 @@ def train_lora(
         raise InputError("There are no checkpoints to score. Keep some with --checkpoints.")
     check_choice("training dtype", dtype, ("auto", "float32", "bfloat16"))
     rules = choose_rules(data, categories_file, data_seed, None, rule_set)
-    if corpus is not None:
-        if (docs, layout, wording) != (None, None, None):
-            raise InputError(
-                "A corpus is trained on as it is. Leave out the docs, the layout and the wording."
-            )
-        if (rules is None) != (categories is None):
-            raise InputError(
-                "To score a corpus, give both --categories-file and the --categories that it teaches."
-            )
-        if rules is None and conditions:
-            raise InputError(
-                "The conditions have no effect: a corpus with no rules is scored on perplexity alone. Give "
-                "its --categories-file and --categories, or leave them out."
-            )
-        if rules and rules.origin == PUBLISHED and data_seed is not None:
-            raise InputError(f"{categories_file} fixes every rule and split, so the data seed has no effect.")
-        made_by = DocumentSettings(data_seed or 0)
-        documents: Sequence[PlainDocument] = read_corpus(corpus)
-        cell: Cell = {"corpus": public_name(corpus), "categories": categories}
-        name = f"corpus_s{seed}"
-    else:
+    if corpus is None:
         if categories_file is not None:
             raise InputError(
                 "To train on your own categories, run `build corpora` with them and pass --data."
             )
         rules = rules or default_rules()
         usual = min(EDITIONS[rules.name].category_counts[0], len(rules))
-        categories = usual if categories is None else categories
-        docs = 10 if docs is None else docs
-        made = load_corpus(
-            data,
-            categories=categories,
-            docs=docs,
-            seed=data_seed or 0,
-            layout=layout,
-            wording=wording,
-            rule_set=rules.name,
-        )
-        documents, data_seed = made.rows, made.seed
-        made_by = DocumentSettings(made.seed, made.layout, made.wording)
-        cell = {"categories": categories, "docs": docs, "layout": made.layout, "wording": made.wording}
-        name = run_name(categories, docs, seed, *rules.name_entry().values())
-    cell |= rules.name_entry() if rules else {}
+        size = usual if categories is None else categories, DEFAULT_DOCS if docs is None else docs
+        chosen = _CorpusLoader(data, rules, data_seed or 0).load(*size, layout, wording)
+        name = _run_name(*size, seed, *rules.name_entry().values())
+    else:
+        if (docs, layout, wording) != (None, None, None):
+            raise InputError(
+                "A corpus is trained on as it is. Leave out the docs, the layout and the wording."
+            )
+        if rules is None and categories is None and conditions:
+            raise InputError(
+                "The conditions have no effect: a corpus with no rules is scored on perplexity alone. Give "
+                "its --categories-file and --categories, or leave them out."
+            )
+        if rules and rules.origin == PUBLISHED and data_seed is not None:
+            raise InputError(f"{categories_file} fixes every rule and split, so the data seed has no effect.")
+        chosen, name = _users_corpus(corpus, rules, categories, data_seed or 0), f"corpus_s{seed}"
+    chosen = _without(chosen, leave_out, mask)
 
-    left_out = _named_documents(leave_out, documents, "leave out")
-    documents = [document for document in documents if document["id"] not in left_out]
-    masked = _named_documents(mask, documents, "mask")
     require("train")
     from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype
 
-    precision = str(choose_dtype(dtype, choose_device(device))).removeprefix("torch.")
-    experiment = LoraExperiment(
-        BaseModelSpec(str(model), precision),
-        documents,
-        TrainingRules(rules, len(rules.first(categories)), made_by)
-        if rules and categories is not None
-        else None,
-        training,
-        scoring,
-        seed,
-        runtime,
-        frozenset(masked),
-        data_seed if corpus is None else None,
-        allowed_risks(allow),
-    )
+    base = BaseModelSpec(str(model), str(choose_dtype(dtype, choose_device(device))).removeprefix("torch."))
+    run = LoraExperiment(base, chosen, training, scoring, seed, runtime, allowed_risks(allow)).plan(name)
     folder = Path("runs", name) if out is None else Path(out)
-    run = experiment.plan(name, cell | {"learning_rate": training.learning_rate}, left_out=sorted(left_out))
     try:
         return {**cast(LoraResult, complete(run, folder)), "folder": str(folder)}
     finally:
         release_base()
+
+
+def _run_name(categories: int, docs: int, seed: int, *labels: str) -> str:
+    return "_".join([f"c{categories}_d{docs}", *labels, f"s{seed}"])
+
+
+class _CorpusLoader:
+    """Loads cells of the Cedar/Birch corpus. A document that is in several is held, and pickled, once."""
+
+    def __init__(self, data: StrPath | None, rules: RuleSet, seed: int) -> None:
+        self.data, self.rules, self.seed = data, rules, seed
+        self.seen: dict[tuple[str, str], PlainDocument] = {}
+
+    def load(self, categories: int, docs: int, layout: str | None, wording: str | None) -> TrainingCorpus:
+        corpus = load_corpus(
+            self.data,
+            categories=categories,
+            docs=docs,
+            seed=self.seed,
+            layout=layout,
+            wording=wording,
+            rule_set=self.rules.name,
+        )
+        return TrainingCorpus(
+            [self.seen.setdefault((row["id"], row["text"]), row) for row in corpus.rows],
+            {"categories": categories, "docs": docs, "layout": corpus.layout, "wording": corpus.wording},
+            TrainingRules(
+                self.rules, categories, DocumentSettings(corpus.seed, corpus.layout, corpus.wording)
+            ),
+            corpus.seed,
+        )
+
+
+def _users_corpus(
+    source: StrPath, rules: RuleSet | None, categories: int | None, seed: int
+) -> TrainingCorpus:
+    if (rules is None) != (categories is None):
+        raise InputError(
+            "To score a corpus, give both --categories-file and the --categories that it teaches."
+        )
+    trained = None
+    if rules and categories is not None:
+        trained = TrainingRules(rules, len(rules.first(categories)), DocumentSettings(seed))
+    return TrainingCorpus(
+        read_corpus(source), {"corpus": public_name(source), "categories": categories}, trained
+    )
+
+
+def _without(
+    corpus: TrainingCorpus, leave_out: Sequence[str] | StrPath, mask: Sequence[str] | StrPath
+) -> TrainingCorpus:
+    left_out = _named_documents(leave_out, corpus.documents, "leave out")
+    documents = [document for document in corpus.documents if document["id"] not in left_out]
+    masked = _named_documents(mask, documents, "mask")
+    return replace(corpus, documents=documents, masked=frozenset(masked), left_out=frozenset(left_out))
 
 
 def _named_documents(

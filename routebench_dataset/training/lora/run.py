@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
@@ -15,8 +16,9 @@ from routebench_dataset.files import file_sha256, json_lines, json_sha256, publi
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.marks import ModelDescription
 from routebench_dataset.models.base import Model
-from routebench_dataset.models.builtin import check_readable, own_perplexity_text
-from routebench_dataset.models.record import TrainingRules, base_files
+from routebench_dataset.models.builtin import check_readable, perplexity_text_of
+from routebench_dataset.models.identity import base_files, local_identity
+from routebench_dataset.models.record import TrainingRules
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of, leading_metric
 from routebench_dataset.rules import CONDITIONS, QUEUES, RuleSet, make_questions
 from routebench_dataset.rules.documents import PlainDocument
@@ -27,7 +29,6 @@ from routebench_dataset.training.lora.base import (
     base_perplexity,
     general_texts,
     load_base,
-    local_identity,
     pin_base,
 )
 from routebench_dataset.training.lora.settings import (
@@ -39,30 +40,6 @@ from routebench_dataset.training.lora.settings import (
 from routebench_dataset.training.results import Cell, CheckpointScores, LoraOutcome, LoraStep, OutOfMemory
 from routebench_dataset.training.run import LORA_HISTORY, SCORING_HISTORY, PlannedRun, is_main_process
 from routebench_dataset.training.runtime import NOT_IN_FILES, LoraRuntime
-from routebench_dataset.training.tracking import tracked
-
-
-def summarise(scores: SelectivityScores | None) -> dict[str, Value]:
-    """Under each condition's name is its plain selectivity, or its accuracy. The leading metric is first."""
-    summary, asked = {}, conditions_of(scores) if scores else {}
-    for condition in (name for name in CONDITIONS if name in asked):
-        figures = asked[condition]
-        if leading_metric(condition, figures) == "selectivity_directed":
-            summary[f"{condition}_directed"] = figures["selectivity_directed"]
-        summary[condition] = figures.get("selectivity", figures["accuracy"])
-        if "selectivity" in figures:
-            summary[f"{condition}_held_out"] = figures["selectivity_held_out"]
-    return summary
-
-
-def forced_splits(steps: Sequence[LoraStep]) -> list[OutOfMemory]:
-    """Each time that lack of memory changed the number of passes."""
-    return [
-        {"step": next(stretch)["step"], "accumulation": passes}
-        for passes, stretch in groupby(steps, lambda step: step.get("accumulation"))
-        if passes
-    ]
-
 
 STEPS, ANSWERS = "steps.jsonl", "answers.jsonl"
 GENERAL_TEXT = str(files("routebench_dataset") / "recipes" / "general-text.txt")
@@ -70,55 +47,86 @@ CHARACTERS_PER_TOKEN = 3.6
 MAX_EXAMPLES = 20_000_000
 
 
-def corpus_sha256(documents: Sequence[PlainDocument]) -> str:
-    return json_sha256([[document["id"], document["text"]] for document in documents])
+@dataclass(frozen=True)
+class TrainingCorpus:
+    """What a run trains on. The runs of one cell share it.
+
+    Args:
+        documents: Those that are shuffled into steps.
+        cell: The corpus's part of a run's cell.
+        rules: None if they are not known. Such a run is scored on perplexity alone.
+        data_seed: What made the documents, so that they can be made again. The key has their hash instead.
+        masked: The ids of documents that keep their places in the steps, and add nothing to the loss.
+        left_out: The ids of those that were removed. The key of a sweep's run has no such entry.
+    """
+
+    documents: Sequence[PlainDocument]
+    cell: Cell
+    rules: TrainingRules | None
+    data_seed: int | None = None
+    masked: frozenset[str] = frozenset()
+    left_out: frozenset[str] | None = None
+
+    @cached_property
+    def key_settings(self) -> dict[str, Any]:
+        """What a run's key knows of it."""
+        return {
+            "documents": len(self.documents),
+            "corpus_sha256": corpus_sha256(self.documents),
+            "rules_sha256": self.rules and self.rules.rules.first(self.rules.categories).fingerprint(),
+            **({"masked": sorted(self.masked)} if self.masked else {}),
+            **({} if self.left_out is None else {"left_out": sorted(self.left_out)}),
+        }
 
 
 @dataclass(frozen=True)
 class LoraExperiment:
+    """One adapter to train and score. Calling it does that, so it is the `work` of the run that it plans."""
+
     base: BaseModelSpec
-    documents: Sequence[PlainDocument]
-    taught: TrainingRules | None
-    """None for a corpus whose rules we do not know. Such a run is scored on perplexity alone."""
+    corpus: TrainingCorpus
     settings: LoraSettings
     scoring: ScoringSettings
     seed: int
-    runtime: LoraRuntime = field(default_factory=LoraRuntime)
-    masked: frozenset[str] = frozenset()
-    data_seed: int | None = None
-    """What made the documents, so that they can be made again. The key has their hash instead."""
+    runtime: LoraRuntime
     allow: Sequence[str] = ()
     in_sweep: bool = False
     """Whether the runs in the folders beside this one's share its base model."""
 
     @property
     def perplexity_text(self) -> str:
-        return self.scoring.perplexity_text or str(own_perplexity_text(self.base.name) or GENERAL_TEXT)
+        return perplexity_source(self.base.name, self.scoring)
 
     @property
     def scores_checkpoints(self) -> bool:
         return self.scoring.checkpoints and self.settings.checkpoints > 0
 
-    def plan(self, name: str, cell: Cell, **recorded: Any) -> PlannedRun:
-        count, settings = len(self.documents), self.settings
-        steps = settings.total_steps(count)
+    @property
+    def scored_rules(self) -> RuleSet | None:
+        if (trained := self.corpus.rules) is None:
+            return None
+        return trained.rules.first(min(self.scoring.categories or trained.categories, trained.categories))
+
+    def plan(self, name: str) -> PlannedRun:
+        corpus, settings, text = self.corpus, self.settings, self.perplexity_text
+        steps = settings.total_steps(len(corpus.documents))
         examples = steps * settings.batch_size
         if settings.checkpoints > steps:
             raise InputError(f"{name} has {steps} steps, too few for {settings.checkpoints} checkpoints.")
         if examples > MAX_EXAMPLES:
             raise InputError(f"{name} would read {examples:,} documents. The limit is {MAX_EXAMPLES:,}.")
-        if self.scoring.checkpoints and not (self.taught and self.scoring.conditions):
+        if self.scoring.checkpoints and not (corpus.rules and self.scoring.conditions):
             raise InputError(f"{name} is asked no questions, so its checkpoints cannot be scored.")
-        characters = sum(len(document["text"]) for document in self.documents)
-        text = self.perplexity_text
+        characters = sum(len(document["text"]) for document in corpus.documents)
         training = LORA_HISTORY.record(settings) | {"steps": steps}
         scoring = SCORING_HISTORY.record(self.scoring) | {"perplexity_text": public_name(text)}
         # These two stand apart, since the seeds of one cell may differ in them.
         checkpoints, _ = training.pop("checkpoints"), scoring.pop("checkpoints", None)
-        run = PlannedRun(
+        rule_set = corpus.rules.rules.name_entry() if corpus.rules else {}
+        return PlannedRun(
             name=name,
             kind="lora",
-            cell=cell,
+            cell=corpus.cell | {"learning_rate": settings.learning_rate} | rule_set,
             seed=self.seed,
             settings={
                 "model": public_name(self.base.name),
@@ -128,31 +136,28 @@ class LoraExperiment:
                 "checkpoints": checkpoints,
                 **({"score_checkpoints": True} if self.scores_checkpoints else {}),
                 "scoring": scoring,
-                "perplexity_sha256": file_sha256(Path(text)) if Path(text).is_file() else None,
-                "documents": count,
-                "corpus_sha256": corpus_sha256(self.documents),
-                "rules_sha256": self.taught and self.taught.rules.first(self.taught.categories).fingerprint(),
-                **({"masked": sorted(self.masked)} if self.masked else {}),
-                **recorded,
+                "perplexity_sha256": text_sha256(text),
+                **corpus.key_settings,
             },
             steps=steps,
             checkpoints=settings.checkpoints,
-            tokens=round(examples * characters / count / CHARACTERS_PER_TOKEN),
+            tokens=round(examples * characters / len(corpus.documents) / CHARACTERS_PER_TOKEN),
             bytes=run_bytes(self.base.name, self.base.dtype, settings),
-            work=self._work,
+            work=self,
             base_files=base_files(self.base.name),
+            report_to=self.runtime.report_to,
         )
-        return tracked(run, self.runtime.report_to)
 
-    def _work(self, folder: Path) -> LoraOutcome | None:
+    def __call__(self, folder: Path) -> LoraOutcome | None:
         require("train")
         return replace(self, base=pin_base(self.base, folder, self.in_sweep))._train_and_measure(folder)
 
     def _train_and_measure(self, folder: Path) -> LoraOutcome | None:
         base_perplexity(self.base, self.runtime, self.perplexity_text)  # a bad text fails before training
         marks: ModelDescription = {}
-        rules = self.taught.rules.first(self.taught.categories) if self.taught else None
-        texts = (document["text"] for document in self.documents)
+        trained = self.corpus.rules
+        rules = trained.rules.first(trained.categories) if trained else None
+        texts = (document["text"] for document in self.corpus.documents)
         check_readable(load_base(self.base, self.runtime)[1], rules, texts, self.allow, marks)
         if not (folder / STEPS).exists():  # otherwise the run was stopped while it was being scored
             self._train(folder)
@@ -163,43 +168,43 @@ class LoraExperiment:
 
         log = train_adapter(
             *load_base(self.base, self.runtime),
-            self.documents,
+            self.corpus.documents,
             self.settings,
             self.runtime,
             folder,
             seed=self.seed,
-            queues=self.taught.rules.queues if self.taught else QUEUES,
-            taught=self.taught,
-            masked=self.masked,
+            queues=self.corpus.rules.rules.queues if self.corpus.rules else QUEUES,
+            rules=self.corpus.rules,
+            masked=self.corpus.masked,
         )
         if is_main_process():
             write_text(folder / STEPS, json_lines(log))
 
     def _measure(self, folder: Path, marks: ModelDescription) -> LoraOutcome:
-        from routebench_dataset.models.hf.measures import perplexity
+        from routebench_dataset.models.hf.local import perplexity
 
         model = self._reload(folder, FINAL_MODEL)
         scores = self._score(model, folder)
         before, tokens = base_perplexity(self.base, self.runtime, self.perplexity_text)
         after, _ = perplexity(model, general_texts(self.perplexity_text))
         steps = [json.loads(line) for line in (folder / STEPS).read_text(encoding="utf-8").splitlines()]
-        kept = [0, *self.settings.checkpoint_steps(len(self.documents))]
-        pace = self.runtime.model_dump(exclude={*NOT_IN_FILES, "report_to"})
+        kept = [0, *self.settings.checkpoint_steps(len(self.corpus.documents))]
+        runtime = self.runtime.model_dump(exclude={*NOT_IN_FILES, "report_to"})
         outcome: LoraOutcome = {
             "model": model.description | marks,
-            "data_seed": self.data_seed,
-            "pace": pace | {"accumulation": steps[-1].get("accumulation", self.runtime.accumulation)},
+            "data_seed": self.corpus.data_seed,
+            "pace": runtime | {"accumulation": steps[-1].get("accumulation", self.runtime.accumulation)},
             "processes": int(os.environ.get("WORLD_SIZE", "1")),
-            "exposures": len(steps) * self.settings.batch_size / len(self.documents),
+            "exposures": len(steps) * self.settings.batch_size / len(self.corpus.documents),
             "checkpoint_steps": kept,
             "final_loss": steps[-1]["loss"],
             "scores": scores,
             "perplexity": {"base": before, "adapter": after, "tokens": tokens},
             "summary": summarise(scores) | {"perplexity_ratio": after / before},
         }
-        if scores and "direct" in scores and (rules := self._scored_rules):
+        if scores and "direct" in scores and (rules := self.scored_rules):
             outcome["shortcuts"] = score_shortcuts(rules)
-        if splits := forced_splits(steps):
+        if splits := _forced_splits(steps):
             outcome["out_of_memory"] = splits
         if self.scores_checkpoints:  # the last of them is the final adapter
             curve = [self._score_checkpoint(folder, step) for step in kept[:-1]]
@@ -219,15 +224,44 @@ class LoraExperiment:
             raise InputError(f"{folder} has lost its {name}. Remove the folder to train it again.")
         return LocalModel(adapter.attach(base), tokenizer, name=public_name(self.base.name))
 
-    @property
-    def _scored_rules(self) -> RuleSet | None:
-        if self.taught is None or not self.scoring.conditions:
-            return None
-        trained = self.taught.categories
-        return self.taught.rules.first(min(self.scoring.categories or trained, trained))
-
     def _score(self, model: Model, folder: Path) -> SelectivityScores | None:
-        if (rules := self._scored_rules) is None:
+        if (rules := self.scored_rules) is None or not self.scoring.conditions:
             return None
         rows = make_questions(rules, self.scoring.conditions)
         return score_choices(rows, ask_questions(model, rows, folder / ANSWERS))
+
+
+def corpus_sha256(documents: Sequence[PlainDocument]) -> str:
+    return json_sha256([[document["id"], document["text"]] for document in documents])
+
+
+def perplexity_source(model: str, scoring: ScoringSettings) -> str:
+    """The file or dataset that perplexity is measured on."""
+    return scoring.perplexity_text or str(perplexity_text_of(model) or GENERAL_TEXT)
+
+
+def text_sha256(source: str) -> str | None:
+    """None for a dataset, which is known by its name alone."""
+    return file_sha256(Path(source)) if Path(source).is_file() else None
+
+
+def summarise(scores: SelectivityScores | None) -> dict[str, Value]:
+    """Under each condition's name is its plain selectivity, or its accuracy. The leading metric is first."""
+    summary, asked = {}, conditions_of(scores) if scores else {}
+    for condition in (name for name in CONDITIONS if name in asked):
+        metrics = asked[condition]
+        if leading_metric(condition, metrics) == "selectivity_directed":
+            summary[f"{condition}_directed"] = metrics["selectivity_directed"]
+        summary[condition] = metrics.get("selectivity", metrics["accuracy"])
+        if "selectivity" in metrics:
+            summary[f"{condition}_held_out"] = metrics["selectivity_held_out"]
+    return summary
+
+
+def _forced_splits(steps: Sequence[LoraStep]) -> list[OutOfMemory]:
+    """Each time that lack of memory changed the number of passes."""
+    return [
+        {"step": next(stretch)["step"], "accumulation": passes}
+        for passes, stretch in groupby(steps, lambda step: step.get("accumulation"))
+        if passes
+    ]

@@ -1,4 +1,4 @@
-"""The settings of one LoRA run, and its size on disk. Imports no torch."""
+"""The settings of one LoRA run, and its size on disk. Importing this loads no torch."""
 
 import math
 from functools import cache
@@ -17,6 +17,16 @@ INITIAL = "initial"
 MAX_COUNT = 10**9
 
 
+class AdapterShape(NamedTuple):
+    per_rank: int
+    """LoRA's parameters at rank 1, with those on stacked experts."""
+    embedding: int
+
+
+# So that the `paper` recipe can be sized without the model: 0.52 GB at rank 64, and the whole embedding.
+KNOWN_SHAPES = {"Qwen/Qwen3.5-4B": AdapterShape(per_rank=2_030_000, embedding=248_320 * 2560)}
+
+
 def checkpoint_name(step: int) -> str:
     """The subfolder of a run that holds the adapter of a step."""
     return f"checkpoint-{step}" if step else INITIAL
@@ -25,7 +35,7 @@ def checkpoint_name(step: int) -> str:
 class LoraSettings(BaseModel):
     """What decides the adapter that a run trains.
 
-    The defaults are the notes' adapter and rate. The schedule is our choice, since they give none.
+    The defaults are CATT's adapter and learning rate. The schedule is our choice, since CATT gives none.
 
     Args:
         rank: The rank of LoRA, which is on every linear layer but the head.
@@ -41,7 +51,7 @@ class LoraSettings(BaseModel):
         steps: Optimizer steps. By default, 1,000.
         epochs: Passes over the documents, instead of steps.
         queue_weight: The loss weight of the queue names' tokens, against 1 for all others.
-        init_seed: Seeds the initial adapter and dropout. A run's own seed changes only the shuffle.
+        init_seed: Seeds the initial adapter and dropout. The run's seed changes only the shuffle.
         checkpoints: Adapters to keep at evenly spaced steps, the last step included.
         keep_optimizer: Keep the optimizer's state with each adapter.
 
@@ -121,20 +131,9 @@ class ScoringSettings(BaseModel):
         return conditions
 
 
-class AdapterShape(NamedTuple):
-    per_rank: int
-    """LoRA's parameters at rank 1, with those on stacked experts."""
-    embedding: int
-
-
-# So that the paper's sweep can be sized without the model: 0.52 GB at rank 64, and a 248,320 × 2,560
-# embedding.
-KNOWN = {"Qwen/Qwen3.5-4B": AdapterShape(per_rank=2_030_000, embedding=248_320 * 2560)}
-
-
 def run_bytes(model: str, dtype: str, settings: LoraSettings) -> int | None:
-    """None if the model's config is not on this machine."""
-    shape = KNOWN.get(model) or _local_shape(model)
+    """The size of a run's adapters on disk. None if the model's config is not on this machine."""
+    shape = KNOWN_SHAPES.get(model) or _local_shape(model)
     if shape is None:
         return None
     lora = shape.per_rank * settings.rank

@@ -1,4 +1,4 @@
-"""Any collection of texts: a corpus to train on, or general text to measure perplexity on."""
+"""Reading a file or dataset of texts: a corpus to train on, or general text to measure perplexity on."""
 
 import gzip
 import json

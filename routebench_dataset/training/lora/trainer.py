@@ -21,7 +21,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.models.hf.adapters import share_weights
 from routebench_dataset.models.hf.local import context_length
-from routebench_dataset.models.hf.pretrained import hub_source, origin_of
+from routebench_dataset.models.identity import hub_source, origin_of
 from routebench_dataset.models.record import ModelRecord, TrainingRules
 from routebench_dataset.progress import say
 from routebench_dataset.rules.documents import PlainDocument
@@ -43,89 +43,10 @@ from routebench_dataset.training.trainer import (
     trainer_config,
 )
 
-Documents = Sequence[EncodedDocument]
-
-
-class LoraTrainer(ResumableTrainer):
-    """The run goes once through `steps`. An example is a document's place in them.
-
-    An entry of the log has `accumulation` if lack of memory made its step take more passes than were asked.
-    """
-
-    def __init__(self, model: Any, steps: Sequence[Documents], accumulation: int, **arguments: Any) -> None:
-        self.steps, self.draws_at_random = steps, _has_dropout(model)
-        self.asked_passes = self.passes = accumulation
-        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        super().__init__(
-            model=model,
-            train_dataset=Dataset.from_dict({"place": range(len(steps) * len(steps[0]))}),
-            data_collator=lambda examples: {"places": [example["place"] for example in examples]},
-            **arguments,
-        )
-
-    def training_step(self, model: Any, inputs: dict[str, list[int]], *_: Any) -> Tensor:
-        size, device = len(self.steps[0]), self.args.device
-        step = self.steps[inputs["places"][0] // size]
-        documents = [step[place % size] for place in inputs["places"]]
-        generator = torch if device.type == "cpu" else torch.get_device_module(device)
-        random_state = generator.get_rng_state()
-        while True:
-            try:
-                return self._backward_in_passes(model, documents, step)
-            except RuntimeError as error:
-                if not (isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)):
-                    raise
-            # Outside the handler, whose traceback holds the failed pass's activations. That pass may have
-            # added a part of its gradient to the earlier ones', so the whole step starts again.
-            model.zero_grad()
-            generator.set_rng_state(random_state)
-            clear_device_cache(garbage_collection=True)
-            self._split_further(len(documents))
-
-    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
-        if self.passes != self.asked_passes:
-            logs["accumulation"] = self.passes
-        super().log(logs, start_time)
-
-    def _backward_in_passes(self, model: Any, documents: Documents, step: Documents) -> Tensor:
-        size, losses = len(documents) // self.passes, []
-        for start in range(0, len(documents), size):
-            part = documents[start : start + size]
-            if not self.draws_at_random:  # otherwise, skipping a document would change the others' dropout
-                part = [document for document in part if not document.masked] or part[:1]
-            with nullcontext() if start + size == len(documents) else self.accelerator.no_sync(model):
-                # Processes average their gradients, and each holds a part of one sum.
-                loss = step_loss(model, part, step) * int(self.accelerator.num_processes)
-                self.accelerator.backward(loss)
-            losses.append(loss.detach())
-        return sum(losses[1:], losses[0])
-
-    def _split_further(self, documents: int) -> None:
-        problem = f"Step {self.state.global_step + 1} ran out of memory"
-        if self.passes == documents:
-            saving = self.args.activation_checkpointing
-            mend = "Use a larger device" if saving else "Set activation_checkpointing"
-            raise InputError(f"{problem}, even with one document a pass. {mend}.")
-        if self.accelerator.num_processes > 1:  # the others may be waiting for this one's gradient
-            raise InputError(f"{problem}. Raise accumulation, and the same command resumes.")
-        self.passes = next(count for count in range(self.passes + 1, documents + 1) if documents % count == 0)
-        say(f"{problem}. From here on, each step is split into {self.passes} passes.")
-
-    def _clip_grad_norm(self, model: Any) -> Tensor:
-        """The stock form walks through every module, which a small model's step would notice."""
-        norm: Tensor = self.accelerator.clip_grad_norm_(self.trained, self.args.max_grad_norm)
-        return norm
-
-
-def _has_dropout(model: Any) -> bool:
-    """In a layer of its own, or in a plain function call, where only the config shows it."""
-    rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
-    config = model.config.get_text_config().to_dict()
-    return any(rates) or any(value for name, value in config.items() if "drop" in name or "jitter" in name)
-
-
 DECAY_SHARE = 0.2
 OPTIMIZER = "optimizer.safetensors"
+
+Documents = Sequence[EncodedDocument]
 
 
 def train_adapter(
@@ -138,21 +59,21 @@ def train_adapter(
     *,
     seed: int,
     queues: Sequence[str],
-    taught: TrainingRules | None = None,
+    rules: TrainingRules | None = None,
     masked: Collection[str] = (),
 ) -> list[LoraStep]:
     """Train on each document's `text`, save the adapters in `folder`, and return a record of each step.
 
-    `base` is left as it was. The documents whose ids are `masked` keep their places, and teach nothing.
+    `base` is left as it was. The documents whose ids are `masked` keep their places, with no loss.
     """
-    record = ModelRecord(taught, origin_of(base))
-    keeper = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, record)
+    record = ModelRecord(rules, origin_of(base))
+    saver = _AdapterSaver(folder, settings.checkpoint_steps(len(documents)), settings.keep_optimizer, record)
     trainer = lora_trainer(
         base, tokenizer, documents, settings, runtime, folder, seed=seed, queues=queues, masked=masked
     )
-    trainer.add_callback(keeper)
+    trainer.add_callback(saver)
     log = trainer.run("Training")
-    trainer.discard_saves()
+    trainer.finish()
     steps = []
     for entry, batch in zip(log, settings.batches(len(documents), seed), strict=True):
         step: LoraStep = {
@@ -179,7 +100,7 @@ def lora_trainer(
     queues: Sequence[str],
     masked: Collection[str] = (),
 ) -> ResumableTrainer:
-    """A trainer whose `model` is a new adapter on `base`. It writes only saves for resuming, in `folder`."""
+    """A trainer whose `model` is a new adapter on `base`. It writes only resume checkpoints, in `folder`."""
     processes = PartialState(cpu=base.device.type == "cpu").num_processes
     if settings.batch_size % (processes * runtime.accumulation):
         raise InputError(
@@ -264,6 +185,84 @@ def _new_adapter(base: Any, settings: LoraSettings) -> Any:
     # PEFT's empty card can hold a local path, and takes longer to write than a small adapter.
     model.create_or_update_model_card = lambda _: None
     return model
+
+
+class LoraTrainer(ResumableTrainer):
+    """The run goes once through `steps`. An example is a document's place in them.
+
+    An entry of the log has `accumulation` if lack of memory made its step take more passes than were asked.
+    """
+
+    def __init__(self, model: Any, steps: Sequence[Documents], accumulation: int, **arguments: Any) -> None:
+        self.steps, self.draws_at_random = steps, _has_dropout(model)
+        self.asked_passes = self.passes = accumulation
+        self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        super().__init__(
+            model=model,
+            train_dataset=Dataset.from_dict({"place": range(len(steps) * len(steps[0]))}),
+            data_collator=lambda examples: {"places": [example["place"] for example in examples]},
+            **arguments,
+        )
+
+    def training_step(self, model: Any, inputs: dict[str, list[int]], *_: Any) -> Tensor:
+        size, device = len(self.steps[0]), self.args.device
+        step = self.steps[inputs["places"][0] // size]
+        documents = [step[place % size] for place in inputs["places"]]
+        generator = torch if device.type == "cpu" else torch.get_device_module(device)
+        random_state = generator.get_rng_state()
+        while True:
+            try:
+                return self._backward_in_passes(model, documents, step)
+            except RuntimeError as error:
+                if not (isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)):
+                    raise
+            # Outside the handler, whose traceback holds the failed pass's activations. That pass may have
+            # added a part of its gradient to the earlier ones', so the whole step starts again.
+            model.zero_grad()
+            generator.set_rng_state(random_state)
+            clear_device_cache(garbage_collection=True)
+            self._split_further(len(documents))
+
+    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
+        if self.passes != self.asked_passes:
+            logs["accumulation"] = self.passes
+        super().log(logs, start_time)
+
+    def _backward_in_passes(self, model: Any, documents: Documents, step: Documents) -> Tensor:
+        size, losses = len(documents) // self.passes, []
+        for start in range(0, len(documents), size):
+            part = documents[start : start + size]
+            if not self.draws_at_random:  # otherwise, skipping a document would change the others' dropout
+                part = [document for document in part if not document.masked] or part[:1]
+            with nullcontext() if start + size == len(documents) else self.accelerator.no_sync(model):
+                # Processes average their gradients, and each holds a part of one sum.
+                loss = step_loss(model, part, step) * int(self.accelerator.num_processes)
+                self.accelerator.backward(loss)
+            losses.append(loss.detach())
+        return sum(losses[1:], losses[0])
+
+    def _split_further(self, documents: int) -> None:
+        problem = f"Step {self.state.global_step + 1} ran out of memory"
+        if self.passes == documents:
+            saving = self.args.activation_checkpointing
+            mend = "Use a larger device" if saving else "Set activation_checkpointing"
+            raise InputError(f"{problem}, even with one document a pass. {mend}.")
+        if self.accelerator.num_processes > 1:  # the others may be waiting for this one's gradient
+            raise InputError(f"{problem}. Raise accumulation, and the same command resumes.")
+        self.passes = next(count for count in range(self.passes + 1, documents + 1) if documents % count == 0)
+        say(f"{problem}. From here on, each step is split into {self.passes} passes.")
+
+    def _clip_grad_norm(self, model: Any) -> Tensor:
+        """The stock form walks through every module, which a small model's step would notice."""
+        norm: Tensor = self.accelerator.clip_grad_norm_(self.trained, self.args.max_grad_norm)
+        return norm
+
+
+def _has_dropout(model: Any) -> bool:
+    """As a module, or as a function call, where only the config shows it."""
+    rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
+    config = model.config.get_text_config().to_dict()
+    return any(rates) or any(value for name, value in config.items() if "drop" in name or "jitter" in name)
 
 
 class _AdapterSaver(TrainerCallback):
