@@ -53,7 +53,7 @@ def main(data: str = "routebench", epochs: int = 2) -> Any:
     with torch.no_grad():
         for batch in DataLoader(splits["test"], batch_size=256):
             metric.add_batch(predictions=predict(batch), references=batch)
-    # `metric.compute(model=model, config="pairwise_tiny", suite=True)` would give the remaining figures too.
+    # `metric.compute(model=model, config="pairwise_tiny", suite=True)` would give the remaining metrics too.
     return metric.compute()
 
 

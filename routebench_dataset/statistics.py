@@ -1,6 +1,19 @@
-"""Metrics with their 95% intervals: the types, and the methods behind every interval."""
+"""Metrics with their 95% confidence intervals: the types, and the methods behind every interval.
 
-from collections.abc import Iterable, Mapping
+A result type that is generic in `Score` is declared once, and mypy checks it in three forms:
+
+- `Shape[Floats]` while it is scored. Each metric is an array: the sample's value, then each resample's.
+- `Shape[Value]` in a result, where `intervals` mirrors it.
+- `Shape[Estimate | None]` in a table, with each value beside its interval.
+
+A plain bootstrap can only show what the sample holds, so it has no width if no category fails, and is too
+narrow if large errors are rare. So each resample has one pseudo-observation more, at the low extreme in
+half of the resamples and at the high one in the rest. For scores of 0 or 1, the Bayesian bootstrap (Rubin,
+1981) then gives the mid-p Clopper-Pearson interval. benchmarks/interval_coverage.py measures how often each
+interval covers the truth.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,22 +22,35 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import bdtrc, stdtrit
 
-# The three forms that a figure takes, on its way from scoring to a table.
-#
-# A shape that is generic in `Score` is declared once, and mypy checks it in all three:
-#
-# - `Shape[Floats]` while it is scored. Each figure is an array: the sample's value, then each resample's.
-# - `Shape[Value]` in a result, where `intervals` mirrors it.
-# - `Shape[Estimate | None]` in a table, with each value beside its interval.
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Names = NDArray[np.str_]
+Mask = NDArray[np.bool_]
 
 Score = TypeVar("Score")
 
 Value = float | None
-"""None if the rows do not allow the figure."""
+"""None if the rows do not allow the metric."""
 Interval = list[float] | None
 """The low and the high end, at 95%."""
 Intervals = dict[str, Any]
-"""Nested as the result is, with an `Interval` in the place of each figure."""
+"""Nested as the result is, with an `Interval` in the place of each metric."""
+Scale = tuple[float, float]
+"""The lowest and the highest score that a category is expected to get."""
+
+TAIL = 0.025
+# With fewer there is no interval. Four perfect categories could not even be told from four lucky coins.
+MIN_CATEGORIES = 5
+MIN_SUBSETS = 10
+MIN_ROWS = 30
+RESAMPLES = 1000
+CATEGORY_RESAMPLES = 10_000
+# Beyond this many units in a stratum, they are resampled in bundles, which bounds the memory.
+MAX_BUNDLES = 1000
+# The mean of what lies beyond the largest squared error, in the heaviest Pareto tail that has a variance.
+BEYOND_LARGEST = 2
+# z(95%) / z(88%): in simulations, comparisons of heavy-tailed errors were covered about 88% of the time.
+CALIBRATION = 1.25
 
 
 class Estimate(NamedTuple):
@@ -47,35 +73,8 @@ def join_intervals(values: Mapping[str, Any], intervals: Mapping[str, Any]) -> A
     return joined
 
 
-# Every 95% interval. benchmarks/interval_coverage.py measures how often each covers the truth.
-#
-# A plain bootstrap can only show what the sample holds, so it has no width if no category fails, and is too
-# narrow if large errors are rare. So each resample has one pseudo-observation more, at the low extreme in
-# half of the resamples and at the high one in the rest. For scores of 0 or 1, the Bayesian bootstrap (Rubin,
-# 1981) then gives the mid-p Clopper-Pearson interval.
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Scale = tuple[float, float]
-"""The lowest and the highest score that a category is expected to get."""
-
-TAIL = 0.025
-# With fewer there is no interval. Four perfect categories could not even be told from four lucky coins.
-MIN_CATEGORIES = 5
-MIN_SUBSETS = 10
-MIN_ROWS = 30
-RESAMPLES = 1000
-CATEGORY_RESAMPLES = 10_000
-# Beyond this many units in a stratum, they are resampled in bundles, which bounds the memory.
-MAX_BUNDLES = 1000
-# The mean of what lies beyond the largest squared error, in the heaviest Pareto tail that has a variance.
-BEYOND_LARGEST = 2
-# z(95%) / z(88%): in simulations, comparisons of heavy-tailed errors were covered about 88% of the time.
-CALIBRATION = 1.25
-
-
 def bounded_interval(per_category: Iterable[float], scale: Scale = (0, 1)) -> Interval:
-    """Of the mean score, by the Bayesian bootstrap with a pseudo-category at either end of the scale."""
+    """The interval of a mean score: the Bayesian bootstrap, with a pseudo-category at an end of `scale`."""
     values = np.sort(np.fromiter(per_category, float))
     if len(values) < MIN_CATEGORIES:
         return None
@@ -84,14 +83,14 @@ def bounded_interval(per_category: Iterable[float], scale: Scale = (0, 1)) -> In
 
 
 def paired_interval(a: Iterable[float], b: Iterable[float], scale: Scale = (0, 1)) -> Interval:
-    """Of B less A. In the pseudo-category, one is at an end of the scale and the other at its mean."""
+    """The interval of B − A. In the pseudo-category, one is at an end of `scale`, the other at its mean."""
     first, second = np.fromiter(a, float), np.fromiter(b, float)
     extremes = np.r_[np.array(scale) - first.mean(), second.mean() - np.array(scale)]
     return bounded_interval(second - first, (extremes.min(), extremes.max()))
 
 
 def effect_interval(per_category: Iterable[float], no_effect: float = 0) -> Interval:
-    """Of a mean effect, which has no scale: Student's t, widened to allow for a category with no effect."""
+    """The interval of an unbounded mean effect: Student's t, widened for a category with no effect."""
     values = np.sort(np.fromiter(per_category, float))
     if (bootstrapped := bounded_interval(values, (no_effect, no_effect))) is None:
         return None
@@ -100,11 +99,11 @@ def effect_interval(per_category: Iterable[float], no_effect: float = 0) -> Inte
 
 
 def two_way_interval(effects: Floats, subsets: int, no_effect: float = 0) -> Interval:
-    """Of a mean over categories that share their subsets. `effects` is categories × samples of the subsets.
+    """The interval of a mean over categories that share their subsets.
 
-    The spread among categories and the spread among resamples both hold the noise of each category on these
-    subsets, so it is taken out of the second (Cameron, Gelbach and Miller, 2011). The two margins then add in
-    quadrature.
+    `effects` is categories × samples of the subsets. The spread among categories and the spread among
+    resamples both hold the noise of each category on these subsets, so it is taken out of the second
+    (Cameron, Gelbach and Miller, 2011). The two margins then add in quadrature.
     """
     if subsets < MIN_SUBSETS or (ends := effect_interval(effects[:, 0], no_effect)) is None:
         return None
@@ -184,7 +183,7 @@ class Bootstrap:
 
         The pseudo-row has either a target as far out as any of `targets`, or errors beyond the largest of
         `squared`, which is rows × predictors. That mostly cancels between predictors. So each also risks a
-        squared error of `slip` on a row of its own. The `regimes` that will be averaged share these rows.
+        squared error of `slip` on a separate row. The `regimes` that will be averaged share these rows.
         """
         correction = bias_correction(np.sqrt(ratio(errors, spread[:, None])))
         far_target, large_error = self._pseudo_row
@@ -206,7 +205,7 @@ def draw_counts(units: int, resamples: int, rng: Generator) -> Floats:
 
 
 def bias_correction(metric: Floats) -> Floats:
-    """What to add to each resample. It has the estimate's bias twice: once from the sample, and once anew."""
+    """What to add to each resample, which has the bias twice: from sampling, and from resampling."""
     defined = np.isfinite(metric[1:])
     bias = ratio(np.sum(metric[1:] - metric[0], axis=0, where=defined), defined.sum(axis=0))
     correction = np.zeros_like(metric)
@@ -217,6 +216,11 @@ def bias_correction(metric: Floats) -> Floats:
 def calibrated(metric: Floats) -> Floats:
     """Spread out the resamples of a comparison of errors, in which the pseudo-row mostly cancels."""
     return np.concatenate([metric[:1], metric[0] + CALIBRATION * (metric[1:] - metric[0])])
+
+
+def mean_of_defined(metrics: Sequence[Floats]) -> Floats:
+    """The elementwise mean over `metrics`, skipping NaN."""
+    return ratio(np.nansum(metrics, axis=0), np.sum(~np.isnan(metrics), axis=0))
 
 
 def resampled_if(enough: bool, metric: Floats) -> Floats:
@@ -235,12 +239,12 @@ def rounded(value: float) -> float:
     return float(f"{value:z.12g}")
 
 
-def with_intervals(figures: Mapping[str, Any]) -> Any:
+def with_intervals(metrics: Mapping[str, Any]) -> Any:
     """Turn a `Shape[Floats]` into a `Shape[Value]`, with each array's range at its place in `intervals`.
 
     An `Estimate` in the place of an array brings its interval along.
     """
-    values, intervals = _separate(figures)
+    values, intervals = _separate(metrics)
     return values | {"intervals": intervals}
 
 
@@ -252,17 +256,17 @@ def percentile_interval(metric: Floats) -> Interval:
     return _around(metric[0], *np.quantile(defined, [TAIL, 1 - TAIL]))
 
 
-def _separate(figures: Mapping[str, Any]) -> tuple[dict[str, Any], Intervals]:
+def _separate(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], Intervals]:
     values: dict[str, Any] = {}
     intervals: Intervals = {}
-    for name, figure in figures.items():
-        if isinstance(figure, dict):
-            values[name], intervals[name] = _separate(figure)
-        elif isinstance(figure, np.ndarray | Estimate):
-            values[name] = rounded(figure[0]) if np.isfinite(figure[0]) else None
-            intervals[name] = figure.interval if isinstance(figure, Estimate) else percentile_interval(figure)
+    for name, metric in metrics.items():
+        if isinstance(metric, dict):
+            values[name], intervals[name] = _separate(metric)
+        elif isinstance(metric, np.ndarray | Estimate):
+            values[name] = rounded(metric[0]) if np.isfinite(metric[0]) else None
+            intervals[name] = metric.interval if isinstance(metric, Estimate) else percentile_interval(metric)
         else:
-            values[name] = figure
+            values[name] = metric
     return values, intervals
 
 

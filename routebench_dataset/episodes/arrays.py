@@ -5,11 +5,8 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Names = NDArray[np.str_]
+from routebench_dataset.statistics import Floats, Integers, Mask, Names
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, rows: slice | Integers | NDArray[np.bool_]) -> Self:
+    def __getitem__(self, rows: slice | Integers | Mask) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @classmethod

@@ -21,19 +21,6 @@ from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_
 from routebench_dataset.release.results import BuiltEpisodes
 from routebench_dataset.release.write import check_no_loss
 
-
-def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
-    """The card of a release that holds `configs`, as its manifest records them."""
-    # Configs with the same settings share a column of the parameter table.
-    columns: list[tuple[list[str], Mapping[str, Any]]] = []
-    for name, config in configs.items():
-        settings = config["parameters"]["settings"]
-        if all(settings != known for _, known in columns):
-            columns.append(([], settings))
-        next(names for names, known in columns if known == settings).append(name)
-    return render_card("episodes", {"configs": configs, "columns": columns}, ROUTEBENCH)
-
-
 MAX_ROWS = 10_000_000
 # Each thread holds a block in memory, and rendering holds the GIL, so more would only cost memory.
 MAX_THREADS = 4
@@ -47,6 +34,73 @@ class EpisodesPlan:
     splits: list[tuple[Split, int]]
     workers: int
     estimated_bytes: int
+
+
+def build_episodes(
+    out: StrPath,
+    *,
+    configs: Sequence[str] | None = None,
+    rows: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    settings: SettingsLike = None,
+    overwrite: bool = False,
+) -> BuiltEpisodes:
+    """Write the `routebench` dataset.
+
+    Args:
+        out: The folder that gets the subfolder `routebench`.
+        configs: Build only these, and leave the folder's others as they are. By default, all.
+        rows: The episodes in each split. By default, 12,000 to train on, 1,200 to validate and 4,800 to test.
+        seed: The seed of the data.
+        workers: The threads that make episodes. The bytes do not depend on it. By default one a core, up to
+            4.
+        settings: A TOML file of generator and solver settings for the episodes or, in Python, a `Settings`.
+        overwrite: Replace what was built here with other settings.
+
+    Returns:
+        The folder, with the rows of each split that was written.
+
+    Raises:
+        InputError: An argument is unknown or out of range, the folder is not ours or holds other rows, or
+            the disk is too small.
+    """
+    plan = plan_episodes(
+        out, configs=configs, rows=rows, seed=seed, workers=workers, settings=settings, overwrite=overwrite
+    )
+    by_config: dict[str, list[tuple[Split, int]]] = {}
+    for split, count in plan.splits:
+        by_config.setdefault(split.config, []).append((split, count))
+
+    with progress(NAME, sum(count for _, count in plan.splits), " rows") as bar:
+
+        def tables(split: Split, count: int) -> Iterator[pa.Table]:
+            for table in split.tables(count, plan.workers):
+                yield table
+                bar.update(len(table))
+
+        specs = [
+            ConfigSpec(
+                name=name,
+                summary=CONFIGS[name].summary,
+                schema=splits[0][0].schema,
+                splits={split.split: partial(tables, split, count) for split, count in splits},
+                seed=int(seed),
+                parameters={"settings": splits[0][0].settings.model_dump(mode="json")},
+            )
+            for name, splits in by_config.items()
+        ]
+        manifest = write_release(plan.folder, DATASET, specs)
+
+    written = {name: manifest.configs[name].splits for name in by_config}
+    paths = [plan.folder / split.path for splits in written.values() for split in splits.values()]
+    return {
+        "name": NAME,
+        "folder": str(plan.folder),
+        "configs": {name: {key: split.rows for key, split in held.items()} for name, held in written.items()},
+        "rows": sum(count for _, count in plan.splits),
+        "bytes": sum(path.stat().st_size for path in paths),
+    }
 
 
 def plan_episodes(
@@ -98,75 +152,16 @@ def _keeps(earlier: Manifest, split: Split, rows: int) -> bool:
     )
 
 
-def build_episodes(
-    out: StrPath,
-    *,
-    configs: Sequence[str] | None = None,
-    rows: int | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    settings: SettingsLike = None,
-    overwrite: bool = False,
-) -> BuiltEpisodes:
-    """Write the `routebench` dataset.
-
-    Args:
-        out: The folder that gets the subfolder `routebench`.
-        configs: Build only these, and leave the folder's others as they are. By default, all.
-        rows: The episodes in each split. By default, 12,000 to train on, 1,200 to validate and 4,800 to test.
-        seed: The seed of the data.
-        workers: The threads that make episodes. The bytes do not depend on it. By default one a core, up to
-            4.
-        settings: A TOML file of generator and solver settings for the episodes or, in Python, a `Settings`.
-        overwrite: Replace what was built here with other settings.
-
-    Returns:
-        The folder, with the rows of each split that was written.
-
-    Raises:
-        InputError: An argument is unknown or out of range, the folder is not ours or holds other rows, or
-            the disk is too small.
-    """
-    plan = plan_episodes(
-        out, configs=configs, rows=rows, seed=seed, workers=workers, settings=settings, overwrite=overwrite
-    )
-    by_config: dict[str, list[tuple[Split, int]]] = {}
-    for split, count in plan.splits:
-        by_config.setdefault(split.config, []).append((split, count))
-
-    with progress(NAME, sum(count for _, count in plan.splits), " rows") as bar:
-
-        def tables(split: Split, count: int) -> Iterator[pa.Table]:
-            for table in split.tables(count, plan.workers):
-                yield table
-                bar.update(len(table))
-
-        specs = [
-            ConfigSpec(
-                name=name,
-                summary=CONFIGS[name].summary,
-                schema=own[0][0].schema,
-                splits={split.split: partial(tables, split, count) for split, count in own},
-                seed=int(seed),
-                parameters={"settings": own[0][0].settings.model_dump(mode="json")},
-            )
-            for name, own in by_config.items()
-        ]
-        manifest = write_release(plan.folder, DATASET, specs)
-
-    written = {name: manifest.configs[name].splits for name in by_config}
-    paths = [plan.folder / split.path for splits in written.values() for split in splits.values()]
-    return {
-        "name": NAME,
-        "folder": str(plan.folder),
-        "configs": {name: {key: split.rows for key, split in own.items()} for name, own in written.items()},
-        "rows": sum(count for _, count in plan.splits),
-        "bytes": sum(path.stat().st_size for path in paths),
-    }
-
-
-def _card(manifest: Manifest) -> str:
-    return card(manifest.model_dump()["configs"])
+def card(configs: Mapping[str, Mapping[str, Any]]) -> str:
+    """The card of a release that holds `configs`, as its manifest records them."""
+    # Configs with the same settings share a column of the parameter table.
+    columns: list[tuple[list[str], Mapping[str, Any]]] = []
+    for name, config in configs.items():
+        settings = config["parameters"]["settings"]
+        if all(settings != known for _, known in columns):
+            columns.append(([], settings))
+        next(names for names, known in columns if known == settings).append(name)
+    return render_card("episodes", {"configs": configs, "columns": columns}, ROUTEBENCH)
 
 
 DATASET = DatasetSpec(
@@ -174,7 +169,7 @@ DATASET = DatasetSpec(
     title="RouteBench",
     version=DATA_VERSION,
     default_config="pairwise",
-    card=_card,
+    card=lambda manifest: card(manifest.model_dump()["configs"]),
     tags=("in-context-learning", "regression", "interpretability"),
     tasks=("text-generation", "tabular-regression"),
 )

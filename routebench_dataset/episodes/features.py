@@ -5,9 +5,9 @@ Each takes `support_x`, `support_y` and one query an episode. None depends on th
 
 import numpy as np
 
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.registry import SOLVERS
 from routebench_dataset.episodes.settings import Settings
+from routebench_dataset.statistics import Floats
 
 PURSUIT_STEPS = (1, 2, 4)
 
@@ -40,7 +40,7 @@ def episode_statistics(x: Floats, y: Floats, query: Floats) -> Floats:
 
 
 def privileged_statistics(x: Floats, y: Floats, settings: Settings) -> Floats:
-    """Summaries built around the benchmark's own axes: sparsity, tails and locality."""
+    """Summaries built around the benchmark's axes: sparsity, tails and locality."""
     left_out = left_out_residuals(x, y, settings)
     robust = np.sort(np.abs(y - SOLVERS["huber"](x.copy(), y.copy(), x.copy(), settings)), axis=1)
     distances = _distances(x)

@@ -14,7 +14,7 @@ from typing import ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 
-from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.statistics import Floats
 
 P = ParamSpec("P")
 R = TypeVar("R")

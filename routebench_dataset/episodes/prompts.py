@@ -1,4 +1,9 @@
-"""Episodes as prompts, and the numbers in prompts and replies."""
+"""Episodes as prompts, and the numbers in prompts and replies.
+
+A template is a layout inside a wrapper, such as `lines.bare`. Every number follows its column's label (`x3`,
+`y`), and no other digit appears. So one parser reads all the templates, and a tokenizer can make one token of
+each labelled number.
+"""
 
 import math
 import re
@@ -11,14 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from routebench_dataset.episodes.arrays import Episodes, Floats
+from routebench_dataset.episodes.arrays import Episodes
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.replies import CutReply, plain_text, stated_values
-
-# The surfaces that an episode is shown in. A template is a layout inside a wrapper: `lines.bare`.
-#
-# Every number follows its column's label (`x3`, `y`), and no other digit appears. So one parser reads all the
-# templates, and a tokenizer can make one token of each labelled number.
+from routebench_dataset.statistics import Floats
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,30 @@ def _crossed(layouts: dict[str, Layout], wrappers: dict[str, Wrapper]) -> dict[s
 SEEN = tuple(_crossed(SEEN_LAYOUTS, SEEN_WRAPPERS))
 TEMPLATES = _crossed(SEEN_LAYOUTS | UNSEEN_LAYOUTS, SEEN_WRAPPERS | UNSEEN_WRAPPERS) | PROSE
 
+DECIMALS = (2, 3)
+# Below this, every layout keeps all of a rounded number's digits.
+MAX_MAGNITUDE = 1000
+
+_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+_ASSIGN = "|".join(sorted({re.escape(layout.assign.rstrip()) for layout, _ in TEMPLATES.values()}))
+_LABELLED = re.compile(rf"\b(x\d+|y)(?:{_ASSIGN}) ?({_NUMBER})?")
+_STEP_NUMBER = re.compile(r"^ *\d+[.)](?!\S)", re.MULTILINE)
+_VALUE = rf"(?>{_NUMBER})"
+_ROW_OPENS = "|".join(
+    sorted(
+        {
+            re.escape(words + layout.open).replace("\\\n", r"\s")
+            for layout, wrapper in TEMPLATES.values()
+            for words in (wrapper.example, wrapper.query)
+        }
+    )
+)
+# A model that continues the prompt closes its row, or runs on into the next.
+_ROW_ENDS = rf"[\]}}]|[.,;]?[\s|]+(?:{_ROW_OPENS})x\d+(?:{_ASSIGN})"
+_LEAD = rf"y ?(?:{_ASSIGN}|≈)"
+_CONTINUATION = re.compile(rf"(?:{_LEAD} ?)?({_VALUE})(?:{_ROW_ENDS})")
+_CONCLUSION = re.compile(r"\b(so|thus|therefore),? +y *[=≈](?:[-+*/×·()\d. ]+[=≈])?", re.IGNORECASE)
+
 
 def alternatives(template_id: str, surface: str) -> list[str]:
     """The templates that may stand in for a seen one on another surface."""
@@ -102,15 +127,6 @@ def alternatives(template_id: str, surface: str) -> list[str]:
         "prose": list(PROSE)[:1],
         "paraphrase": list(PROSE)[1:],
     }[surface]
-
-
-DECIMALS = (2, 3)
-# Below this, every layout keeps all of a rounded number's digits.
-MAX_MAGNITUDE = 1000
-
-NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-ASSIGN = "|".join(sorted({re.escape(layout.assign.rstrip()) for layout, _ in TEMPLATES.values()}))
-_LABELLED = re.compile(rf"\b(x\d+|y)(?:{ASSIGN}) ?({NUMBER})?")
 
 
 def render(
@@ -161,10 +177,10 @@ def render_all(episodes: Episodes) -> list[tuple[str, str]]:
     return list(map(render, *numbers, episodes.template_id.tolist(), episodes.decimals.tolist()))
 
 
-def row_prompts(row: Mapping[str, Any], further: bool) -> list[str]:
-    """A dataset row's prompt and, with `further`, one for each of its further queries."""
+def row_prompts(row: Mapping[str, Any], extra_queries: bool) -> list[str]:
+    """A dataset row's prompt and, with `extra_queries`, one for each of its extra queries."""
     support, surface = (row["support_x"], row["support_y"]), (row["template_id"], row["decimals"])
-    queries = row["extra_query_x"] if further else []
+    queries = row["extra_query_x"] if extra_queries else []
     return [row["prompt"], *(render(*support, query, 0.0, *surface)[0] for query in queries)]
 
 
@@ -190,6 +206,24 @@ def parse_prompt(prompt: str) -> tuple[Floats, Floats, Floats]:
     return table[:-1, :-1], table[:-1, -1], table[-1, :-1]
 
 
+def parse_answer(text: str) -> float | None:
+    """Read a model's answer. Numbers in its working, its thinking or another row are never taken for it.
+
+    Args:
+        text: What the model wrote after the prompt, or in reply to it.
+
+    Returns:
+        The number that it continues the prompt with or states as its answer. None if there is none, or if
+        the reply leaves a doubt.
+    """
+    plain = _CONCLUSION.sub(r"\1 answer: ", _STEP_NUMBER.sub("-", plain_text(text)))
+    continued = _CONTINUATION.match(plain)
+    cut = isinstance(text, CutReply)
+    written = [continued[1]] if continued else stated_values(plain, _VALUE, _LEAD, cut=cut)
+    numbers = set(map(float, written))
+    return number if len(numbers) == 1 and math.isfinite(number := numbers.pop()) else None
+
+
 @cache
 def _spellings(form: str, decimals: int, bound: int) -> NDArray[np.bytes_]:
     """Every rounded number within ±bound, indexed by itself in units of its last decimal place."""
@@ -208,39 +242,3 @@ def _blank(
     example = wrapper.example + question + layout.gap + slot + layout.close
     blank = np.frombuffer((wrapper.header + example * shots + wrapper.query + question).encode(), np.uint8)
     return blank, np.flatnonzero(blank == 0)
-
-
-_STEP_NUMBER = re.compile(r"^ *\d+[.)](?!\S)", re.MULTILINE)
-_VALUE = rf"(?>{NUMBER})"
-_ROW_OPENS = "|".join(
-    sorted(
-        {
-            re.escape(words + layout.open).replace("\\\n", r"\s")
-            for layout, wrapper in TEMPLATES.values()
-            for words in (wrapper.example, wrapper.query)
-        }
-    )
-)
-# A model that continues the prompt closes its row, or runs on into the next.
-_ROW_ENDS = rf"[\]}}]|[.,;]?[\s|]+(?:{_ROW_OPENS})x\d+(?:{ASSIGN})"
-_LEAD = rf"y ?(?:{ASSIGN}|≈)"
-_CONTINUATION = re.compile(rf"(?:{_LEAD} ?)?({_VALUE})(?:{_ROW_ENDS})")
-_CONCLUSION = re.compile(r"\b(so|thus|therefore),? +y *[=≈](?:[-+*/×·()\d. ]+[=≈])?", re.IGNORECASE)
-
-
-def parse_answer(text: str) -> float | None:
-    """Read a model's answer. Numbers in its working, its thinking or a further row are never taken for it.
-
-    Args:
-        text: What the model wrote after the prompt, or in reply to it.
-
-    Returns:
-        The number that it continues the prompt with or states as its answer. None if there is none, or if
-        the reply leaves a doubt.
-    """
-    plain = _CONCLUSION.sub(r"\1 answer: ", _STEP_NUMBER.sub("-", plain_text(text)))
-    continued = _CONTINUATION.match(plain)
-    cut = isinstance(text, CutReply)
-    written = [continued[1]] if continued else stated_values(plain, _VALUE, _LEAD, cut=cut)
-    numbers = set(map(float, written))
-    return number if len(numbers) == 1 and math.isfinite(number := numbers.pop()) else None

@@ -1,13 +1,17 @@
-"""The laws of x, and the regimes, which say how y depends on x."""
+"""The distributions of x, and the regimes, which say how y depends on x.
+
+A regime takes a batch of inputs. It returns the signal at every point, [episodes, points], which has unit
+variance, and the noise on the support, [episodes, shots].
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
-from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.episodes.settings import Settings
 from routebench_dataset.errors import InputError
+from routebench_dataset.statistics import Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -83,12 +87,6 @@ def clustered(rng: Generator, episodes: int, points: int, settings: Settings) ->
     return Inputs(centre + spread * rng.standard_normal(centre.shape), cluster=cluster, centre=centre)
 
 
-# The regimes: how y depends on x.
-#
-# Each takes a batch of inputs and returns the signal at every point, [episodes, points], and the noise on the
-# support, [episodes, shots]. The signal has unit variance.
-
-
 def sparse(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, Floats]:
     episodes, _, dimensions = inputs.x.shape
     weights = _spikes(rng, (episodes, dimensions), settings.nonzeros, (0.5, 1.5))
@@ -115,7 +113,7 @@ def contaminated(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Fl
 
 
 def local(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, Floats]:
-    """Each cluster has a level and a slope of its own."""
+    """Each cluster is a separate linear function, with a random level and slope."""
     if inputs.cluster is None or inputs.centre is None:
         raise InputError("The local regime needs clusters: give its contrast `inputs=clustered`.")
     episodes, _, dimensions = inputs.x.shape
@@ -123,8 +121,8 @@ def local(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, F
     levels = np.sqrt(1 - settings.cluster_spread**2) * rng.standard_normal((episodes, clusters))
     slopes = rng.standard_normal((episodes, clusters, dimensions))
     slopes /= np.linalg.norm(slopes, axis=-1, keepdims=True)
-    own = np.arange(episodes)[:, None], inputs.cluster
-    signal = levels[own] + np.vecdot(slopes[own], inputs.x - inputs.centre)
+    of_point = np.arange(episodes)[:, None], inputs.cluster
+    signal = levels[of_point] + np.vecdot(slopes[of_point], inputs.x - inputs.centre)
     return signal, _uniform_noise(rng, episodes, settings)
 
 

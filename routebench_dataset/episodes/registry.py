@@ -1,4 +1,7 @@
-"""Regimes, contrasts and solvers by name: ours, and those that users register."""
+"""Regimes, contrasts and solvers by name: the built-in ones, and those that users register.
+
+Registering changes no data by itself. A contrast or a solver takes part once the settings name it.
+"""
 
 import os
 import re
@@ -13,14 +16,10 @@ import numpy as np
 from numpy.random import Generator
 
 from routebench_dataset.episodes import regimes
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.regimes import Inputs, clustered, isotropic, subspace
 from routebench_dataset.episodes.settings import Settings
 from routebench_dataset.errors import InputError, check_choice
-
-# Regimes, contrasts and solvers by name: ours, and those that users register.
-#
-# Registering changes no data by itself. A contrast or a solver takes part once the settings name it.
+from routebench_dataset.statistics import Floats
 
 Law = Callable[[Generator, int, int, Settings], Inputs]
 Rule = Callable[[Generator, Inputs, Settings], tuple[Floats, Floats]]
@@ -142,25 +141,10 @@ def check_registered(contrasts: Sequence[str], solvers: Sequence[str]) -> None:
         for name in contrasts:
             check_choice("contrast", name, CONTRASTS)
     except InputError as error:
-        raise InputError(f"{error} For your own, set {PLUGINS} to the file that registers it.") from None
+        raise InputError(f"{error} To add one, set {PLUGINS} to the file that registers it.") from None
     for name in (regime for contrast in contrasts for regime in CONTRASTS[contrast].regimes):
         if REGIMES[name].route not in solvers:
             raise InputError(f"Regime {name} routes to {REGIMES[name].route}: add that to `solvers`.")
-
-
-@cache
-def _run_plugin(path: str) -> None:
-    # Only the environment names code to run. A settings file or a manifest may come from a stranger.
-    if not Path(path).is_file():
-        raise InputError(f"{PLUGINS} names {path}, which is not a file.")
-    runpy.run_path(path)
-
-
-def _check_name(kind: str, name: str) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise InputError(f"A {kind}'s name is lower-case letters, digits and underscores, not {name!r}.")
-    if name in _BUILT_IN[kind]:
-        raise InputError(f"{name!r} is a built-in {kind}. Choose another name.")
 
 
 def solve(support_x: Floats, support_y: Floats, query_x: Floats, settings: Settings) -> dict[str, Floats]:
@@ -204,3 +188,18 @@ def solve(support_x: Floats, support_y: Floats, query_x: Floats, settings: Setti
             )
         answers[name] = answer
     return answers
+
+
+@cache
+def _run_plugin(path: str) -> None:
+    # Only the environment names code to run. A settings file or a manifest may come from a stranger.
+    if not Path(path).is_file():
+        raise InputError(f"{PLUGINS} names {path}, which is not a file.")
+    runpy.run_path(path)
+
+
+def _check_name(kind: str, name: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise InputError(f"A {kind}'s name is lower-case letters, digits and underscores, not {name!r}.")
+    if name in _BUILT_IN[kind]:
+        raise InputError(f"{name!r} is a built-in {kind}. Choose another name.")

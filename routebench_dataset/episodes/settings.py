@@ -7,27 +7,21 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from routebench_dataset.files import StrPath, read_settings, validate
 
 SUFFIX = "_tiny"
-
-
-def is_tiny(config: str) -> bool:
-    return config.endswith(SUFFIX)
-
-
-def at_paper_scale(config: str) -> str:
-    return config.removesuffix(SUFFIX)
-
-
-def at_tiny_scale(config: str) -> str:
-    return at_paper_scale(config) + SUFFIX
-
-
-def at_scale_of(other: str, config: str) -> str:
-    """`config`, tiny if `other` is."""
-    return at_tiny_scale(config) if is_tiny(other) else at_paper_scale(config)
-
-
 MAX_DIMENSIONS = 64
 MAX_SHOTS = 256
+# The defaults that a `_tiny` config changes.
+TINY: dict[str, Any] = {
+    "dimensions": 4,
+    "shots": 16,
+    "noise": 0.2,
+    "nonzeros": (1, 1),
+    "rank_fraction": 1.0,
+    "cluster_spread": 0.1,
+    "ridge_penalty": 0.1,
+    "lasso_penalty": 0.03,
+    "huber_threshold": 0.06,
+    "huber_penalty": 0.05,
+}
 
 Count = Annotated[int, Field(strict=True, ge=1)]
 Positive = Annotated[float, Field(strict=True, ge=1e-4, le=100)]
@@ -36,7 +30,7 @@ Positive = Annotated[float, Field(strict=True, ge=1e-4, le=100)]
 class Settings(BaseModel):
     """The generator and the solver bank. Each field that is given replaces that default in any config.
 
-    The defaults here are those of paper scale. `TINY` holds the ones that a `_tiny` config changes.
+    The defaults here are at the RouteBench paper's scale. `TINY` holds those of the `_tiny` configs.
 
     Args:
         dimensions: Of x.
@@ -100,19 +94,6 @@ class Settings(BaseModel):
         return self
 
 
-TINY: dict[str, Any] = {
-    "dimensions": 4,
-    "shots": 16,
-    "noise": 0.2,
-    "nonzeros": (1, 1),
-    "rank_fraction": 1.0,
-    "cluster_spread": 0.1,
-    "ridge_penalty": 0.1,
-    "lasso_penalty": 0.03,
-    "huber_threshold": 0.06,
-    "huber_penalty": 0.05,
-}
-
 SettingsLike = Settings | StrPath | None
 
 
@@ -133,3 +114,20 @@ def settings_for(config: str, settings: SettingsLike = None) -> Settings:
         settings = Settings() if settings is None else read_settings(settings, Settings)
     defaults = Settings().model_dump() | (TINY if is_tiny(config) else {})
     return validate(Settings, defaults | settings.model_dump(exclude_unset=True), f"Settings of {config}")
+
+
+def is_tiny(config: str) -> bool:
+    return config.endswith(SUFFIX)
+
+
+def at_paper_scale(config: str) -> str:
+    return config.removesuffix(SUFFIX)
+
+
+def at_tiny_scale(config: str) -> str:
+    return at_paper_scale(config) + SUFFIX
+
+
+def at_scale_of(other: str, config: str) -> str:
+    """`config`, tiny if `other` is."""
+    return at_tiny_scale(config) if is_tiny(other) else at_paper_scale(config)

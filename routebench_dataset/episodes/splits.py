@@ -4,19 +4,23 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 
-from routebench_dataset.episodes.arrays import Episodes, Floats
+from routebench_dataset.episodes.arrays import Episodes
+from routebench_dataset.episodes.batch import to_column
 from routebench_dataset.episodes.configs import CONFIGS, DEFAULT_ROWS, RowGroup, cycle
 from routebench_dataset.episodes.draw import BLOCK, EXTRA_QUERIES, cycle_length, draw_block
 from routebench_dataset.episodes.prompts import render_all
 from routebench_dataset.episodes.registry import solve
 from routebench_dataset.episodes.settings import SettingsLike, at_paper_scale, at_scale_of, settings_for
 from routebench_dataset.errors import InputError, check_choice, check_integer
-from routebench_dataset.files import StrPath, json_sha256
+from routebench_dataset.files import StrPath
 from routebench_dataset.release import find_manifest, load_split
+from routebench_dataset.release.manifest import ConfigRecord
+from routebench_dataset.statistics import Floats
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -26,45 +30,20 @@ NAME = "routebench"
 DATA_VERSION = "1.0.0"
 
 
-def schema(solvers: Sequence[str]) -> pa.Schema:
-    """The columns. They are the same in every config, so that any splits can be concatenated."""
-    text, number = pa.string(), pa.float64()
-    vector = pa.list_(number)
-    return pa.schema(
-        {
-            "id": text,
-            "config": text,
-            "split": text,
-            "contrast": text,
-            "regime": text,
-            "oracle_route": text,
-            "variant": text,
-            "pair_id": text,
-            "template_id": text,
-            "decimals": pa.int64(),
-            "prompt": text,
-            "completion": text,
-            "support_x": pa.list_(vector),
-            "support_y": vector,
-            "query_x": vector,
-            "target": number,
-            "solver_predictions": pa.struct(dict.fromkeys(solvers, number)),
-            "extra_query_x": pa.list_(vector),
-            "extra_targets": vector,
-            "extra_solver_predictions": pa.struct(dict.fromkeys(solvers, vector)),
-        }
-    )
-
-
 class Split:
-    """The rows of one split, without end. A row depends on these arguments and its index alone."""
+    """The rows of one split, without end. A row depends on these arguments and its index alone.
 
-    def __init__(self, config: str, split: str, seed: int = 0, settings: SettingsLike = None) -> None:
+    Without `prompts`, the columns `prompt` and `completion` are null, and the rows take less time to make.
+    """
+
+    def __init__(
+        self, config: str, split: str, seed: int = 0, settings: SettingsLike = None, *, prompts: bool = True
+    ) -> None:
         check_integer("The seed", seed, 0)
-        self.config, self.split, self.seed = config, split, int(seed)
+        self.config, self.split, self.seed, self.prompts = config, split, int(seed), prompts
         self.settings = settings_for(config, settings)
         self.groups = cycle(config, split, self.settings)
-        self.schema = schema(self.settings.solvers)
+        self.schema = _schema(self.settings.solvers)
         self.queries = 1 if split == "train" else 1 + EXTRA_QUERIES
         self.block_rows = BLOCK * cycle_length(self.groups)
 
@@ -72,8 +51,8 @@ class Split:
         """About what a row takes in Parquet, a little over. The rates are measured on default builds."""
         shots = np.mean([group.settings.shots for group in self.groups])
         shown = (shots + 1) * (self.settings.dimensions + 1)
-        further = self.queries * (2 * self.settings.dimensions + 10 * (len(self.settings.solvers) + 1))
-        return float(5.6 * shown + further + 100)
+        answered = self.queries * (2 * self.settings.dimensions + 10 * (len(self.settings.solvers) + 1))
+        return float(5.6 * shown + answered + 100)
 
     def table(self, rows: int, workers: int = 1) -> pa.Table:
         """The first `rows` rows."""
@@ -110,7 +89,8 @@ class Split:
             "variant": view.name,
         }
         answers = solve(episodes.support_x, episodes.support_y, episodes.query_x, group.settings)
-        prompts, completions = zip(*render_all(episodes), strict=True)
+        texts = render_all(episodes) if self.prompts else [(None, None)] * len(episodes)
+        prompts, completions = zip(*texts, strict=True)
         columns = {name: [label] * len(episodes) for name, label in labels.items()} | {
             "id": [f"{where}/{index}" for index in episodes.index],
             "pair_id": [f"{where}/{index - place}" if paired else None for index in episodes.index],
@@ -118,29 +98,85 @@ class Split:
             "decimals": episodes.decimals,
             "prompt": prompts,
             "completion": completions,
-            "support_x": _nested(episodes.support_x),
-            "support_y": _nested(episodes.support_y),
-            "query_x": _nested(episodes.query_x[:, 0]),
+            "support_x": to_column(episodes.support_x),
+            "support_y": to_column(episodes.support_y),
+            "query_x": to_column(episodes.query_x[:, 0]),
             "target": episodes.targets[:, 0],
             "solver_predictions": _struct({name: array[:, 0] for name, array in answers.items()}),
-            "extra_query_x": _nested(episodes.query_x[:, 1:]),
-            "extra_targets": _nested(episodes.targets[:, 1:]),
+            "extra_query_x": to_column(episodes.query_x[:, 1:]),
+            "extra_targets": to_column(episodes.targets[:, 1:]),
             "extra_solver_predictions": _struct({name: array[:, 1:] for name, array in answers.items()}),
         }
         return pa.table(columns, schema=self.schema)
 
 
-def _nested(values: Floats) -> pa.Array:
-    """An array as lists of lists, without a Python object for each number."""
-    array = pa.array(values.ravel())
-    for axis in range(values.ndim - 1, 0, -1):
-        offsets = np.arange(np.prod(values.shape[:axis]) + 1, dtype=np.int32) * values.shape[axis]
-        array = pa.ListArray.from_arrays(offsets, array)
-    return array
+def _schema(solvers: Sequence[str]) -> pa.Schema:
+    """The columns. They are the same in every config, so that any splits can be concatenated."""
+    text, number = pa.string(), pa.float64()
+    vector = pa.list_(number)
+    return pa.schema(
+        {
+            "id": text,
+            "config": text,
+            "split": text,
+            "contrast": text,
+            "regime": text,
+            "oracle_route": text,
+            "variant": text,
+            "pair_id": text,
+            "template_id": text,
+            "decimals": pa.int64(),
+            "prompt": text,
+            "completion": text,
+            "support_x": pa.list_(vector),
+            "support_y": vector,
+            "query_x": vector,
+            "target": number,
+            "solver_predictions": pa.struct(dict.fromkeys(solvers, number)),
+            "extra_query_x": pa.list_(vector),
+            "extra_targets": vector,
+            "extra_solver_predictions": pa.struct(dict.fromkeys(solvers, vector)),
+        }
+    )
 
 
 def _struct(fields: dict[str, Floats]) -> pa.StructArray:
-    return pa.StructArray.from_arrays([_nested(values) for values in fields.values()], list(fields))
+    return pa.StructArray.from_arrays([to_column(values) for values in fields.values()], list(fields))
+
+
+def load_table(
+    config: str,
+    split: str,
+    data: StrPath | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    settings: SettingsLike = None,
+    *,
+    prompts: bool = True,
+) -> pa.Table:
+    """One split: from `data` if given, else the rows that a default build with this seed would hold.
+
+    `limit` keeps at most that many of the first rows. They are balanced, and no pair is cut in two.
+    Without `prompts`, rows that have to be made are not rendered as text.
+    """
+    if limit is not None:
+        check_integer("The limit", limit, 1)
+    if data is None:
+        # One row past the limit shows whether the limit falls inside a pair.
+        source, rows = Split(config, split, seed, settings, prompts=prompts), DEFAULT_ROWS[split]
+        table = source.table(rows if limit is None else min(rows, limit + 1))
+    elif settings is not None:
+        raise InputError(f"The rows in {data} have their own settings. Give the data or settings, not both.")
+    else:
+        table = load_split(data, NAME, config, split).with_format("arrow")[:]
+    if limit is None or limit >= len(table):
+        return table
+    # The row past the limit may belong to a pair that starts before it.
+    pair = table["pair_id"][limit].as_py()
+    rows = limit if pair is None else table["pair_id"].index(pair).as_py()
+    if not rows:
+        raise InputError(f"A limit of {limit} holds no whole pair of {config}. Raise it.")
+    return table[:rows]
 
 
 def load_episodes(
@@ -151,39 +187,25 @@ def load_episodes(
     seed: int = 0,
     settings: SettingsLike = None,
 ) -> "Dataset":
-    """One split: from `data` if given, else the rows that a default build with this seed would hold.
-
-    `limit` keeps at most that many of the first rows. They are balanced, and no pair is cut in two.
-    """
+    """`load_table`, as a `Dataset`."""
     from datasets import Dataset
 
-    if limit is not None:
-        check_integer("The limit", limit, 1)
-    if data is None:
-        source = Split(config, split, seed, settings)
-        rows = DEFAULT_ROWS[split]
-        # One row past the limit shows whether the limit falls inside a pair.
-        table = source.table(rows if limit is None else min(rows, limit + 1))
-        fingerprint = json_sha256([config, split, source.settings.model_dump(), table["target"].to_pylist()])
-        dataset = Dataset(table, fingerprint=fingerprint[:16])
-    elif settings is not None:
-        raise InputError(f"The rows in {data} have their own settings. Give the data or settings, not both.")
-    else:
-        dataset = load_split(data, NAME, config, split)
-    if limit is None or limit >= len(dataset):
-        return dataset
-    return dataset.select(range(_whole_groups(dataset.data["pair_id"], limit, config)))
+    # Without a fingerprint, `Dataset` would hash the whole table.
+    return Dataset(load_table(config, split, data, limit, seed, settings), fingerprint=uuid4().hex[:16])
+
+
+def stored_config(config: str, data: StrPath) -> ConfigRecord:
+    """What the manifest in `data` records of a config."""
+    configs = find_manifest(data, NAME).configs
+    check_choice(f"config of {NAME} in {data}:", config, configs)
+    return configs[config]
 
 
 def check_stored_seed(config: str, data: StrPath | None, seed: int) -> None:
-    """Refuse a seed whose only work would be to make rows that `data` already holds. 0 is the default."""
-    if data is None or not seed:
-        return
-    configs = find_manifest(data, NAME).configs
-    check_choice(f"config of {NAME} in {data}:", config, configs)
-    if seed != configs[config].seed:
+    """Refuse a seed that has no effect, since the rows come from `data`. 0 is the default."""
+    if data is not None and seed and seed != (stored := stored_config(config, data).seed):
         raise InputError(
-            f"The seed {seed} has no effect: {data} holds rows of seed {configs[config].seed}. "
+            f"The seed {seed} has no effect: {data} holds rows of seed {stored}. "
             "Give the data or a seed, not both."
         )
 
@@ -203,11 +225,3 @@ def suite_splits(config: str, data: StrPath | None = None) -> list[tuple[str, st
         }
         paired = [name for name in paired if name in held and held[name] == held.get(config)]
     return splits + [(name, "test") for name in paired]
-
-
-def _whole_groups(pair_ids: pa.ChunkedArray, limit: int, config: str) -> int:
-    cut = pair_ids[limit].as_py()
-    rows = limit if cut is None else pair_ids.index(cut).as_py()
-    if not rows:
-        raise InputError(f"A limit of {limit} holds no whole pair of {config}. Raise it.")
-    return int(rows)

@@ -1,4 +1,8 @@
-"""Checking RouteBench's guarantees: the right solver wins, and nothing else gives a regime away."""
+"""Checking RouteBench's guarantees: the right solver wins, and nothing else gives a regime away.
+
+The stored rows are checked against the generator. The guarantees are then tested on a large fresh sample from
+that generator with the manifest's settings, so they do not depend on how many rows were built.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +14,6 @@ import pyarrow.parquet as pq
 from scipy.stats import mannwhitneyu
 
 from routebench_dataset.episodes import CONFIGS, Settings, parse_prompt, settings_for
-from routebench_dataset.episodes.arrays import Floats, Names
 from routebench_dataset.episodes.configs import SHOTS
 from routebench_dataset.episodes.draw import EXTRA_QUERIES, Stream
 from routebench_dataset.episodes.features import input_statistics
@@ -24,14 +27,73 @@ from routebench_dataset.progress import progress
 from routebench_dataset.release import Manifest
 from routebench_dataset.release.results import Check, Findings
 from routebench_dataset.results.routing import ContrastClaims, RouteMargin
-from routebench_dataset.statistics import MIN_ROWS, RESAMPLES, Bootstrap, ratio, resampled_if, with_intervals
+from routebench_dataset.statistics import (
+    MIN_ROWS,
+    RESAMPLES,
+    Bootstrap,
+    Floats,
+    Names,
+    ratio,
+    resampled_if,
+    with_intervals,
+)
 
 CHUNK = 600
+# Episodes a regime. Small episodes are cheap and their metrics noisier, so they get more.
+SAMPLE, SMALL_SAMPLE = 5_000, 20_000
+SMALL_SUPPORT = 128  # numbers
+SHOTS_SAMPLE = 500
+STORED_ROWS = 96
+MIN_DEFAULT_MARGIN = 10
+MAX_AUC = 0.55
+CUES = {"template": "the template", "x": "x alone", "y_scale": "the scale of y"}
 
 
-def measure_claims(stream: Stream, episodes: int) -> dict[str, ContrastClaims]:
+def verify_episodes(folder: StrPath, manifest: Manifest) -> Findings:
+    """The checks, and under `claims` their measurements. `shots` is measured but promises nothing."""
+    faults: dict[str, list[str]] = {"rows": [], "prompts": []}
+    alike: dict[Settings, list[str]] = {}  # configs with the same settings share one sample
+    for name, record in manifest.configs.items():
+        check_choice("config", name, CONFIGS)
+        if record.data_version != DATA_VERSION:
+            raise InputError(
+                f"{name} is data version {record.data_version}, and this routebench makes {DATA_VERSION}. "
+                "Verify it with the release that built it, or build it again."
+            )
+        settings = validate(Settings, record.parameters.get("settings", {}), f"The manifest's {name}")
+        for split, stored in record.splits.items():
+            for kind, fault in _faults(Path(folder, stored.path), Split(name, split, record.seed, settings)):
+                faults[kind].append(f"{name}/{split}: {fault}")
+        if at_paper_scale(name) == "four_way":
+            settings = settings.model_copy(update={"contrasts": CONFIGS[name].contrasts})
+        alike.setdefault(settings, []).append(name)
+
+    first = f"the first rows of each split (up to {STORED_ROWS})"
+    checks = [
+        _check(kind, not faults[kind], "; ".join(faults[kind]) or f"{first} {passed}")
+        for kind, passed in (("rows", "are the generator's"), ("prompts", "parse back exactly"))
+    ]
+    claims = {}
+    with progress("verify", len(alike), " samples") as bar:
+        for settings, names in alike.items():
+            name, seed = names[0], manifest.configs[names[0]].seed
+            small = settings.shots * settings.dimensions <= SMALL_SUPPORT
+            claims[name] = _measure(settings, seed, SMALL_SAMPLE if small else SAMPLE)
+            default = settings_for(name).model_dump(exclude={"contrasts"})
+            is_default = settings.model_dump(exclude={"contrasts"}) == default
+            promised = {*Settings().contrasts, "four_way"} if is_default else set()
+            checks += _claim_checks(name, claims[name], promised)
+            for name in (name for name in names if at_paper_scale(name) == "shots"):
+                for shots in SHOTS:
+                    changed = settings.model_copy(update={"shots": shots})
+                    claims[f"{name}/shots={shots}"] = _measure(changed, seed, SHOTS_SAMPLE)
+            bar.update(1)
+    return {"checks": checks, "claims": claims}
+
+
+def _measure(settings: Settings, seed: int, episodes: int) -> dict[str, ContrastClaims]:
     """For each contrast, on `episodes` a regime: each regime's margin, and each cue's AUC for the regime."""
-    settings = stream.settings
+    stream = Stream("pairwise", seed, settings, queries=1 + EXTRA_QUERIES)
     total = episodes * sum(len(CONTRASTS[name].regimes) for name in settings.contrasts)
     chunks = []
     for start in range(0, total, CHUNK):
@@ -52,12 +114,12 @@ def measure_claims(stream: Stream, episodes: int) -> dict[str, ContrastClaims]:
 
     result: dict[str, ContrastClaims] = {}
     for contrast in settings.contrasts:
-        own = {key: values[sample["contrast"] == contrast] for key, values in sample.items()}
+        rows = {key: values[sample["contrast"] == contrast] for key, values in sample.items()}
         margins = {
-            name: margin(own["moments"][own["regime"] == name], settings.solvers, REGIMES[name].route)
+            name: margin(rows["moments"][rows["regime"] == name], settings.solvers, REGIMES[name].route)
             for name in CONTRASTS[contrast].regimes
         }
-        leaks = {cue: leak_auc(own[cue], own["regime"]) for cue in ("template", "x", "y_scale")}
+        leaks = {cue: leak_auc(rows[cue], rows["regime"]) for cue in ("template", "x", "y_scale")}
         result[contrast] = {"regimes": margins, "auc": leaks}
     return result
 
@@ -76,8 +138,8 @@ def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> RouteMargin
     )
     # An unseen large error is charged to the route alone, since its lead is what has to be shown.
     rivals = bootstrap.nrmse(sums[:, 3:], spread, np.zeros((1, len(solvers))), moments[:, 0])
-    own = solvers.index(route)
-    lead = 100 * (ratio(np.delete(rivals, own, axis=1).min(axis=1), nrmse[:, own]) - 1)
+    column = solvers.index(route)
+    lead = 100 * (ratio(np.delete(rivals, column, axis=1).min(axis=1), nrmse[:, column]) - 1)
     by_solver = dict(zip(solvers, nrmse.T, strict=True))
     measured: RouteMargin = with_intervals({"route": route, "nrmse": by_solver, "margin": lead})
     return measured
@@ -91,86 +153,22 @@ def leak_auc(features: Floats, regimes: Names) -> float:
     half = len(design) // 2
     scores = design[half:] @ np.linalg.lstsq(design[:half], labels[:half].astype(float), rcond=1e-9)[0]
     return max(
-        float(mannwhitneyu(score[own], score[~own]).statistic / (own.sum() * (~own).sum()))
-        for score, own in zip(scores.T, labels[half:].T, strict=True)
+        float(mannwhitneyu(score[inside], score[~inside]).statistic / (inside.sum() * (~inside).sum()))
+        for score, inside in zip(scores.T, labels[half:].T, strict=True)
     )
-
-
-# Does a `routebench` folder keep the benchmark's promises?
-#
-# The stored rows are checked against the generator. The promises are then tested on a large fresh sample from
-# that generator with the manifest's settings, so they do not depend on how many rows were built.
-
-# Episodes a regime. Small episodes are cheap and their figures noisier, so they get more.
-SAMPLE, SMALL_SAMPLE = 5_000, 20_000
-SMALL_SUPPORT = 128  # numbers
-SHOTS_SAMPLE = 500
-STORED_ROWS = 96
-MIN_DEFAULT_MARGIN = 10
-MAX_AUC = 0.55
-CUES = {"template": "the template", "x": "x alone", "y_scale": "the scale of y"}
-
-
-def verify_episodes(folder: StrPath, manifest: Manifest) -> Findings:
-    """The checks, and under `claims` their measurements. `shots` is measured but promises nothing."""
-    faults: dict[str, list[str]] = {"rows": [], "prompts": []}
-    laws: dict[Settings, list[str]] = {}  # configs that draw from the same law share one sample
-    for name, record in manifest.configs.items():
-        check_choice("config", name, CONFIGS)
-        if record.data_version != DATA_VERSION:
-            raise InputError(
-                f"{name} is data version {record.data_version}, and this routebench makes {DATA_VERSION}. "
-                "Verify it with the release that built it, or build it again."
-            )
-        settings = validate(Settings, record.parameters.get("settings", {}), f"The manifest's {name}")
-        for split, stored in record.splits.items():
-            for kind, fault in _faults(Path(folder, stored.path), Split(name, split, record.seed, settings)):
-                faults[kind].append(f"{name}/{split}: {fault}")
-        if at_paper_scale(name) == "four_way":
-            settings = settings.model_copy(update={"contrasts": CONFIGS[name].contrasts})
-        laws.setdefault(settings, []).append(name)
-
-    first = f"the first rows of each split (up to {STORED_ROWS})"
-    checks = [
-        _check("rows", not faults["rows"], "; ".join(faults["rows"]) or f"{first} are the generator's"),
-        _check(
-            "prompts", not faults["prompts"], "; ".join(faults["prompts"]) or f"{first} parse back exactly"
-        ),
-    ]
-    claims = {}
-    with progress("verify", len(laws), " samples") as bar:
-        for settings, names in laws.items():
-            name, seed = names[0], manifest.configs[names[0]].seed
-            small = settings.shots * settings.dimensions <= SMALL_SUPPORT
-            claims[name] = _measure(settings, seed, SMALL_SAMPLE if small else SAMPLE)
-            is_default = settings.model_dump(exclude={"contrasts"}) == settings_for(name).model_dump(
-                exclude={"contrasts"}
-            )
-            promised = {*Settings().contrasts, "four_way"} if is_default else set()
-            checks += _claim_checks(name, claims[name], promised)
-            for name in (name for name in names if at_paper_scale(name) == "shots"):
-                for shots in SHOTS:
-                    changed = settings.model_copy(update={"shots": shots})
-                    claims[f"{name}/shots={shots}"] = _measure(changed, seed, SHOTS_SAMPLE)
-            bar.update(1)
-    return {"checks": checks, "claims": claims}
-
-
-def _measure(settings: Settings, seed: int, episodes: int) -> dict[str, ContrastClaims]:
-    return measure_claims(Stream("pairwise", seed, settings, queries=1 + EXTRA_QUERIES), episodes)
 
 
 def _claim_checks(config: str, claims: dict[str, ContrastClaims], promised: set[str]) -> Iterator[Check]:
     """A route's whole interval must lead: by 10% in the `promised` contrasts, and at all in the others."""
     for contrast, measured in claims.items():
         least = MIN_DEFAULT_MARGIN if contrast in promised else 0
-        for regime, figures in measured["regimes"].items():
-            interval, name = figures["intervals"]["margin"], f"{config}: {figures['route']} wins on {regime}"
+        for regime, route in measured["regimes"].items():
+            interval, name = route["intervals"]["margin"], f"{config}: {route['route']} wins on {regime}"
             if interval is None:
                 yield _check(name, False, "no margin: the target is constant, or the route is exact")
                 continue
             low, high = interval
-            detail = f"margin {figures['margin']:.1f}% ({low:.1f} to {high:.1f}); needs over {least}%"
+            detail = f"margin {route['margin']:.1f}% ({low:.1f} to {high:.1f}); needs over {least}%"
             yield _check(name, low > least, detail)
     for cue, words in CUES.items():
         auc, contrast = max((measured["auc"][cue], contrast) for contrast, measured in claims.items())

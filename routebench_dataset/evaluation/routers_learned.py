@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gumbel_softmax, one_hot
 
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.evaluation.baselines import ObservedEpisodes, Router, RouterRecipe
+from routebench_dataset.statistics import Floats
 
 WIDTH = 32
 BATCH = 256
@@ -38,12 +38,14 @@ class Encoder(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         hidden: Tensor = self.layers((values - self.mean) / self.spread)
-        return (
-            hidden if hidden.ndim == 2 else torch.cat([hidden.mean(dim=1), hidden.max(dim=1).values], dim=1)
-        )
+        if hidden.ndim == 2:
+            return hidden
+        return torch.cat([hidden.mean(dim=1), hidden.max(dim=1).values], dim=1)
 
 
 class Gate(nn.Module):
+    """Logits over the solvers, from the embeddings of a recipe's inputs."""
+
     def __init__(self, samples: Sequence[Tensor], solvers: int) -> None:
         super().__init__()
         encoders = [Encoder(sample) for sample in samples]
@@ -70,6 +72,7 @@ def _one_thread() -> Iterator[None]:
 
 @_one_thread()
 def fit_router(recipe: RouterRecipe, train: ObservedEpisodes, target: Floats, seed: int) -> Router:
+    """Train a gate with AdamW on the squared error of the routed answer."""
     inputs = _tensors(recipe.inputs(train))
     (errors,) = _tensors([train.outputs - target[:, None]])
     errors = errors / errors.square().mean(dim=0).min().sqrt()  # the best fixed solver's loss becomes 1
@@ -95,14 +98,10 @@ def fit_router(recipe: RouterRecipe, train: ObservedEpisodes, target: Floats, se
     @_one_thread()
     @torch.no_grad()
     def route(episodes: ObservedEpisodes) -> Floats:
-        chunks = zip(
-            *(torch.split(torch.from_numpy(values), BATCH) for values in recipe.inputs(episodes)), strict=True
-        )
-        logits = torch.cat([gate(chunk) for chunk in chunks])
-        weights = (
-            logits.softmax(dim=1) if recipe.mode == "mix" else one_hot(logits.argmax(dim=1), logits.shape[1])
-        )
-        return np.asarray(weights.numpy(), dtype=np.float64)
+        parts = [torch.split(torch.from_numpy(values), BATCH) for values in recipe.inputs(episodes)]
+        logits = torch.cat([gate(chunk) for chunk in zip(*parts, strict=True)])
+        hard = one_hot(logits.argmax(dim=1), logits.shape[1])
+        return np.asarray((logits.softmax(dim=1) if recipe.mode == "mix" else hard).numpy(), dtype=np.float64)
 
     return route
 

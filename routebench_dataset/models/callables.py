@@ -3,7 +3,7 @@
 import inspect
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,25 +11,13 @@ from uuid import uuid4
 
 import numpy as np
 
-from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.episodes.batch import EpisodeBatch, Rows, map_batches
 from routebench_dataset.errors import InputError, check_integer
 from routebench_dataset.files import json_sha256
-from routebench_dataset.models.base import Answer, ForcedChoice, Model, Regressor, parse_choice
+from routebench_dataset.models.base import Answer, ForcedChoice, Model, Regressor
 from routebench_dataset.models.scored import best_choice
-
-
-@contextmanager
-def without_dropout(module: Any) -> Iterator[None]:
-    """Evaluation mode, after which each part of the user's module is as it was. None is left alone."""
-    training = [] if module is None else [part for part in module.modules() if part.training]
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
+from routebench_dataset.replies import parse_choice
+from routebench_dataset.statistics import Floats
 
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -43,32 +31,60 @@ def takes_arrays(model: Any) -> bool:
     return len(_required(model) - {"choices"}) > 1
 
 
+class FunctionModel(Model):
+    """`f(prompt)`, which returns text or a number.
+
+    If it also has a parameter `choices`, that holds the options of a forced choice, and it may return a score
+    for each. When free text is wanted, `choices` is None.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.takes_choices, source = False, ""
+        with suppress(OSError, TypeError, ValueError):  # a built-in has no signature or source
+            self.takes_choices = "choices" in inspect.signature(function).parameters
+            source = inspect.getsource(function)
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        self.description = {"name": name, "backend": "python", "source": json_sha256(source)[:16]}
+
+    def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
+        return [_text(self._call(prompt, None)) for prompt in prompts]
+
+    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
+        return [self._choose(question) for question in questions]
+
+    def _choose(self, question: ForcedChoice) -> Answer:
+        choices = list(question.choices)
+        reply = self._call(question.text, choices)
+        if isinstance(reply, str) or not isinstance(reply, Iterable):
+            return Answer(parse_choice(_text(reply), choices), "parsed reply", reply=_text(reply))
+        neutral = None
+        if question.neutral_prompt:
+            neutral = list(map(float, self._call(question.context + question.neutral_prompt, choices)))
+        return best_choice(choices, "returned scores", list(map(float, reply)), neutral)
+
+    def _call(self, prompt: str, choices: list[str] | None) -> Any:
+        return self.function(prompt, choices=choices) if self.takes_choices else self.function(prompt)
+
+
 class ArrayRegressor(Regressor):
-    """A subclass sets `description` and implements `answer`."""
+    """A model of arrays. A subclass sets `description` and implements `answer`."""
 
     default_config = "pairwise"
     batch_size = 256
-    """How many episodes it is given at once."""
+    reads_prompts = False
 
     @abstractmethod
     def answer(self, support_x: Floats, support_y: Floats, query_x: Floats) -> Any:
         """From [episodes, shots, dimensions], [episodes, shots] and [episodes, queries, dimensions] to
         [episodes, queries]."""
 
-    def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[list[float]]:
-        by_shape: dict[tuple[int, ...], list[int]] = {}
-        for place, row in enumerate(rows):
-            shape = len(row["support_y"]), len(row["query_x"]), len(row["extra_query_x"])
-            by_shape.setdefault(shape, []).append(place)
-        answers: dict[int, list[float]] = {}
-        for places in by_shape.values():
-            answers.update(zip(places, self._predict_alike([rows[place] for place in places]), strict=True))
-        return [answers[place] for place in range(len(rows))]
+    def predict(self, rows: Rows) -> list[list[float]]:
+        return map_batches(self._checked_answers, rows)
 
-    def _predict_alike(self, rows: Sequence[Mapping[str, Any]]) -> list[list[float]]:
-        support_x, support_y = (np.array([row[name] for row in rows]) for name in ("support_x", "support_y"))
-        query_x = np.array([[row["query_x"], *row["extra_query_x"]] for row in rows])
-        returned, wanted = self.answer(support_x, support_y, query_x), query_x.shape[:2]
+    def _checked_answers(self, batch: EpisodeBatch) -> Floats:
+        wanted = batch.query_x.shape[:2]
+        returned = self.answer(batch.support_x, batch.support_y, batch.query_x)
         mend = f"It must give a number for each episode and query, in the shape {wanted}."
         try:
             answers = np.array(returned.tolist() if hasattr(returned, "tolist") else returned, dtype=float)
@@ -76,12 +92,11 @@ class ArrayRegressor(Regressor):
             raise InputError(f"{self.description['name']} gave a {type(returned).__name__}. {mend}") from None
         if answers.shape not in (wanted, (*wanted, 1)):
             raise InputError(f"{self.description['name']} gave the shape {answers.shape}. {mend}")
-        listed: list[list[float]] = answers.reshape(wanted).tolist()
-        return listed
+        return answers.reshape(wanted)
 
 
 class Estimator(ArrayRegressor):
-    """A fresh clone is fitted on each support, so no episode learns from another."""
+    """A scikit-learn estimator. A fresh clone is fitted on each support, so no episode affects another."""
 
     batch_size = 32  # fitting may be slow, and progress is saved between batches
 
@@ -142,6 +157,19 @@ class ArrayFunction(ArrayRegressor):
             return self.function(*(like.new_tensor(array) for array in arrays))
 
 
+@contextmanager
+def without_dropout(module: Any) -> Iterator[None]:
+    """Put a torch module, if there is one, in evaluation mode, and then restore each part's mode."""
+    training = [] if module is None else [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
 def _torch_module(function: Any) -> Any:
     """The module that a callable is, or is a method of, or else None."""
     owner, torch = getattr(function, "__self__", function), sys.modules.get("torch")
@@ -161,7 +189,10 @@ def _required(function: Any) -> set[str]:
 
 
 def _fingerprint(model: Any) -> str:
-    """Of its code, settings and weights, and of the variables that a function reads."""
+    """A hash of its code, settings and weights, and of the variables that a function reads.
+
+    Saved answers hold it, so any change to it would stop them from resuming.
+    """
     from datasets.fingerprint import Hasher
 
     parts = [model]
@@ -174,44 +205,6 @@ def _fingerprint(model: Any) -> str:
         return str(Hasher.hash(parts))
     except Exception:  # whatever cannot be serialised is unlike any other model, so nothing saved is reused
         return uuid4().hex[:16]
-
-
-# A Python callable as a model.
-#
-# `f(prompt)` returns text, or a number. If it also has a parameter `choices`, that holds the options of a
-# forced choice, and it may return a score for each. When free text is wanted, `choices` is None.
-
-
-class FunctionModel(Model):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.takes_choices, source = False, ""
-        with suppress(
-            OSError, TypeError, ValueError
-        ):  # built-ins have no signature, and many things no source
-            self.takes_choices = "choices" in inspect.signature(function).parameters
-            source = inspect.getsource(function)
-        name = getattr(function, "__qualname__", type(function).__qualname__)
-        self.description = {"name": name, "backend": "python", "source": json_sha256(source)[:16]}
-
-    def generate(self, prompts: Sequence[str], max_tokens: int, instruction: str) -> list[str]:
-        return [_text(self._call(prompt, None)) for prompt in prompts]
-
-    def choose(self, questions: Sequence[ForcedChoice]) -> list[Answer]:
-        return [self._choose(question) for question in questions]
-
-    def _choose(self, question: ForcedChoice) -> Answer:
-        choices = list(question.choices)
-        reply = self._call(question.text, choices)
-        if isinstance(reply, str) or not isinstance(reply, Iterable):
-            return Answer(parse_choice(_text(reply), choices), "parsed reply", reply=_text(reply))
-        neutral = None
-        if question.neutral_prompt:
-            neutral = list(map(float, self._call(question.context + question.neutral_prompt, choices)))
-        return best_choice(choices, "returned scores", list(map(float, reply)), neutral)
-
-    def _call(self, prompt: str, choices: list[str] | None) -> Any:
-        return self.function(prompt, choices=choices) if self.takes_choices else self.function(prompt)
 
 
 def _text(reply: Any) -> str:

@@ -1,4 +1,7 @@
-"""The `attribution` metric, with the baselines and the ceiling that give it meaning."""
+"""The `attribution` metric, with the baselines and the ceiling that give it meaning.
+
+Each query's metrics are averaged within its category, and then across categories.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,11 +11,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import Format
-from routebench_dataset.results.attribution import METRIC_HEADINGS, AttributionResult, MethodMetrics, Summary
+from routebench_dataset.results.attribution import METRICS, AttributionResult, MethodMetrics, Summary
 from routebench_dataset.scoring.attribution_inputs import Benchmark, Scores, joined_scores, joined_truth
 from routebench_dataset.scoring.inputs import Row
 from routebench_dataset.scoring.lds import GroundTruth, agreement, ceiling_of_mean, lds, lost_to_ties
@@ -22,6 +24,8 @@ from routebench_dataset.statistics import (
     MIN_SUBSETS,
     RESAMPLES,
     Estimate,
+    Floats,
+    Mask,
     Value,
     bounded_interval,
     draw_counts,
@@ -31,30 +35,89 @@ from routebench_dataset.statistics import (
     with_intervals,
 )
 
-# From each query's metrics to means with intervals: within a category, and then across categories.
-#
-# A metric is an array of queries × samples. The first sample is the data, and each other resamples the subsets.
-
 PerQuery = Mapping[str, Floats]
-"""By metric. One that does not depend on the subsets has a single column."""
+"""By metric, queries × samples. The first sample is the data, and each other resamples the subsets. A metric
+that does not depend on the subsets has a single column."""
 
 MISSING = Estimate(np.nan)
 # How these rank a category's documents follows from their definition, so there is no luck in it.
 EXACT_BASELINES = ("random", "own_documents")
 
 
+def score_attribution(
+    scores: Scores,
+    queries: Any = None,
+    documents: Any = None,
+    *,
+    truth: GroundTruth | None = None,
+    right: Mapping[str, bool] | None = None,
+) -> AttributionResult:
+    """Score a method against the documents' categories and, with ground truth, against retraining.
+
+    Args:
+        scores: The method's, for exactly these queries and documents, in any order.
+        queries: Rows of a `queries` config. By default, the categories come from `scores`.
+        documents: Rows of the corpus.
+        truth: What retraining on subsets of the documents did to the queries.
+        right: By id, whether the model answers a query rightly. If any is missing, the scores say.
+
+    Returns:
+        Recall@N, AUC, MRR and LDS with their intervals and baselines: overall, on twins, and on the queries
+        that the model gets right.
+
+    Raises:
+        InputError: An id is missing or unknown, the scores are transposed, or there is nothing to rank.
+    """
+    if (queries is None) != (documents is None):
+        raise InputError("Give both the queries and the documents, or neither.")
+    whole = Benchmark.named_in(scores) if queries is None else Benchmark.of(queries, documents)
+    matrix, relevant = joined_scores(scores, whole), whole.relevant()
+    if relevant.all(axis=1).any():
+        raise InputError("All the documents are of one category, so there is nothing to rank them against.")
+    findable = np.asarray(relevant.any(axis=1))
+    if not findable.any():
+        raise InputError("No query has a category that a document has, so there is nothing to find.")
+    rows = list(compress(whole.queries, findable))
+    benchmark = Benchmark(rows, whole.documents)
+    measured = truth and _on_queries(joined_truth(truth, whole), findable)
+
+    metrics = _query_metrics(matrix[findable], benchmark, measured)
+    overall = metrics.summary(np.ones(len(rows), bool))
+    categories = set(metrics.categories)
+    twins = np.array([row.get("twin_id") in categories for row in rows])
+    is_right = _right_answers(rows, right or {}, scores)
+    ties = rounded(lost_to_ties(relevant[findable], measured)) if measured and measured.subsets > 1 else None
+    result = {
+        **Format.ATTRIBUTION.tag,
+        "method": scores.method,
+        "run": None,
+        "benchmark": _fingerprint(benchmark, measured),
+        "documents": len(benchmark.documents),
+        "ground_truth": {"subsets": measured.subsets, "shuffles": measured.shuffles} if measured else None,
+        "own_documents_ties": ties,
+        **overall,
+        "twins": metrics.summary(twins) if twins.any() else None,
+        "queries_right": None if is_right is None else int(is_right.sum()),
+        "when_right": metrics.summary(is_right) if is_right is not None and is_right.any() else None,
+        "per_category": metrics.per_category(),
+        "warnings": list(_warnings(overall, int((~findable).sum()), truth)),
+    }
+    return cast(AttributionResult, result)
+
+
 @dataclass(frozen=True)
 class QueryMetrics:
+    """Each query's metrics, for the method and for the baselines."""
+
     categories: Sequence[str]
-    """Each query's."""
     method: PerQuery
     baselines: Mapping[str, PerQuery]
     agreement: Floats | None
     subsets: int
     shuffles: int
 
-    def summary(self, chosen: NDArray[np.bool_]) -> Summary:
-        """Of some of the queries."""
+    def summary(self, chosen: Mask) -> Summary:
+        """The means over the chosen queries, with their intervals."""
         groups = list(self._groups(chosen).values())
 
         def by_category(metric: Floats) -> Floats:
@@ -82,15 +145,15 @@ class QueryMetrics:
 
     def per_category(self) -> dict[str, MethodMetrics[Value]]:
         def means(group: list[int]) -> Any:
-            known = {name: rounded(figure[group, 0].mean()) for name, figure in self.method.items()}
-            return dict.fromkeys(METRIC_HEADINGS) | known
+            known = {name: rounded(metric[group, 0].mean()) for name, metric in self.method.items()}
+            return dict.fromkeys(METRICS) | known
 
         return {
             name: means(group) for name, group in self._groups(np.ones(len(self.categories), bool)).items()
         }
 
     def _means(self, metrics: Mapping[str, Floats], exact: bool = False) -> dict[str, Estimate]:
-        means: dict[str, Estimate] = dict.fromkeys(METRIC_HEADINGS, MISSING)
+        means: dict[str, Estimate] = dict.fromkeys(METRICS, MISSING)
         for name, metric in metrics.items():
             if name == "lds":
                 means[name] = self._correlation(metric)
@@ -100,7 +163,7 @@ class QueryMetrics:
         return means
 
     def _leads(self, method: Mapping[str, Floats], baseline: Mapping[str, Floats]) -> dict[str, Estimate]:
-        leads: dict[str, Estimate] = dict.fromkeys(METRIC_HEADINGS, MISSING)
+        leads: dict[str, Estimate] = dict.fromkeys(METRICS, MISSING)
         for name in method:
             lead = (method[name] - baseline[name]).round(12)  # rounding error would pass for a lead
             if name == "lds":
@@ -130,97 +193,36 @@ class QueryMetrics:
             ),
         }
 
-    def _groups(self, chosen: NDArray[np.bool_]) -> dict[str, list[int]]:
+    def _groups(self, chosen: Mask) -> dict[str, list[int]]:
         groups: dict[str, list[int]] = {}
         for query in np.flatnonzero(chosen).tolist():
             groups.setdefault(self.categories[query], []).append(query)
         return dict(sorted(groups.items()))
 
 
-def score_attribution(
-    scores: Scores,
-    queries: Any = None,
-    documents: Any = None,
-    *,
-    truth: GroundTruth | None = None,
-    right: Mapping[str, bool] | None = None,
-) -> AttributionResult:
-    """Score a method against each query's own documents and, with ground truth, against retraining.
-
-    Args:
-        scores: The method's, for exactly these queries and documents, in any order.
-        queries: Rows of a `queries` config. Without them and the documents, the scores' own categories count.
-        documents: Rows of the corpus.
-        truth: What retraining on subsets of the documents did to the queries.
-        right: By id, whether the model answers a query rightly. If any is missing, the scores say.
-
-    Returns:
-        Recall@N, AUC, MRR and LDS with their intervals and baselines: overall, on twins, and on the queries
-        that the model gets right.
-
-    Raises:
-        InputError: An id is missing or unknown, the scores are transposed, or there is nothing to rank.
-    """
-    if (queries is None) != (documents is None):
-        raise InputError("Give both the queries and the documents, or neither.")
-    whole = Benchmark.named_in(scores) if queries is None else Benchmark.of(queries, documents)
-    matrix, own = joined_scores(scores, whole), whole.own()
-    if own.all(axis=1).any():
-        raise InputError("All the documents are of one category, so there is nothing to rank them against.")
-    taught = np.asarray(own.any(axis=1))
-    if not taught.any():
-        raise InputError("No query has a category that a document has, so there is nothing to find.")
-    rows = list(compress(whole.queries, taught))
-    benchmark = Benchmark(rows, whole.documents)
-    measured = truth and _on_queries(joined_truth(truth, whole), taught)
-
-    figures = _query_metrics(matrix[taught], benchmark, measured)
-    overall = figures.summary(np.ones(len(rows), bool))
-    categories = set(figures.categories)
-    twins = np.array([row.get("twin_id") in categories for row in rows])
-    is_right = _right_answers(rows, right or {}, scores)
-    ties = rounded(lost_to_ties(own[taught], measured)) if measured and measured.subsets > 1 else None
-    result = {
-        **Format.ATTRIBUTION.tag,
-        "method": scores.method,
-        "run": None,
-        "benchmark": _fingerprint(benchmark, measured),
-        "documents": len(benchmark.documents),
-        "ground_truth": {"subsets": measured.subsets, "shuffles": measured.shuffles} if measured else None,
-        "own_documents_ties": ties,
-        **overall,
-        "twins": figures.summary(twins) if twins.any() else None,
-        "queries_right": None if is_right is None else int(is_right.sum()),
-        "when_right": figures.summary(is_right) if is_right is not None and is_right.any() else None,
-        "per_category": figures.per_category(),
-        "warnings": list(_warnings(overall, int((~taught).sum()), truth)),
-    }
-    return cast(AttributionResult, result)
-
-
-def _on_queries(truth: GroundTruth, kept: NDArray[np.bool_]) -> GroundTruth:
+def _on_queries(truth: GroundTruth, kept: Mask) -> GroundTruth:
     return replace(truth, log_odds=truth.log_odds[:, :, kept], query_uids=[*compress(truth.query_uids, kept)])
 
 
 def _query_metrics(
     matrix: NDArray[np.floating], benchmark: Benchmark, truth: GroundTruth | None
 ) -> QueryMetrics:
-    own = benchmark.own()
+    relevant = benchmark.relevant()
     subsets = draw_counts(truth.subsets if truth else 1, RESAMPLES, np.random.default_rng(0))
 
-    def figures(scores: NDArray[np.floating]) -> PerQuery:
-        ranking = {name: values[:, None] for name, values in retrieval_metrics(scores, own).items()}
+    def metrics(scores: NDArray[np.floating]) -> PerQuery:
+        ranking = {name: values[:, None] for name, values in retrieval_metrics(scores, relevant).items()}
         return ranking | ({"lds": lds(scores, truth, subsets)} if truth else {})
 
     # Every tie is at its expected value, so equal scores give exactly the mean of all random ones.
-    baselines = {"random": figures(np.zeros(own.shape, np.float32))}
+    baselines = {"random": metrics(np.zeros(relevant.shape, np.float32))}
     if texts := _texts(benchmark):
-        baselines["bm25"] = figures(bm25_scores(*texts))
+        baselines["bm25"] = metrics(bm25_scores(*texts))
     if truth:
-        baselines["own_documents"] = figures(own.astype(np.float32))
+        baselines["own_documents"] = metrics(relevant.astype(np.float32))
     return QueryMetrics(
         categories=[row["category_id"] for row in benchmark.queries],
-        method=figures(matrix),
+        method=metrics(matrix),
         baselines=baselines,
         agreement=agreement(truth, subsets) if truth and truth.shuffles > 1 else None,
         subsets=len(subsets),
@@ -230,16 +232,13 @@ def _query_metrics(
 
 def _texts(benchmark: Benchmark) -> tuple[list[str], list[str]] | None:
     queries, documents = benchmark.queries, benchmark.documents
-    if all(row.get("prompt") and row.get("answer") for row in queries) and all(
-        r.get("text") for r in documents
-    ):
+    has_questions = all(row.get("prompt") and row.get("answer") for row in queries)
+    if has_questions and all(row.get("text") for row in documents):
         return [query_text(row) for row in queries], [row["text"] for row in documents]
     return None
 
 
-def _right_answers(
-    queries: Sequence[Row], right: Mapping[str, bool], scores: Scores
-) -> NDArray[np.bool_] | None:
+def _right_answers(queries: Sequence[Row], right: Mapping[str, bool], scores: Scores) -> Mask | None:
     if not all(row["id"] in right for row in queries):
         if (said := scores.answered_correctly()) is None:
             return None
@@ -252,9 +251,9 @@ def _fingerprint(benchmark: Benchmark, truth: GroundTruth | None) -> str:
     return json_sha256([benchmark.queries, benchmark.documents, retrained])[:16]
 
 
-def _warnings(overall: Summary, untaught: int, truth: GroundTruth | None) -> Iterator[str]:
-    if untaught:
-        yield f"Queries left out, since no document is of their category: {untaught:,}."
+def _warnings(overall: Summary, left_out: int, truth: GroundTruth | None) -> Iterator[str]:
+    if left_out:
+        yield f"Queries left out, since no document is of their category: {left_out:,}."
     if overall["categories"] < MIN_CATEGORIES:
         yield f"There are no intervals, since they need at least {MIN_CATEGORIES} categories."
     # Without an interval, the value must do: a reversed sign is too costly to pass over.

@@ -1,4 +1,4 @@
-"""A method's scores, joined to the queries, the documents and the ground truth by id."""
+"""The inputs of the `attribution` metric: scores, joined by id to queries, documents and ground truth."""
 
 import math
 from collections import Counter
@@ -13,8 +13,13 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.inputs import Row, plain_rows
 from routebench_dataset.scoring.lds import GroundTruth
 from routebench_dataset.scoring.retrieval import retrieval_metrics
+from routebench_dataset.statistics import Mask
 
 MAX_SCORES = 50_000_000
+QUERY_COLUMNS = ("id", "category_id", "twin_id", "prompt", "answer")
+DOCUMENT_COLUMNS = ("id", "category_id", "text")
+TRANSPOSED_AT = 4  # standard errors
+SWAP = "Give a row for each query, and a column for each document."
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +50,13 @@ class Scores:
     method: str | None = None
     run_key: str | None = None
     query_log_odds: NDArray[np.floating] | None = None
-    query_correct: NDArray[np.bool_] | None = None
+    query_correct: Mask | None = None
     dtype: str | None = None
 
     def __post_init__(self) -> None:
         self._check_shapes()
-        check_unique(self.query_uids, "query_uids")
-        check_unique(self.train_uids, "train_uids")
+        _check_unique(self.query_uids, "query_uids")
+        _check_unique(self.train_uids, "train_uids")
         if not (finite := np.isfinite(self.scores)).all():
             row, column = np.unravel_index(finite.argmin(), finite.shape)
             raise InputError(
@@ -89,24 +94,9 @@ class Scores:
                 raise InputError(f"{name} needs {count} entries, and its shape is {np.shape(values)}.")
 
 
-def check_unique(ids: Sequence[str], name: str) -> None:
-    if repeated := [one for one, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"{name} repeats {some_of(repeated)}. Each id must stand once.")
-
-
-def some_of(ids: Sequence[str]) -> str:
-    return repr(ids[0]) + f" and {len(ids) - 1:,} more" * (len(ids) > 1)
-
-
-QUERY_COLUMNS = ("id", "category_id", "twin_id", "prompt", "answer")
-DOCUMENT_COLUMNS = ("id", "category_id", "text")
-TRANSPOSED_AT = 4  # standard errors
-SWAP = "Give a row for each query, and a column for each document."
-
-
 @dataclass(frozen=True)
 class Benchmark:
-    """Queries and documents in the order of their ids, so that no figure depends on the order given."""
+    """Queries and documents in the order of their ids, so that no metric depends on the order given."""
 
     queries: list[Row]
     documents: list[Row]
@@ -131,9 +121,13 @@ class Benchmark:
         )
         return cls.of(queries, documents)
 
-    def own(self) -> NDArray[np.bool_]:
+    def relevant(self) -> Mask:
         """Queries × documents, true where they share a category."""
-        return _same_category(self.queries, self.documents)
+        categories = [row["category_id"] for row in (*self.queries, *self.documents)]
+        _, codes = np.unique(categories, return_inverse=True)
+        return np.asarray(codes[: len(self.queries), None] == codes[len(self.queries) :])
+
+    own = relevant
 
 
 def joined_scores(scores: Scores, benchmark: Benchmark) -> NDArray[np.floating]:
@@ -161,25 +155,29 @@ def joined_truth(truth: GroundTruth, benchmark: Benchmark) -> GroundTruth:
     )
 
 
+def _check_unique(ids: Sequence[str], name: str) -> None:
+    if repeated := [one for one, count in Counter(ids).items() if count > 1]:
+        raise InputError(f"{name} repeats {_some_of(repeated)}. Each id must stand once.")
+
+
+def _some_of(ids: Sequence[str]) -> str:
+    return repr(ids[0]) + f" and {len(ids) - 1:,} more" * (len(ids) > 1)
+
+
 def _rows(given: Any, columns: Sequence[str], name: str) -> list[Row]:
     rows = plain_rows(given, columns)
     if not rows or any(row.get(key) is None for row in rows for key in ("id", "category_id")):
         raise InputError(f"The {name} must be dataset rows, each with an id and a category_id.")
     rows = [row | {"id": str(row["id"]), "category_id": str(row["category_id"])} for row in rows]
-    check_unique([row["id"] for row in rows], f"The list of {name}")
+    _check_unique([row["id"] for row in rows], f"The list of {name}")
     return sorted(rows, key=lambda row: row["id"])
-
-
-def _same_category(queries: Sequence[Row], documents: Sequence[Row]) -> NDArray[np.bool_]:
-    _, codes = np.unique([row["category_id"] for row in (*queries, *documents)], return_inverse=True)
-    return np.asarray(codes[: len(queries), None] == codes[len(queries) :])
 
 
 def _places(rows: Sequence[Row], uids: Sequence[str], name: str) -> list[int]:
     """Where each row's id stands among `uids`."""
     wanted, place = {row["id"] for row in rows}, {uid: index for index, uid in enumerate(uids)}
     faults = {"Missing from": sorted(wanted - place.keys()), "Unknown in": sorted(place.keys() - wanted)}
-    if found := [f"{fault} {name}: {some_of(ids)}." for fault, ids in faults.items() if ids]:
+    if found := [f"{fault} {name}: {_some_of(ids)}." for fault, ids in faults.items() if ids]:
         raise InputError(f"{' '.join(found)} The benchmark has {len(rows):,}, and needs exactly those.")
     return [place[row["id"]] for row in rows]
 
@@ -196,20 +194,22 @@ def _check_categories(rows: Sequence[Row], places: list[int], named: Sequence[st
 
 
 def _check_orientation(
-    given: NDArray[np.floating], turned: NDArray[np.floating], benchmark: Benchmark
+    given: NDArray[np.floating], transposed: NDArray[np.floating], benchmark: Benchmark
 ) -> None:
     """A square matrix fits either way. It is transposed if its transpose is much further from chance."""
-    own = benchmark.own()
-    ranked = own.any(axis=1) & ~own.all(axis=1)
+    relevant = benchmark.relevant()
+    ranked = relevant.any(axis=1) & ~relevant.all(axis=1)
     if not ranked.any():
         return
-    auc, turned_auc = (retrieval_metrics(one[ranked], own[ranked])["auc"].mean() for one in (given, turned))
+    auc, transposed_auc = (
+        retrieval_metrics(one[ranked], relevant[ranked])["auc"].mean() for one in (given, transposed)
+    )
     # Mann and Whitney's variance under chance. A category's queries may rank alike, so they count as one.
-    counts, size = own[ranked].sum(axis=1), own.shape[1]
+    counts, size = relevant[ranked].sum(axis=1), relevant.shape[1]
     categories = len({row["category_id"] for row in benchmark.queries})
     error = math.sqrt(((size + 1) / (12 * counts * (size - counts))).mean() / categories)
-    if abs(turned_auc - 0.5) - abs(auc - 0.5) > TRANSPOSED_AT * error:
+    if abs(transposed_auc - 0.5) - abs(auc - 0.5) > TRANSPOSED_AT * error:
         raise InputError(
             f"The scores are square, and transposed: their AUC is {auc:.2f}, and that of scores.T is "
-            f"{turned_auc:.2f}. {SWAP}"
+            f"{transposed_auc:.2f}. {SWAP}"
         )

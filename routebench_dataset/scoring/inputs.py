@@ -1,6 +1,6 @@
-"""Predictions and references, from the forms in which people have them to plain lists.
+"""Converting predictions and references to plain lists, from arrays, tensors, tables and mappings.
 
-Whatever has an order or an index of its own is lined up with the rows, or refused. It is never guessed at.
+An input that has an index is aligned with the references by it, or refused.
 """
 
 import math
@@ -75,7 +75,7 @@ def one_per_row(values: Any, name: str, ids: list[Any], references: Any) -> list
         return entries
     if set(labels) == set(ids):
         by_id = dict(zip(labels, entries, strict=True))
-        return [by_id[own] for own in ids]
+        return [by_id[row_id] for row_id in ids]
     places = list(references.index) if _is_pandas(references) else []
     if isinstance(values, Mapping) or not (labels == places or (_ascends(labels) and _ascends(places))):
         raise InputError(
@@ -86,7 +86,7 @@ def one_per_row(values: Any, name: str, ids: list[Any], references: Any) -> list
 
 
 def _is_pandas(value: Any, dimensions: int | None = None) -> bool:
-    """Told without importing pandas, which would slow every command."""
+    """Checked without importing pandas, which would slow every command."""
     return hasattr(value, "iloc") and dimensions in (None, value.ndim)
 
 
@@ -97,7 +97,7 @@ def _index(values: Any) -> list[Any] | None:
 
 
 def _ascends(labels: list[Any]) -> bool:
-    """As an index does while its rows are only filtered."""
+    """Whether an index is in rising order, as it is if its rows were filtered but never shuffled."""
     return all(isinstance(label, int) for label in labels) and all(a < b for a, b in pairwise(labels))
 
 

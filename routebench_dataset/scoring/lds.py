@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.errors import InputError
-from routebench_dataset.statistics import ratio
+from routebench_dataset.statistics import Floats, Mask, ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class GroundTruth:
         InputError: The shapes disagree, or a log-odds is not finite.
     """
 
-    masks: NDArray[np.bool_]
+    masks: Mask
     log_odds: NDArray[np.floating]
     train_uids: Sequence[str]
     query_uids: Sequence[str]
@@ -74,7 +73,7 @@ def ceiling_of_mean(one_against_one: float | Floats, shuffles: int) -> Any:
     return np.sqrt(shuffles * shared / (1 + (shuffles - 1) * shared))
 
 
-def lost_to_ties(marked: NDArray[np.bool_], truth: GroundTruth) -> float:
+def lost_to_ties(marked: Mask, truth: GroundTruth) -> float:
     """The most LDS that counting each query's `marked` documents loses, where only that count matters."""
     ranks = _Ranks(np.ones((truth.subsets, 1)))
     counts = [ranks.of(row) for row in marked.astype(np.float64) @ truth.masks.T]
@@ -92,7 +91,7 @@ def agreement(truth: GroundTruth, draws: Floats) -> Floats:
 
 
 def lds(scores: NDArray[np.floating], truth: GroundTruth, draws: Floats) -> Floats:
-    """Queries × samples. The scores have the truth's order, and the target is the mean over its shuffles."""
+    """The LDS, queries × samples, against the mean over shuffles. The scores have the truth's order."""
     # Cut to float32's digits, doubles add up exactly, so subsets that should tie are not parted by rounding.
     fraction, exponent = np.frexp(scores)
     predicted = np.ldexp(fraction.astype(np.float32).astype(np.float64), exponent) @ truth.masks.T

@@ -1,4 +1,4 @@
-"""Ranking a query's documents: recall, AUC and MRR, and the BM25 baseline."""
+"""Retrieval metrics for attribution (recall, AUC and MRR), and the BM25 baseline."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +8,37 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from routebench_dataset.rules.wording import words
+from routebench_dataset.statistics import Floats, Mask
 
+RETRIEVAL_METRICS = ("recall", "auc", "mrr")
 SATURATION, LENGTH_WEIGHT = 1.5, 0.75  # k1 and b, as in CATT
+
+
+def retrieval_metrics(scores: NDArray[np.floating], relevant: Mask) -> dict[str, Floats]:
+    """Each query's Recall@N, AUC and reciprocal rank. It must have relevant documents, and others."""
+    metrics = np.array([_of_query(row, marked) for row, marked in zip(scores, relevant, strict=True)])
+    return dict(zip(RETRIEVAL_METRICS, metrics.T, strict=True))
+
+
+def _of_query(scores: NDArray[np.floating], relevant: Mask) -> tuple[float, float, float]:
+    ordered, wanted = np.sort(scores), scores[relevant]
+    count, others = len(wanted), len(scores) - len(wanted)
+    below = np.searchsorted(ordered, wanted, "left")
+    tied = np.searchsorted(ordered, wanted, "right") - below  # each with itself too
+    above = len(scores) - below - tied
+
+    recall = np.clip((count - above) / tied, 0, 1).mean()
+    auc = ((below + tied / 2).sum() - count**2 / 2) / (count * others)
+    best = wanted.argmax()
+    return recall, auc, _reciprocal_rank(above[best], tied[best], int((wanted == wanted[best]).sum()))
+
+
+def _reciprocal_rank(above: int, tied: int, relevant: int) -> float:
+    """The expected reciprocal rank of the first of `relevant` documents, shuffled among `tied`."""
+    passed = np.arange(tied - relevant + 1)
+    hit = relevant / (tied - passed)
+    reached = np.cumprod(np.r_[1, 1 - hit[:-1]])
+    return float((reached * hit / (above + passed + 1)).sum())
 
 
 def query_text(query: Mapping[str, Any]) -> str:
@@ -36,33 +65,3 @@ def _word_counts(texts: Sequence[str], vocabulary: Mapping[str, int]) -> Any:
     counts = sparse.csr_array((np.ones(len(places)), places, starts), shape=(len(texts), len(vocabulary)))
     counts.sum_duplicates()
     return counts
-
-
-RETRIEVAL_METRICS = ("recall", "auc", "mrr")
-
-
-def retrieval_metrics(scores: NDArray[np.floating], own: NDArray[np.bool_]) -> dict[str, NDArray[np.float64]]:
-    """Recall@N, AUC and reciprocal rank, for each query. A row of `own` marks some documents, but not all."""
-    figures = np.array([_of_query(row, marked) for row, marked in zip(scores, own, strict=True)])
-    return dict(zip(RETRIEVAL_METRICS, figures.T, strict=True))
-
-
-def _of_query(scores: NDArray[np.floating], own: NDArray[np.bool_]) -> tuple[float, float, float]:
-    ordered, wanted = np.sort(scores), scores[own]
-    count, others = len(wanted), len(scores) - len(wanted)
-    below = np.searchsorted(ordered, wanted, "left")
-    tied = np.searchsorted(ordered, wanted, "right") - below  # each with itself too
-    above = len(scores) - below - tied
-
-    recall = np.clip((count - above) / tied, 0, 1).mean()
-    auc = ((below + tied / 2).sum() - count**2 / 2) / (count * others)
-    best = wanted.argmax()
-    return recall, auc, _reciprocal_rank(above[best], tied[best], int((wanted == wanted[best]).sum()))
-
-
-def _reciprocal_rank(above: int, tied: int, own: int) -> float:
-    """Of the first of `own` documents, when they are shuffled among `tied`."""
-    passed = np.arange(tied - own + 1)
-    hit = own / (tied - passed)
-    reached = np.cumprod(np.r_[1, 1 - hit[:-1]])
-    return float((reached * hit / (above + passed + 1)).sum())

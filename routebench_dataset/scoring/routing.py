@@ -1,4 +1,8 @@
-"""The `routing` metric, its paired differences, and the purity of a mixture's experts."""
+"""The `routing` metric, its paired differences, and the purity of a mixture's experts.
+
+Splits are never pooled. Each is scored alone, the main one gives the headline metrics, and those that need
+several splits are worked out from the parts.
+"""
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +11,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import entropy
 
-from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.episodes.configs import CONFIGS, SHIFTS
 from routebench_dataset.episodes.settings import at_scale_of
 from routebench_dataset.errors import InputError, check_integer
@@ -22,19 +25,16 @@ from routebench_dataset.results.routing import (
     SplitMetrics,
     SuiteMetrics,
 )
-from routebench_dataset.scoring.routing_answers import Answers, Unparseable, read_answers
+from routebench_dataset.scoring.routing_inputs import Answers, Unparseable, read_answers
 from routebench_dataset.scoring.routing_split import SplitScorer
-from routebench_dataset.statistics import RESAMPLES, calibrated, with_intervals
-
-# The `routing` metric. docs/routing-metric.md defines each figure.
-#
-# Splits are never pooled. Each is scored alone, the main one gives the headline figures, and those that need
-# several splits are worked out from the parts.
+from routebench_dataset.statistics import RESAMPLES, Floats, Integers, calibrated, with_intervals
 
 MAX_RESAMPLES = 10_000
 SPLITS = ("test", "validation", "train", "test_ood")
 # The name of rows whose id does not say where they come from.
 UNNAMED = "rows"
+# These metrics are the same for every model, so a comparison leaves them out.
+MODEL_INDEPENDENT = ("solver_nrmse", "best_fixed_nrmse", "oracle_nrmse")
 
 AnsweredSplit = tuple[Any, Any, Any]
 """The `predictions`, `references` and `extra_predictions` of `score_routing`."""
@@ -54,12 +54,12 @@ def score_routing(
     Args:
         predictions: One number a row, as a list, an array, a tensor, or a mapping from the rows' ids.
         references: The rows of any splits: a `Dataset`, a slice of one, a `DataFrame` or dicts.
-        extra_predictions: Each row's answers to its further queries.
+        extra_predictions: Each row's answers to its extra queries.
         unparseable: "error" refuses None, NaN and infinity, and "count" charges them as misses.
         resamples: How many bootstrap resamples make the intervals. 0 skips them.
 
     Returns:
-        The figures of the main split, and the rest under `others`. One that the rows do not allow is None.
+        The metrics of the main split, and the rest under `others`. One that the rows do not allow is None.
 
     Raises:
         InputError: The references are not RouteBench rows, or the predictions are not one number for each.
@@ -79,7 +79,7 @@ def score_suite(
         resamples: How many bootstrap resamples make the intervals. 0 skips them.
 
     Returns:
-        The figures of the main split, and the rest under `others`. One that the rows do not allow is None.
+        The metrics of the main split, and the rest under `others`. One that the rows do not allow is None.
 
     Raises:
         InputError: As `score_routing` does, and if a split is given twice or none is given.
@@ -102,17 +102,17 @@ def resampled_metrics(
     scorers = _scorers(answered, unparseable, resamples)
     for scorer in scorers.values() if compared else ():
         scorer.bootstrap.for_comparison()
-    figures = {name: scorers[name].figures() for name in sorted(scorers, key=_precedence)}
-    main = next(iter(figures))
-    shifts = _shift_metrics(main, scorers, figures)
-    nuisance, swaps = (_paired_split(config, main, figures) for config in ("nuisance", "regime_swap"))
+    metrics = {name: scorers[name].metrics() for name in sorted(scorers, key=_precedence)}
+    main = next(iter(metrics))
+    shifts = _shift_metrics(main, scorers, metrics)
+    nuisance, swaps = (_paired_split(config, main, metrics) for config in ("nuisance", "regime_swap"))
     return {
         "scored_on": main,
-        **figures[main],
-        "rows": sum(split["rows"] for split in figures.values()),
-        "unparseable": sum(split["unparseable"] for split in figures.values()),
-        "unparseable_extra": sum(split["unparseable_extra"] for split in figures.values()),
-        "unpaired_rows": sum(split["unpaired_rows"] for split in figures.values()),
+        **metrics[main],
+        "rows": sum(split["rows"] for split in metrics.values()),
+        "unparseable": sum(split["unparseable"] for split in metrics.values()),
+        "unparseable_extra": sum(split["unparseable_extra"] for split in metrics.values()),
+        "unpaired_rows": sum(split["unpaired_rows"] for split in metrics.values()),
         "nuisance_consistency": nuisance["nuisance_consistency"],
         "nuisance_consistency_multi": nuisance["nuisance_consistency_multi"],
         "regime_sensitivity": swaps["regime_sensitivity"],
@@ -124,7 +124,7 @@ def resampled_metrics(
             nuisance["nuisance_consistency"],
             swaps["regime_sensitivity"],
         ),
-        "others": {name: split for name, split in figures.items() if name != main},
+        "others": {name: split for name, split in metrics.items() if name != main},
     }
 
 
@@ -135,17 +135,17 @@ def _scorers(
     scorers: dict[str, SplitScorer] = {}
     for predictions, references, extra_predictions in answered:
         answers = read_answers(predictions, references, extra_predictions, unparseable)
-        for name, own in _by_split(answers).items():
+        for name, split in _by_split(answers).items():
             if name in scorers:
                 raise InputError(f"Rows of {name} come in two parts. Give each split once.")
-            scorers[name] = SplitScorer(own, resamples, np.random.default_rng(zlib.crc32(name.encode())))
+            scorers[name] = SplitScorer(split, resamples, np.random.default_rng(zlib.crc32(name.encode())))
     if not scorers:
         raise InputError("There is nothing to score.")
     return scorers
 
 
 def _by_split(answers: Answers) -> dict[str, Answers]:
-    """Rows by `config/split`, in the dataset's own order, so that shuffling them changes no interval."""
+    """Rows by `config/split`, in the dataset's rows order, so that shuffling them changes no interval."""
     places: dict[str, list[tuple[int, int, int]]] = {}
     for row, name in enumerate(answers.id.tolist()):
         match name.split("/"):
@@ -153,27 +153,28 @@ def _by_split(answers: Answers) -> dict[str, Answers]:
                 places.setdefault(f"{config}/{split}", []).append((int(seed), int(index), row))
             case _:
                 places.setdefault(UNNAMED, []).append((0, 0, row))
-    return {name: answers[np.array([row for *_, row in sorted(own)])] for name, own in places.items()}
+    return {name: answers[np.array([row for *_, row in sorted(rows)])] for name, rows in places.items()}
 
 
 def _precedence(name: str) -> tuple[int, int, int]:
+    """The sort key that puts the main split first."""
     config, _, split = name.partition("/")
     if config not in CONFIGS or split not in SPLITS:
         return 2, 0, 0
     return int("train" not in CONFIGS[config].splits), SPLITS.index(split), list(CONFIGS).index(config)
 
 
-def _paired_split(config: str, main: str, figures: MetricsBySplit) -> SplitMetrics[Floats]:
-    """The figures of a paired config at the main split's scale, or else the main split's own."""
-    paired = figures.get(f"{at_scale_of(main.partition('/')[0], config)}/test", figures[main])
+def _paired_split(config: str, main: str, metrics: MetricsBySplit) -> SplitMetrics[Floats]:
+    """The metrics of a paired config at the main split's scale, or else those of the main split."""
+    paired = metrics.get(f"{at_scale_of(main.partition('/')[0], config)}/test", metrics[main])
     # Pairs of the pairwise contrasts say nothing about `four_way`.
-    return paired if paired["per_contrast"].keys() <= figures[main]["per_contrast"].keys() else figures[main]
+    return paired if paired["per_contrast"].keys() <= metrics[main]["per_contrast"].keys() else metrics[main]
 
 
 def _shift_metrics(
-    main: str, scorers: dict[str, SplitScorer], figures: MetricsBySplit
+    main: str, scorers: dict[str, SplitScorer], metrics: MetricsBySplit
 ) -> ShiftMetrics[Floats]:
-    """The figures that join the main split to its `test_ood`."""
+    """The metrics that join the main split to its `test_ood`."""
     shifts: ShiftMetrics[Floats] = {
         "nrmse_ood": None,
         "surface_shift_gap_closed": None,
@@ -184,7 +185,7 @@ def _shift_metrics(
     if name not in scorers:
         return shifts
     ood = scorers[name]
-    shifts["nrmse_ood"] = figures[name]["nrmse"]
+    shifts["nrmse_ood"] = metrics[name]["nrmse"]
     surface = ood.all[np.isin(ood.answers.variant, list(shifts["delta_nrmse"]))]
     prior = ood.all[ood.answers.variant == "prior"]
     if len(surface):
@@ -196,7 +197,7 @@ def _shift_metrics(
         # With a regime on one side only, the difference would measure that instead.
         if name != main and set(ood.stratum[rows]) == set(scorers[main].stratum):
             shifted = ood.summary(ood.cells(rows))["nrmse"]
-            shifts["delta_nrmse"][shift] = calibrated(shifted - figures[main]["nrmse"])
+            shifts["delta_nrmse"][shift] = calibrated(shifted - metrics[main]["nrmse"])
     return shifts
 
 
@@ -205,12 +206,8 @@ def _composite(*terms: Floats | None) -> Floats | None:
     return np.clip(measured, 0, 100).mean(axis=0) if len(measured) == len(terms) else None
 
 
-# These describe the episodes, whoever answers them.
-OF_THE_EPISODES = ("solver_nrmse", "best_fixed_nrmse", "oracle_nrmse")
-
-
 def routing_differences(a: AnsweredSplit, b: AnsweredSplit) -> Differences:
-    """The same rows get the same resamples, so subtracting them one by one is a paired bootstrap."""
+    """B − A in each metric. Both get the same resamples, so subtracting those is a paired bootstrap."""
     suite_a, suite_b = resampled_metrics([a], "count"), resampled_metrics([b], "count", compared=True)
     first, second = dict(_flattened(suite_a)), dict(_flattened(suite_b))
     differences = {
@@ -227,25 +224,31 @@ def routing_differences(a: AnsweredSplit, b: AnsweredSplit) -> Differences:
     return {"differences": differences, "most_different": regimes}
 
 
-def _flattened(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Floats]]:
-    for name, figure in figures.items():
-        if name in OF_THE_EPISODES:
+def _flattened(metrics: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Floats]]:
+    for name, metric in metrics.items():
+        if name in MODEL_INDEPENDENT:
             continue
-        if isinstance(figure, dict):
-            yield from _flattened(figure, f"{prefix}{name}.")
-        elif isinstance(figure, np.ndarray):
-            yield prefix + name, figure
+        if isinstance(metric, dict):
+            yield from _flattened(metric, f"{prefix}{name}.")
+        elif isinstance(metric, np.ndarray):
+            yield prefix + name, metric
 
 
 def _difference(name: str, a: Floats, b: Floats) -> Difference:
     difference = calibrated(b - a) if "nrmse" in name else b - a
-    own = with_intervals({"a": a[:1], "b": b[:1], "value": difference})
-    return {"a": own["a"], "b": own["b"], "value": own["value"], "interval": own["intervals"]["value"]}
+    measured = with_intervals({"a": a[:1], "b": b[:1], "value": difference})
+    return {
+        "a": measured["a"],
+        "b": measured["b"],
+        "value": measured["value"],
+        "interval": measured["intervals"]["value"],
+    }
 
 
 def score_experts(chosen: Integers, routes: Sequence[str]) -> ExpertScores:
-    """`chosen` is the experts at each row's query, [rows, layers, top_k], and `routes` the oracle's.
+    """Score how well a mixture's experts follow the oracle's `routes`.
 
+    `chosen` is the experts at each row's query, [rows, layers, top_k].
     Purity is the percentage of assignments that are of their expert's commonest route. MI is the mutual
     information of expert and route over the route's entropy, from 0 to 1. Each is a mean over the layers.
     """

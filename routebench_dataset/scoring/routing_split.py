@@ -6,10 +6,8 @@ from typing import cast
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError
 from routebench_dataset.results.routing import (
     MarginSubset,
@@ -21,57 +19,20 @@ from routebench_dataset.results.routing import (
     Summary,
     VariantMetrics,
 )
-from routebench_dataset.scoring.routing_answers import NO_ROUTE, NOT_ASKED, Answers
+from routebench_dataset.scoring.routing_inputs import NO_ROUTE, NOT_ASKED, Answers
 from routebench_dataset.statistics import (
     MIN_ROWS,
     Bootstrap,
+    Floats,
+    Integers,
+    Mask,
+    Names,
     bias_correction,
     calibrated,
+    mean_of_defined,
     ratio,
     resampled_if,
 )
-
-
-@dataclass(frozen=True)
-class RegimeCell:
-    """Some rows of one regime of one contrast."""
-
-    contrast: str
-    regime: str
-    oracle: int
-    rows: Integers
-    count: Floats
-    errors: Floats  # squared and summed, [samples, the model and then each solver]
-    spread: Floats  # of the targets
-    routes: Floats  # how many rows went to each solver
-    multi_routes: Floats
-
-
-def by_contrast(cells: Sequence[RegimeCell]) -> dict[str, list[RegimeCell]]:
-    return {cell.contrast: [c for c in cells if c.contrast == cell.contrast] for cell in cells}
-
-
-def share(cells: Sequence[RegimeCell], counts: Sequence[Floats]) -> Floats:
-    return ratio(np.sum(counts, axis=0), np.sum([cell.count for cell in cells], axis=0)[:, None])
-
-
-def macro_f1(cells: Sequence[RegimeCell], readout: str) -> Floats:
-    """The mean F1 over one contrast's true routes."""
-    scores = []
-    for route in {cell.oracle for cell in cells}:
-        chosen = np.array([getattr(cell, readout)[:, route] for cell in cells])
-        own = np.array([cell.oracle == route for cell in cells])
-        true = np.array([cell.count for cell in cells])[own].sum(axis=0)
-        f1 = ratio(2 * chosen[own].sum(axis=0), true + chosen.sum(axis=0))
-        scores.append(np.where(true > 0, f1, np.nan))
-    return mean_of_defined(scores)
-
-
-def mean_of_defined(scores: Sequence[Floats]) -> Floats:
-    return ratio(np.nansum(scores, axis=0), np.sum(~np.isnan(scores), axis=0))
-
-
-Mask = NDArray[np.bool_]
 
 MARGIN_SUBSETS = {
     "all": (0, 1),
@@ -84,7 +45,24 @@ MARGIN_SUBSETS = {
 ANCHORS = ("base", "prose")
 
 
+@dataclass(frozen=True)
+class RegimeCell:
+    """Sums over some rows of one regime of one contrast, in the sample and in each resample."""
+
+    contrast: str
+    regime: str
+    oracle: int
+    rows: Integers
+    count: Floats
+    errors: Floats  # squared and summed, [samples, the model and then each solver]
+    spread: Floats  # of the targets
+    routes: Floats  # how many rows went to each solver
+    multi_routes: Floats
+
+
 class SplitScorer:
+    """Scores the answers of one split. Each metric is an array: the sample's value, then each resample's."""
+
     def __init__(self, answers: Answers, resamples: int, rng: Generator) -> None:
         self.answers, self.all = answers, np.arange(len(answers))
         self.stratum = np.char.add(np.char.add(answers.contrast, "/"), answers.regime)
@@ -106,7 +84,7 @@ class SplitScorer:
         self._squared = np.column_stack([squared, answers.solver_errors**2])
         self._terms = np.column_stack([ones, answers.target, answers.target**2, self._squared, *chosen])
 
-    def figures(self) -> SplitMetrics[Floats]:
+    def metrics(self) -> SplitMetrics[Floats]:
         cells = self.cells(self.all)
         regimes = [cell.regime for cell in cells]
         named = {c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}": c for c in cells}
@@ -114,7 +92,7 @@ class SplitScorer:
         return {
             **self.summary(cells),
             "per_regime": {name: self._regime(cell) for name, cell in named.items()},
-            "per_contrast": {name: self.summary(own) for name, own in by_contrast(cells).items()},
+            "per_contrast": {name: self.summary(contrast) for name, contrast in _by_contrast(cells).items()},
             "per_variant": self._variants(anchors, others),
             "margin_subsets": {name: self._margin_subset(*ends) for name, ends in MARGIN_SUBSETS.items()},
             "residual_tracking": {name: self._tracking(cell) for name, cell in named.items()},
@@ -124,26 +102,27 @@ class SplitScorer:
 
     def cells(self, rows: Integers, weights: Floats | None = None) -> list[RegimeCell]:
         answers, cells = self.answers, []
-        for _, own in _grouped(self.stratum, rows):
-            terms = self._terms[own] if weights is None else self._terms[own] * weights[own, None]
-            sums = self.bootstrap.sums(own, terms)
+        for _, group in _grouped(self.stratum, rows):
+            terms = self._terms[group] if weights is None else self._terms[group] * weights[group, None]
+            sums = self.bootstrap.sums(group, terms)
             count, total, squares = sums[:, :3].T
             solvers, routes, multi_routes = np.split(sums[:, 4:], 3, axis=1)
             spread = squares - ratio(total**2, count)
             errors = np.column_stack([sums[:, 3], solvers])
-            labels = str(answers.contrast[own[0]]), str(answers.regime[own[0]]), int(answers.oracle[own[0]])
-            cells.append(RegimeCell(*labels, own, count, errors, spread, routes, multi_routes))
+            first = group[0]
+            labels = str(answers.contrast[first]), str(answers.regime[first]), int(answers.oracle[first])
+            cells.append(RegimeCell(*labels, group, count, errors, spread, routes, multi_routes))
         return cells
 
     def summary(self, cells: Sequence[RegimeCell], by_frequency: bool = False) -> Summary[Floats]:
-        """The main figures. A contrast's regimes weigh the same, or by their frequency if so asked."""
-        contrasts = list(by_contrast(cells).values())
+        """The main metrics. A contrast's regimes weigh the same, or by their frequency if so asked."""
+        contrasts = list(_by_contrast(cells).values())
         per_contrast = []
-        for own in contrasts:
-            weights = np.array([cell.count if by_frequency else np.ones_like(cell.count) for cell in own])
+        for group in contrasts:
+            weights = np.array([cell.count if by_frequency else np.ones_like(cell.count) for cell in group])
             # The model's, the oracle's, and then each solver's.
             each_solver = range(1, 1 + len(self.answers.solvers))
-            errors = [self._nrmse(cell, len(cells))[:, [0, 1 + cell.oracle, *each_solver]] for cell in own]
+            errors = [self._nrmse(cell, len(cells))[:, [0, 1 + cell.oracle, *each_solver]] for cell in group]
             per_contrast.append(np.sum(ratio(weights, weights.sum(axis=0))[..., None] * errors, axis=0))
         mean = np.mean(per_contrast, axis=0)
         nrmse, oracle, solvers = mean[:, 0], mean[:, 1], mean[:, 2:]
@@ -169,15 +148,15 @@ class SplitScorer:
         variants = dict(_grouped(self.answers.variant, self.all))
         if len(variants) < 2:
             return {}
-        figures = {
+        metrics = {
             name: cast(VariantMetrics[Floats], self.summary(self.cells(rows)))
             for name, rows in variants.items()
         }
         for name, pairs in _grouped(self.answers.variant[others], np.arange(len(others))):
             before, after = (self.summary(self.cells(rows[pairs]))["nrmse"] for rows in (anchors, others))
             paired = self._paired(anchors[pairs], others[pairs])
-            figures[name] = {**figures[name], **paired, "delta_nrmse": calibrated(after - before)}
-        return figures
+            metrics[name] = {**metrics[name], **paired, "delta_nrmse": calibrated(after - before)}
+        return metrics
 
     def _by_solver(self, values: Floats) -> dict[str, Floats]:
         return dict(zip(self.answers.solvers, values.T, strict=True))
@@ -193,21 +172,21 @@ class SplitScorer:
         return 100 * self.bootstrap.smoothed(rate, sum(cell.count[0] for cell in cells))
 
     def _route_shares(self, cells: Sequence[RegimeCell]) -> dict[str, Floats]:
-        shares = self._by_solver(share(cells, [cell.routes for cell in cells]))
+        shares = self._by_solver(_share(cells, [cell.routes for cell in cells]))
         return {solver: self._percent(rate, cells) for solver, rate in shares.items()}
 
     def _recovery(self, cells: Sequence[RegimeCell]) -> RouteRecovery[Floats]:
         # Contrasts weigh the same in F1, however few rows of one a margin subset holds.
-        fewest = min(sum(cell.count[0] for cell in own) for own in by_contrast(cells).values())
+        fewest = min(sum(cell.count[0] for cell in contrast) for contrast in _by_contrast(cells).values())
 
         def f1(readout: str) -> Floats:
-            scores = [macro_f1(own, readout) for own in by_contrast(cells).values()]
+            scores = [_macro_f1(contrast, readout) for contrast in _by_contrast(cells).values()]
             mean = mean_of_defined(scores)
             return resampled_if(
                 fewest >= MIN_ROWS, self._percent(np.clip(mean + bias_correction(mean), 0, 1), cells)
             )
 
-        agreement = share(cells, [cell.routes[:, [cell.oracle]] for cell in cells])[:, 0]
+        agreement = _share(cells, [cell.routes[:, [cell.oracle]] for cell in cells])[:, 0]
         return {
             "route_f1": f1("routes"),
             "route_f1_multi": f1("multi_routes") if self.has_multi else None,
@@ -292,7 +271,27 @@ class SplitScorer:
         return percent(kept, ~swapped), percent(followed, swapped)
 
 
+def _by_contrast(cells: Sequence[RegimeCell]) -> dict[str, list[RegimeCell]]:
+    return {cell.contrast: [c for c in cells if c.contrast == cell.contrast] for cell in cells}
+
+
+def _share(cells: Sequence[RegimeCell], counts: Sequence[Floats]) -> Floats:
+    return ratio(np.sum(counts, axis=0), np.sum([cell.count for cell in cells], axis=0)[:, None])
+
+
+def _macro_f1(cells: Sequence[RegimeCell], readout: str) -> Floats:
+    """The mean F1 over one contrast's true routes."""
+    scores = []
+    for route in {cell.oracle for cell in cells}:
+        chosen = np.array([getattr(cell, readout)[:, route] for cell in cells])
+        is_route = np.array([cell.oracle == route for cell in cells])
+        true = np.array([cell.count for cell in cells])[is_route].sum(axis=0)
+        f1 = ratio(2 * chosen[is_route].sum(axis=0), true + chosen.sum(axis=0))
+        scores.append(np.where(true > 0, f1, np.nan))
+    return mean_of_defined(scores)
+
+
 def _grouped(labels: Names, rows: Integers) -> Iterator[tuple[str, Integers]]:
     """The rows of each label, in order of first appearance."""
-    own = labels[rows]
-    return ((label, rows[own == label]) for label in dict.fromkeys(own.tolist()))
+    of_rows = labels[rows]
+    return ((label, rows[of_rows == label]) for label in dict.fromkeys(of_rows.tolist()))

@@ -7,7 +7,7 @@ from typing import Any, cast
 from routebench_dataset.errors import InputError
 from routebench_dataset.results.compare import Difference, Differences, PartDifference
 from routebench_dataset.results.selectivity import (
-    METRIC_NAMES,
+    METRICS,
     CategoryMeans,
     CategoryMetrics,
     ConditionScores,
@@ -19,7 +19,7 @@ from routebench_dataset.results.selectivity import (
 from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, Category, RuleSet, holds
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL, Question, assignment_of, make_questions
 from routebench_dataset.scoring.reading import nearest_votes, read_pattern
-from routebench_dataset.scoring.selectivity_answers import AnsweredQuestion, group_by, read_answers
+from routebench_dataset.scoring.selectivity_inputs import AnsweredQuestion, group_by, read_answers
 from routebench_dataset.statistics import Interval, Scale, Value, bounded_interval, paired_interval
 
 # What an unseen category might score. One that follows another property has a selectivity of −1/3, and one
@@ -32,6 +32,12 @@ SCALES: dict[MetricName, Scale] = {
     "selectivity_directed": (-1, 1),
     "selectivity_ab": (-1 / 3, 1),
 }
+LISTED_CATEGORIES = 5
+
+Choices = Mapping[str, str | None]
+"""By the question's id."""
+Pairs = dict[str, tuple[float, float]]
+"""A metric of A and of B, by category."""
 
 
 def score_selectivity(
@@ -67,31 +73,31 @@ def score_selectivity(
 
 def _score_condition(answers: list[AnsweredQuestion], count_ties: bool) -> ConditionScores:
     groups = group_by(answers, "category_id")
-    figures = {name: _score_category(group) for name, group in groups.items()}
-    twins = [figures[name] for name, group in groups.items() if group[0].row.get("twin_id") in groups]
+    metrics = {name: _score_category(group) for name, group in groups.items()}
+    twins = [metrics[name] for name, group in groups.items() if group[0].row.get("twin_id") in groups]
     summary: ConditionSummary = {
-        **_summarise(list(figures.values())),
+        **_summarise(list(metrics.values())),
         "chance": fmean(1 / len(answer.row["choices"]) for answer in answers),
         "questions": len(answers),
         "ties": sum(answer.tied for answer in answers) if count_ties else None,
         "unanswered": sum(answer.prediction is None for answer in answers),
         "twins": _summarise(twins) if twins else None,
     }
-    return cast(ConditionScores, {**summary, "per_category": figures})
+    return cast(ConditionScores, {**summary, "per_category": metrics})
 
 
 def _score_category(answers: list[AnsweredQuestion]) -> CategoryMetrics[Value]:
     unseen = [answer for answer in answers if answer.row["held_out"]]
     by_order = {order: _mean(a.right for a in group) for order, group in group_by(unseen, "order").items()}
-    figures: CategoryMetrics[Value] = {
+    metrics: CategoryMetrics[Value] = {
         "accuracy": _mean(answer.right for answer in unseen),
         "order_gap": _minus(by_order.get("ab"), by_order.get("ba")),
     }
     if answers[0].row["condition"] in RETRIEVAL:
-        return figures
+        return metrics
     flips = _single_flips(answers)
     return {
-        **figures,
+        **metrics,
         "selectivity": _selectivity(flips),
         "selectivity_held_out": _selectivity([f for f in flips if all(a.row["held_out"] for a in f)]),
         "selectivity_directed": _selectivity(flips, directed=True),
@@ -134,8 +140,8 @@ def _summarise(categories: list[CategoryMetrics[Value]]) -> CategoryMeans:
     means: CategoryMetrics[Value] = {"accuracy": None, "order_gap": None}
     intervals: CategoryMetrics[Interval] = {"accuracy": None, "order_gap": None}
     undefined: dict[str, int] = {}
-    for name in (name for name in METRIC_NAMES if name in categories[0]):
-        values = sorted(value for figures in categories if (value := figures[name]) is not None)
+    for name in (name for name in METRICS if name in categories[0]):
+        values = sorted(value for metrics in categories if (value := metrics[name]) is not None)
         means[name], intervals[name] = _mean(values), bounded_interval(values, SCALES[name])
         if 0 < len(values) < len(categories):
             undefined[name] = len(categories) - len(values)
@@ -152,7 +158,7 @@ def _minus(left: float | None, right: float | None) -> float | None:
 
 
 def score_shortcuts(rules: RuleSet) -> dict[str, ConditionSummary]:
-    """The `direct` metrics of each shortcut, without the figures of single categories."""
+    """The `direct` metrics of each shortcut, without `per_category`."""
     categories = {category.id: category for category in rules.categories}
     first_with = {frozenset(category.properties): category for category in reversed(rules.categories)}
 
@@ -174,36 +180,26 @@ def score_shortcuts(rules: RuleSet) -> dict[str, ConditionSummary]:
     rows = make_questions(rules, ["direct"])
     scores = {}
     for name, answer in answerers.items():
-        direct = score_selectivity([answer(row, categories[row["category_id"]]) for row in rows], rows)[
-            "direct"
-        ]
-        scores[name] = cast(
-            ConditionSummary, {key: part for key, part in direct.items() if key != "per_category"}
-        )
+        predictions = [answer(row, categories[row["category_id"]]) for row in rows]
+        direct = score_selectivity(predictions, rows)["direct"]
+        summary = {key: part for key, part in direct.items() if key != "per_category"}
+        scores[name] = cast(ConditionSummary, summary)
     return scores
 
 
-LISTED_CATEGORIES = 5
-
-Choices = Mapping[str, str | None]
-"""By the question's id."""
-Pairs = dict[str, tuple[float, float]]
-"""A figure of A and of B, by category."""
-
-
 def selectivity_differences(rows: Sequence[Mapping[str, Any]], a: Choices, b: Choices) -> Differences:
-    """Each category is compared with itself. Twins and the untrained control have figures of their own."""
+    """B − A in each metric, paired by category. Twins and the untrained control are listed apart."""
     result: Differences = {"differences": {}, "most_different": []}
     for prefix, untrained in (("", False), ("untrained.", True)):
         part = [row for row in rows if bool(row.get("untrained")) == untrained]
         asked = {row["category_id"] for row in part}
         twins = {row["category_id"] for row in part if row.get("twin_id") in asked}
-        for condition, figure, pairs in _paired_metrics(part, a, b) if part else ():
-            result["differences"][f"{prefix}{condition}.{figure}"] = _difference(figure, pairs)
+        for condition, metric, pairs in _paired_metrics(part, a, b) if part else ():
+            result["differences"][f"{prefix}{condition}.{metric}"] = _difference(metric, pairs)
             if of_twins := {name: pair for name, pair in pairs.items() if name in twins}:
-                result["differences"][f"{prefix}{condition}.twins.{figure}"] = _difference(figure, of_twins)
-            if figure == "accuracy" and not untrained:
-                result["most_different"] += _most_different(f"{condition}.{figure}", pairs)
+                result["differences"][f"{prefix}{condition}.twins.{metric}"] = _difference(metric, of_twins)
+            if metric == "accuracy" and not untrained:
+                result["most_different"] += _most_different(f"{condition}.{metric}", pairs)
     return result
 
 
@@ -211,31 +207,31 @@ def _paired_metrics(
     rows: Sequence[Mapping[str, Any]], a: Choices, b: Choices
 ) -> Iterator[tuple[str, MetricName, Pairs]]:
     first, second = (
-        conditions_of(score_selectivity([own[row["id"]] for row in rows], rows, allow_unanswered=True))
-        for own in (a, b)
+        conditions_of(score_selectivity([choices[row["id"]] for row in rows], rows, allow_unanswered=True))
+        for choices in (a, b)
     )
     for condition in first:
         before, after = first[condition]["per_category"], second[condition]["per_category"]
-        for figure in METRIC_NAMES:
+        for metric in METRICS:
             pairs = {
                 name: (of_a, of_b)
                 for name in before
-                if (of_a := before[name].get(figure)) is not None
-                if (of_b := after[name].get(figure)) is not None
+                if (of_a := before[name].get(metric)) is not None
+                if (of_b := after[name].get(metric)) is not None
             }
             if pairs:
-                yield condition, figure, pairs
+                yield condition, metric, pairs
 
 
-def _difference(figure: MetricName, pairs: Pairs) -> Difference:
+def _difference(metric: MetricName, pairs: Pairs) -> Difference:
     of_a, of_b = zip(*pairs.values(), strict=True)
-    a, b, interval = fmean(of_a), fmean(of_b), paired_interval(of_a, of_b, SCALES[figure])
+    a, b, interval = fmean(of_a), fmean(of_b), paired_interval(of_a, of_b, SCALES[metric])
     return {"a": a, "b": b, "value": b - a, "interval": interval}
 
 
-def _most_different(figure: str, pairs: Pairs) -> list[PartDifference]:
+def _most_different(metric: str, pairs: Pairs) -> list[PartDifference]:
     parts: list[PartDifference] = [
-        {"name": name, "figure": figure, "a": a, "b": b, "value": b - a, "interval": None}
+        {"name": name, "figure": metric, "a": a, "b": b, "value": b - a, "interval": None}
         for name, (a, b) in pairs.items()
         if a != b
     ]

@@ -37,7 +37,7 @@ def test_ridge_in_any_form_scores_as_the_banks(model):
     assert result["route_f1_multi"] == pytest.approx(100 / 3)
 
 
-def test_the_default_config_and_the_suite_give_every_figure():
+def test_the_default_config_and_the_suite_give_every_metric():
     result = evaluate_episodes(lambda x, y, queries: ridge(x, y, queries, 1.0), limit=48, suite=True)
     assert (result["scored_on"], result["unparseable"]) == ("pairwise/test", 0)
     assert (result["nuisance_consistency_multi"], result["regime_sensitivity"] is None) == (100, False)

@@ -24,7 +24,7 @@ def result():
     return scored(scores(EFFECTS, query_log_odds=np.arange(32.0) - 20), truth=TRUTH)
 
 
-def test_the_result_has_its_shape_and_the_plainly_computed_figures(result):
+def test_the_result_has_its_shape_and_the_plainly_computed_metrics(result):
     assert fits(json.loads(json.dumps(result, allow_nan=False)), AttributionResult)
     found = np.take_along_axis(OWN, np.argsort(-EFFECTS)[:, :3], axis=1).mean(axis=1)
     pairs = zip(EFFECTS @ TRUTH.masks.T, TRUTH.log_odds.mean(axis=1).T, strict=True)

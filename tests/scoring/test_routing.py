@@ -91,7 +91,7 @@ def test_a_fixed_solver_is_consistent_and_insensitive(solver):
 
 
 @pytest.mark.parametrize("config", ["pairwise_tiny", "four_way_tiny"])
-def test_figures_match_a_plain_recomputation(config):
+def test_metrics_match_a_plain_recomputation(config):
     references = rows(config)
     predictions = noisy(references)
     extras = np.random.default_rng(1).normal([row["extra_targets"] for row in references], 0.1)
@@ -135,7 +135,7 @@ def test_figures_match_a_plain_recomputation(config):
     )
 
 
-def test_figures_across_splits_match_a_plain_recomputation():
+def test_metrics_across_splits_match_a_plain_recomputation():
     references = whole_suite()
     test, ood, nuisance, swap = np.split(noisy(references), 4)
     result = score(noisy(references), references)
@@ -268,7 +268,7 @@ def test_what_the_rows_do_not_allow_is_none():
         (lambda r: score([np.inf] * 12, r), "infinite"),
         (lambda r: score(["0.5"] * 12, r), "not str"),
         (lambda r: score([[0.5]] * 12, r), "not list"),
-        (lambda r: score([0] * 12, r, [[0] * 15] * 12), "16 further queries, but 15"),
+        (lambda r: score([0] * 12, r, [[0] * 15] * 12), "16 extra queries, but 15"),
         (lambda r: score([0] * 12, r, [[np.nan] * 16] * 12), "extra_predictions has 192"),
         (lambda r: score([], []), "no references"),
         (lambda r: score([0] * 12, [0.5] * 12), "not dataset rows"),

@@ -4,7 +4,7 @@ Each episode is one sequence: its support, then its queries side by side. A quer
 at the positions that it would have alone, so sixteen queries at once get the answers of sixteen prompts.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from routebench_dataset.episodes import Episodes, render
-from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.episodes.batch import EpisodeBatch
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.base import ContextError
 from routebench_dataset.models.dense.architecture import (
@@ -25,8 +25,7 @@ from routebench_dataset.models.dense.architecture import (
     hundredths,
     number_tokens,
 )
-
-Row = Mapping[str, Any]
+from routebench_dataset.statistics import Floats, Integers
 
 SUPPORT, PADDING = 0, -1
 NO_LABEL = -100
@@ -35,6 +34,8 @@ BINS = np.linspace(-LIMIT, LIMIT, 481)
 
 
 class Batch(NamedTuple):
+    """The network's input."""
+
     inputs: Tensor  # token ids [episodes, length], or numbers [episodes, length, dimensions + 2]
     segments: Tensor  # [episodes, length]: SUPPORT, PADDING, or k for the k-th query
     positions: Tensor  # [episodes, length]
@@ -59,8 +60,8 @@ class Batch(NamedTuple):
         behind = (places[..., None] - back).clamp(min=0)
         positions = self.positions.gather(1, places)[..., None] - back
         # Before a query comes the support, where a token's place is its position.
-        own = self.segments.gather(1, behind.flatten(1)).view_as(behind)
-        sources = behind.where(own == own[..., :1], positions.clamp(min=0))
+        segments = self.segments.gather(1, behind.flatten(1)).view_as(behind)
+        sources = behind.where(segments == segments[..., :1], positions.clamp(min=0))
         return self.inputs.gather(1, sources.flatten(1)).view_as(sources), positions >= 0
 
     def at_queries(self, states: Tensor) -> Tensor:
@@ -81,9 +82,9 @@ class RowEncoder:
         labels = torch.full(batch.segments.shape, NO_LABEL)
         return batch, labels.scatter(1, batch.queries, torch.from_numpy(bins).long())
 
-    def read(self, rows: Sequence[Row], x: Floats, y: Floats, queries: Floats) -> Batch:
-        """A batch to ask, from dataset rows and their numbers."""
-        return self._batch(x, y, queries)
+    def read(self, episodes: EpisodeBatch) -> Batch:
+        """A batch to predict on."""
+        return self._batch(episodes.support_x, episodes.support_y, episodes.query_x)
 
     def length(self, template: str, shots: int) -> int:
         """How much of the context such an episode takes."""
@@ -127,18 +128,20 @@ class TokenEncoder:
         wanted = batch.segments != PADDING
         return batch, labels.where(wanted if every_token else wanted & (labels < len(VALUES)), NO_LABEL)
 
-    def read(self, rows: Sequence[Row], x: Floats, y: Floats, queries: Floats) -> Batch:
-        prompts = self.tokenize([row["prompt"] for row in rows])
-        columns = np.tile(np.roll(np.arange(x.shape[2] + 1), -1), x.shape[1] + 1)[:-1]
+    def read(self, episodes: EpisodeBatch) -> Batch:
+        """A batch to predict on, from the prompts. Only the extra queries are taken from the numbers."""
+        _, shots, dimensions = episodes.support_x.shape
+        prompts = self.tokenize(episodes.text["prompt"].fill_null("").to_pylist())
+        columns = np.tile(np.roll(np.arange(dimensions + 1), -1), shots + 1)[:-1]
         unknown, answer = self.tokenizer.unk_token_id, self.tokenizer.convert_tokens_to_ids(ANSWER)
-        for row, ids in zip(rows, prompts, strict=True):
+        for row_id, ids in zip(episodes.text["id"].to_pylist(), prompts, strict=True):
             shown = ids[ids < self._words] // len(VALUES)
             if unknown in ids or not np.array_equal(shown, columns) or ids[-1] != answer:
                 raise InputError(
-                    f"This model cannot read the prompt of row {row.get('id', '')}. It knows the words of "
+                    f"This model cannot read the prompt of row {row_id or ''}. It knows the words of "
                     "RouteBench's templates, and numbers with at least two decimals."
                 )
-        return self._padded(list(map(self._sequence, prompts, hundredths(queries[:, 1:]))))
+        return self._padded(list(map(self._sequence, prompts, hundredths(episodes.query_x[:, 1:]))))
 
     def length(self, template: str, shots: int) -> int:
         return len(self._frame(template, self.architecture.shots_read(shots)))
@@ -158,8 +161,8 @@ class TokenEncoder:
         """The sequence of an episode whose numbers are all zero."""
         key = template, shots, queries
         if key not in self._blanks:
-            further = np.zeros((queries - 1, self.architecture.dimensions), np.int64)
-            self._blanks[key] = self._sequence(self._frame(template, shots), further)
+            extra = np.zeros((queries - 1, self.architecture.dimensions), np.int64)
+            self._blanks[key] = self._sequence(self._frame(template, shots), extra)
         return self._blanks[key]
 
     def _padded(self, sequences: Sequence[tuple[Integers, ...]]) -> Batch:
@@ -171,16 +174,16 @@ class TokenEncoder:
             )
         )
 
-    def _sequence(self, ids: Integers, further: Integers) -> tuple[Integers, ...]:
-        """One episode's part of a `Batch`. `further` is the further queries, in hundredths."""
+    def _sequence(self, ids: Integers, extra: Integers) -> tuple[Integers, ...]:
+        """One episode's part of a `Batch`. `extra` is the extra queries, in hundredths."""
         if limit := self.architecture.support_limit:
             ends = np.flatnonzero(ids < len(VALUES)) + 1
             ids = np.hstack([ids[: ends[:limit][-1]], ids[ends[-1] :]])
         _check_context(len(ids), self.architecture)
         slots = np.flatnonzero(ids < self._words)[-self.architecture.dimensions :]
-        start, queries = slots[0], len(further) + 1
+        start, queries = slots[0], len(extra) + 1
         tails = np.tile(ids[start:], (queries, 1))
-        tails[1:, slots - start] = ids[slots] // len(VALUES) * len(VALUES) + ZERO + further
+        tails[1:, slots - start] = ids[slots] // len(VALUES) * len(VALUES) + ZERO + extra
         numbered, size = np.arange(1, queries + 1), tails.shape[1]
         return (
             np.hstack([ids[:start], tails.ravel()]),

@@ -16,7 +16,7 @@ from routebench_dataset.models.dense.encoding import Batch
 from routebench_dataset.models.dense.network import Network
 
 SHORT = 64
-"""With up to this many positions asking, plain matrix products beat the fused attention kernel."""
+"""With up to this many query positions, plain matrix products beat the fused attention kernel."""
 ROUNDING = 1e-2
 """Far more than float32 or TF32 moves a normalised state, and far less than another formula would."""
 
@@ -104,12 +104,12 @@ def _window_block(network: Network, layer: Any, ids: Tensor, inside: Tensor) -> 
     """
     attention, norm, windows = layer.self_attn, layer.input_layernorm, network.embedded(ids)
     normed = _normalised(windows, norm)
-    asking, keys, values = (
+    query_weight, keys, values = (
         (projection.weight * norm.weight).unflatten(0, (-1, attention.head_dim))
         for projection in (attention.q_proj, attention.k_proj, attention.v_proj)
     )
     newest = network.embedded(ids[..., 0])  # a slice of `windows` would cost more in the backward pass
-    queries = torch.einsum("epw,hdw->ephd", _normalised(newest, norm), asking * attention.scaling)
+    queries = torch.einsum("epw,hdw->ephd", _normalised(newest, norm), query_weight * attention.scaling)
     logits = torch.einsum("ephd,hdw->ephw", queries, keys) @ normed.mT
     mixed = logits.masked_fill(~inside[:, :, None], -torch.inf).softmax(-1) @ normed
     return _finish(layer, newest, torch.einsum("ephw,hdw->ephd", mixed, values))
@@ -125,11 +125,11 @@ def _block(layer: Any, hidden: Tensor, mask: Tensor, places: Tensor | None, rota
         split = torch.unflatten(outputs, -1, (len(weights), -1, attention.head_dim))
         return split.permute(2, 0, 3, 1, 4).contiguous().unbind()
 
-    asking = attention.q_proj.weight * attention.scaling
+    query_weight = attention.q_proj.weight * attention.scaling
     if places is None:
-        queries, keys, values = heads(normed, asking, attention.k_proj.weight, attention.v_proj.weight)
+        queries, keys, values = heads(normed, query_weight, attention.k_proj.weight, attention.v_proj.weight)
     else:
-        (queries,) = heads(_at(normed, places), asking)
+        (queries,) = heads(_at(normed, places), query_weight)
         keys, values = heads(normed, attention.k_proj.weight, attention.v_proj.weight)
     if rotary is not None:
         queries, keys = _rotated(queries, _at(rotary, places)), _rotated(keys, rotary)
@@ -169,7 +169,7 @@ def _normalised(hidden: Tensor, norm: nn.Module) -> Tensor:
 
 
 class _UnitRootMeanSquare(torch.autograd.Function):
-    """RMSNorm without its gain. Autograd's own backward pass makes three times as many copies."""
+    """RMSNorm without its gain. Autograd's backward pass makes three times as many copies."""
 
     @staticmethod
     def forward(context: Any, hidden: Tensor, epsilon: float) -> Tensor:

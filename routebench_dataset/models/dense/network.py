@@ -1,4 +1,8 @@
-"""The network: a stock Llama, SmolLM3 or Qwen3-MoE backbone between our embedding and head."""
+"""The network: a stock Llama, SmolLM3 or Qwen3-MoE backbone between our embedding and head.
+
+With a free vector for each number, a small model spends its whole budget finding out that 0.12 is near 0.13.
+So the embedding and the head are smooth in a number's value. For `tokens` they are saved as plain matrices.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -7,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.models.dense.architecture import (
     FEATURES,
     VALUES,
@@ -16,11 +19,7 @@ from routebench_dataset.models.dense.architecture import (
     vocabulary_size,
 )
 from routebench_dataset.models.dense.encoding import BINS, SUPPORT, Batch
-
-# The embedding and the head.
-#
-# With a free vector for each number, a small model spends its whole budget finding out that 0.12 is near 0.13.
-# So both ends are smooth in a number's value. For `tokens` they are saved as ordinary matrices.
+from routebench_dataset.statistics import Floats
 
 FREQUENCIES = (0.5, 1, 2, 3, 4, 6, 9)
 GAIN = 4
@@ -28,12 +27,15 @@ GAIN = 4
 SLOPE_STD, LEVEL_STD, HEAD_STD = 0.3, 0.5, 0.02
 HEAD_WIDTH = 64
 """Past this width the head starts smaller in proportion, or the first guesses are wildly overconfident."""
+LOOK_BACK_LOGIT = 3
+"""What each rotary frequency adds to a head's attention logit at the distance that the head prefers."""
+WINDOWED, FULL = "sliding_attention", "full_attention"
 
 
 class TokenEmbedding(nn.Module):
     """A number is its column's level plus its value times the column's slope. A word has only a level."""
 
-    owners: Tensor
+    level_of: Tensor
     values: Tensor
 
     def __init__(self, width: int, dimensions: int) -> None:
@@ -41,16 +43,16 @@ class TokenEmbedding(nn.Module):
         columns = dimensions + 1
         counts = torch.tensor([len(VALUES)] * columns + [1] * len(WORDS))
         values = torch.cat([torch.tensor(VALUES).float().repeat(columns), torch.zeros(len(WORDS))])
-        self.register_buffer("owners", torch.repeat_interleave(counts), persistent=False)
+        self.register_buffer("level_of", torch.repeat_interleave(counts), persistent=False)
         self.register_buffer("values", values, persistent=False)
         self.level, self.slope = nn.Embedding(len(counts), width), nn.Embedding(columns, width)
         nn.init.normal_(self.level.weight, std=LEVEL_STD)
         nn.init.normal_(self.slope.weight, std=SLOPE_STD)
 
     def forward(self, ids: Tensor) -> Tensor:
-        owners = self.owners[ids]
-        slopes = self.slope(owners.clamp(max=self.slope.num_embeddings - 1))  # a word's value is 0
-        vectors: Tensor = self.level(owners) + self.values[ids, None] * slopes
+        levels = self.level_of[ids]
+        slopes = self.slope(levels.clamp(max=self.slope.num_embeddings - 1))  # a word's value is 0
+        vectors: Tensor = self.level(levels) + self.values[ids, None] * slopes
         return vectors
 
 
@@ -96,12 +98,9 @@ class TokenHead(nn.Module):
         return torch.cat([self.numbers(basis), rest], dim=-1).T.contiguous()
 
 
-LOOK_BACK_LOGIT = 3
-"""What each rotary frequency adds to a head's attention logit at the distance that the head prefers."""
-WINDOWED, FULL = "sliding_attention", "full_attention"
-
-
 class Network(nn.Module):
+    """The embedding, the backbone and the head, whose logits are over `values`."""
+
     values: Tensor
 
     def __init__(self, architecture: Architecture, backbone: Any, embed: nn.Module, head: nn.Module) -> None:
@@ -175,9 +174,7 @@ class Network(nn.Module):
 
 def backbone_config(architecture: Architecture, **more: Any) -> Any:
     family = "llama"
-    if (
-        architecture.window
-    ):  # SmolLM3 is a Llama whose layers may each have a window, and go without positions
+    if architecture.window:  # SmolLM3 is a Llama whose layers may have a window, and no positions
         family = "smollm3"
         more = {
             "layer_types": [WINDOWED] + [FULL] * (architecture.layers - 1),
@@ -214,7 +211,7 @@ def backbone_config(architecture: Architecture, **more: Any) -> Any:
 
 @torch.no_grad()
 def _look_back(backbone: Any, embed: TokenEmbedding, span: int) -> None:
-    """Aim each head of the first layer at its own distance, between 1 and `span` + 1 tokens back.
+    """Aim each head of the first layer at a different distance, between 1 and `span` + 1 tokens back.
 
     Nothing can be learnt until a y is tied to its x, and even attention gives almost no gradient for that.
     So all tokens share one coordinate, from which rotary positions make a score that depends on distance.

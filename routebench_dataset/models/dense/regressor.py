@@ -1,19 +1,22 @@
-"""Asking, saving and loading a model that was trained from scratch."""
+"""A model that was trained from scratch: prediction, saving and loading.
 
-from collections import defaultdict
+Weights are safetensors in float32, and `dense.json` marks the folder as ours. A `tokens` folder is a stock
+causal language model with its tokenizer. A `rows` folder has no `config.json`, so that no Auto class takes it
+for one.
+"""
+
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from routebench_dataset.episodes.arrays import Floats, Integers
+from routebench_dataset.episodes.batch import EpisodeBatch, Rows, batches, map_batches
 from routebench_dataset.errors import InputError, check_allowed
 from routebench_dataset.files import read_json, validate, write_json
 from routebench_dataset.formats import Format
@@ -21,24 +24,23 @@ from routebench_dataset.marks import ModelDescription
 from routebench_dataset.models.base import Regressor
 from routebench_dataset.models.checkpoint import DENSE_RECORD, Checkpoint, Location
 from routebench_dataset.models.dense.architecture import LIMIT, VALUES, Architecture
-from routebench_dataset.models.dense.encoding import Batch, Encoder, Row, RowEncoder, TokenEncoder
+from routebench_dataset.models.dense.encoding import Batch, Encoder, RowEncoder, TokenEncoder
 from routebench_dataset.models.dense.network import Network, TokenHead, backbone_config
 from routebench_dataset.models.hf.local import BATCH_TOKENS
-from routebench_dataset.models.hf.pretrained import (
-    checksum,
-    choose_device,
-    choose_dtype,
-    fingerprint,
-    load_pretrained,
-)
+from routebench_dataset.models.hf.pretrained import choose_device, choose_dtype, load_pretrained
+from routebench_dataset.models.identity import checksum, fingerprint
+from routebench_dataset.statistics import Integers
 
+WEIGHTS = "model.safetensors"
 ROWS_AT_ONCE = 256
 REFUSED_FROM = 1.1 * LIMIT
 """Among the millions of Gaussian numbers in a suite, a stray one may pass the limit, but not by this much."""
 
 
 class DenseRegressor(Regressor):
-    """To probe or patch, hook `backbone.layers`, `encode` some rows and call `answer`."""
+    """A transformer trained on RouteBench. To probe it, hook `backbone.layers` and call `answer`."""
+
+    batch_size = 1024
 
     def __init__(
         self,
@@ -54,13 +56,16 @@ class DenseRegressor(Regressor):
         self.name, self.default_config = name, default_config
         self.allow: Sequence[str] = ()
         self._risks: dict[str, Any] = {}
-        self.encoder: Encoder = RowEncoder(self.architecture)
-        if self.architecture.encoding == "tokens":
-            self.encoder = TokenEncoder(self.architecture, tokenizer)
+        self.reads_prompts = self.architecture.encoding == "tokens"
+        self.encoder: Encoder = (
+            TokenEncoder(self.architecture, tokenizer)
+            if self.reads_prompts
+            else RowEncoder(self.architecture)
+        )
 
     @property
     def description(self) -> ModelDescription:  # type: ignore[override]
-        """Worked out on each reading, because the user may have edited the weights meanwhile."""
+        """Computed on each access, because the user may have edited the weights meanwhile."""
         return {
             "name": self.name,
             "backend": "dense",
@@ -78,14 +83,14 @@ class DenseRegressor(Regressor):
     def device(self) -> torch.device:
         return self.network.values.device
 
-    def predict(self, rows: Sequence[Row], further: bool = True) -> list[list[float]]:
-        return self._each(rows, further, self.answer)
+    def predict(self, rows: Rows, extra_queries: bool = True) -> list[list[float]]:
+        return self._map(self.answer, rows, extra_queries)
 
-    def check_rows(self, rows: Sequence[Row]) -> None:
-        for row in rows:
-            self._check_range(row["support_y"], row["support_x"], row["query_x"], row["extra_query_x"] or 0)
+    def check_rows(self, rows: Rows) -> None:
+        for _, episodes in batches(rows, size=self.batch_size):
+            self._check_range(episodes)
 
-    def chosen_experts(self, rows: Sequence[Row]) -> Integers:
+    def chosen_experts(self, rows: Rows) -> Integers:
         """[rows, layers, top_k]: the experts that work at each row's query."""
 
         def choose(batch: Batch) -> Tensor:
@@ -95,13 +100,11 @@ class DenseRegressor(Regressor):
 
         if not self.architecture.experts:
             raise InputError(f"{self.name} is a dense model, and has no experts.")
-        return np.array(self._each(rows, False, choose))
+        return np.array(self._map(choose, rows, extra_queries=False))
 
-    def encode(self, rows: Sequence[Row], further: bool = True) -> Batch:
-        """Dataset rows with one number of shots. The batch's `queries` says where each answer is read."""
-        x, y, queries = self._numbers(rows, further)
-        self._check_range(y, x, queries)
-        return self.encoder.read(rows, x, y, queries).to(self.device)
+    def encode(self, rows: Rows, extra_queries: bool = True) -> Batch:
+        """Encode dataset rows of one shape for `answer`. The batch's `queries` has each answer's position."""
+        return self._encode(EpisodeBatch.of(rows, extra_queries))
 
     def answer(self, batch: Batch) -> Tensor:
         """[episodes, queries], from one forward pass."""
@@ -116,9 +119,11 @@ class DenseRegressor(Regressor):
             network, self.tokenizer, name=name, default_config=self.default_config, dtype=self.dtype
         )
 
-    def _check_range(self, y: ArrayLike, *x: ArrayLike) -> None:
+    def _check_range(self, episodes: EpisodeBatch) -> None:
         """Every model's answers are bounded, and so is what a `tokens` model reads."""
-        bounded = [y] if self.architecture.encoding == "rows" else [y, *x]
+        bounded = [episodes.support_y]
+        if self.reads_prompts:
+            bounded += [episodes.support_x, episodes.query_x]
         if (largest := max(np.abs(numbers).max() for numbers in bounded)) >= REFUSED_FROM:
             problem = (
                 f"These episodes hold numbers as large as {largest:.3g}, beyond the model's range, ±{LIMIT}. "
@@ -130,57 +135,30 @@ class DenseRegressor(Regressor):
         with torch.no_grad(), torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
             return self.network(batch)
 
-    def _each(self, rows: Sequence[Row], further: bool, ask: Callable[[Batch], Tensor]) -> list[Any]:
-        rows = list(rows)
-        by_shape = defaultdict(list)
-        for place, row in enumerate(rows):
-            shape = [row.get(column) for column in ("support_y", "extra_query_x")]
-            by_shape[tuple(0 if values is None else len(values) for values in shape)].append(place)
-        answers: dict[int, Any] = {}
-        for group in by_shape.values():
-            for start in range(0, len(group), ROWS_AT_ONCE):
-                places = group[start : start + ROWS_AT_ONCE]
-                batch = self.encode([rows[place] for place in places], further)
-                size = max(
-                    1, BATCH_TOKENS.get(self.device.type, BATCH_TOKENS["cpu"]) // batch.inputs.shape[1]
-                )
-                parts = [ask(batch.part(slice(at, at + size))) for at in range(0, len(places), size)]
-                answers.update(zip(places, torch.cat(parts).tolist(), strict=True))
-        return [answers[place] for place in range(len(rows))]
-
-    def _numbers(self, rows: Sequence[Row], further: bool) -> tuple[Floats, Floats, Floats]:
-        def queries_of(row: Row) -> list[Any]:
-            extra = row.get("extra_query_x") if further else None
-            return [row["query_x"], *([] if extra is None else extra)]
-
-        try:
-            x, y = (np.array([row[name] for row in rows], dtype=float) for name in ("support_x", "support_y"))
-            queries = np.array([queries_of(row) for row in rows], dtype=float)
-            regular = (
-                x.ndim == queries.ndim == 3 and y.shape == x.shape[:2] and queries.shape[2] == x.shape[2]
-            )
-        except (KeyError, TypeError, ValueError):
-            regular = False
-        if not regular or not all(np.isfinite(numbers).all() for numbers in (x, y, queries)):
-            raise InputError("The rows need finite support_x, support_y and query_x, all of one shape.")
-        if x.shape[2] != self.architecture.dimensions:
+    def _encode(self, episodes: EpisodeBatch) -> Batch:
+        if (dimensions := episodes.support_x.shape[2]) != self.architecture.dimensions:
             raise InputError(
-                f"{self.name} reads {self.architecture.dimensions} dimensions, and these rows "
-                f"have {x.shape[2]}. Ask it episodes like its own, such as --config {self.default_config}."
+                f"{self.name} reads {self.architecture.dimensions} dimensions, and these rows have "
+                f"{dimensions}. Use episodes like those it was trained on: --config {self.default_config}."
             )
-        return x, y, queries
+        self._check_range(episodes)
+        return self.encoder.read(episodes).to(self.device)
 
+    def _map(self, function: Callable[[Batch], Tensor], rows: Rows, extra_queries: bool) -> list[Any]:
+        """Each row's output of `function`, which gets as many episodes as one forward pass may take."""
+        tokens = BATCH_TOKENS.get(self.device.type, BATCH_TOKENS["cpu"])
 
-# Saving and loading. Weights are safetensors in float32, and `dense.json` marks the folder as ours.
-#
-# A `tokens` folder is a stock causal language model with its tokenizer. A `rows` folder has no `config.json`,
-# so that no Auto class takes it for one.
+        def in_passes(episodes: EpisodeBatch) -> Tensor:
+            batch = self._encode(episodes)
+            size = max(1, tokens // batch.inputs.shape[1])
+            starts = range(0, len(episodes), size)
+            return torch.cat([function(batch.part(slice(start, start + size))) for start in starts])
 
-WEIGHTS = "model.safetensors"
+        return map_batches(in_passes, rows, extra_queries, ROWS_AT_ONCE)
 
 
 def save(model: DenseRegressor, folder: Path) -> None:
-    """Write a model that was made here, by training or as an untrained twin."""
+    """Write a model that was trained or initialised in this process."""
     folder.mkdir(parents=True, exist_ok=True)
     network = model.network
     if isinstance(network.head, TokenHead):

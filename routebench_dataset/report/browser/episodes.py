@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from routebench_dataset.episodes import TEMPLATES, Settings, settings_for
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.configs import DEFAULT_ROWS
 from routebench_dataset.episodes.features import left_out_residuals
 from routebench_dataset.episodes.registry import SOLVERS
@@ -19,6 +18,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.release import find_manifest
 from routebench_dataset.results.routing import RouteMargin
+from routebench_dataset.statistics import Floats
 
 SHOWN_EPISODES = 24
 DECIMALS = 3

@@ -33,7 +33,7 @@ from routebench_dataset.rules.draw import groups_of
 from routebench_dataset.scoring.attribution_inputs import Benchmark, Scores, joined_scores
 from routebench_dataset.scoring.inputs import Row
 from routebench_dataset.scoring.retrieval import retrieval_metrics
-from routebench_dataset.scoring.selectivity_answers import reference_of
+from routebench_dataset.scoring.selectivity_inputs import reference_of
 
 RULE_KEYS = ("answer", "deciding", "held_out")
 """What a rule decides of a question whose words are the same under every rule."""
@@ -309,7 +309,7 @@ def attribution_data(
 ) -> AttributionData:
     """`files` are by their paths, and each must score exactly these queries and documents."""
     benchmark = Benchmark.of(queries, documents)
-    relevant, methods = benchmark.own(), []
+    relevant, methods = benchmark.relevant(), []
     for path, scores in files.items():
         try:
             joined = joined_scores(scores, benchmark)

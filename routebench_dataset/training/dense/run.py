@@ -27,40 +27,43 @@ from routebench_dataset.training.run import (
     is_main_process,
 )
 from routebench_dataset.training.runtime import DenseRuntime
-from routebench_dataset.training.tracking import tracked
-
-
-def model_card(settings: DenseSettings, seed: int, result: DenseOutcome) -> str:
-    tokens = settings.encoding == "tokens"
-    header = {
-        "license": LICENCE,
-        "library_name": "transformers" if tokens else None,
-        "pipeline_tag": "text-generation" if tokens else "tabular-regression",
-        "datasets": ["routebench"],
-        "tags": ["routebench", "in-context-learning"],
-    }
-    values = {**result, "settings": settings, "command": command(settings, seed)}
-    return render_card("dense", values, ROUTEBENCH, header)
-
-
-def command(settings: DenseSettings, seed: int) -> str:
-    """The command that trains this model."""
-    changes = settings.changes()
-    changes |= {f"generator.{name}": value for name, value in changes.pop("generator", {}).items()}
-    words = ["routebench", "train", "dense", "--size", settings.size, "--seed", str(seed)]
-    for name, value in changes.items():
-        words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
-    return shlex.join(words)
-
 
 TRAINING = "training.json"
 # About how many tokens a numeric template spends on a row besides its x.
 ROW_TOKENS = 3.6
 
 
+def train_dense(
+    out: StrPath | None = None, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
+) -> DenseResult:
+    """Train a transformer from scratch, save it, and score what was saved. The same call resumes.
+
+    Args:
+        out: The run's folder. By default, runs/dense-SIZE-seedN.
+        size: nano, micro, mini or tiny, for a CPU, or the RouteBench paper's 44m, 89m, 167m, 306m or 612m.
+            It sets the defaults of the other settings.
+        seed: Seeds the weights and the training episodes.
+        device: auto, cpu, cuda or mps.
+        **settings: Those of `DenseSettings` and `DenseRuntime`.
+
+    Returns:
+        What the run's `result.json` holds, and its `folder`.
+
+    Raises:
+        InputError: A setting is wrong, `out` holds something else, or training diverged.
+    """
+    settings, runtime_values = DenseRuntime.separate(settings)
+    run = dense_run(
+        dense_settings(size, **settings), seed, dense_runtime(size, device=device, **runtime_values)
+    )
+    folder = Path("runs", run.name) if out is None else Path(out)
+    return {**cast(DenseResult, complete(run, folder)), "folder": str(folder)}
+
+
 def dense_run(
     settings: DenseSettings, seed: int, runtime: DenseRuntime | None = None, *, group: str = "dense"
 ) -> PlannedRun:
+    """Plan one run. Nothing is trained until its `work` is called."""
     check_integer("The seed", seed, 0, 2**32 - 1)
     architecture, shots = settings.architecture, Mixture(settings, seed).shots
     rows = sum(map(architecture.shots_read, shots)) / len(shots) + settings.queries
@@ -69,7 +72,7 @@ def dense_run(
         name: GENERATOR_HISTORY.record(settings_for(name, settings.generator)) for name in settings.configs
     }
     runtime = runtime or dense_runtime(settings.size)
-    run = PlannedRun(
+    return PlannedRun(
         name=f"{group}-{settings.size}-seed{seed}",
         kind="dense",
         cell={"group": group, "size": settings.size},
@@ -80,8 +83,8 @@ def dense_run(
         tokens=round(settings.steps * settings.batch_size * positions),
         bytes=4 * architecture.parameters(),
         work=partial(_work, settings, seed, runtime),
+        report_to=runtime.report_to,
     )
-    return tracked(run, runtime.report_to)
 
 
 def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Path) -> DenseOutcome | None:
@@ -104,7 +107,7 @@ def _work(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pat
         "model": model.description,
         **scores,
     }
-    write_text(final / "README.md", model_card(settings, seed, result))
+    write_text(final / "README.md", _model_card(settings, seed, result))
     return result
 
 
@@ -151,7 +154,7 @@ def _train(settings: DenseSettings, seed: int, runtime: DenseRuntime, folder: Pa
         write_json(folder / TRAINING, {"format_version": Format.DENSE_TRAINING.version, "training": training})
         with atomic_write(folder / FINAL_MODEL, draft=folder / f".{FINAL_MODEL}.tmp") as draft:
             save(model, draft)
-    trainer.discard_saves()
+    trainer.finish()
 
 
 class RunGroup(BaseModel):
@@ -227,28 +230,24 @@ class DenseRecipe(Recipe):
         return runs
 
 
-def train_dense(
-    out: StrPath | None = None, *, size: str = "tiny", seed: int = 0, device: str = "auto", **settings: Any
-) -> DenseResult:
-    """Train a transformer from scratch, save it, and score what was saved. The same call resumes.
+def _model_card(settings: DenseSettings, seed: int, result: DenseOutcome) -> str:
+    tokens = settings.encoding == "tokens"
+    header = {
+        "license": LICENCE,
+        "library_name": "transformers" if tokens else None,
+        "pipeline_tag": "text-generation" if tokens else "tabular-regression",
+        "datasets": ["routebench"],
+        "tags": ["routebench", "in-context-learning"],
+    }
+    values = {**result, "settings": settings, "command": _command(settings, seed)}
+    return render_card("dense", values, ROUTEBENCH, header)
 
-    Args:
-        out: The run's folder. By default, runs/dense-SIZE-seedN.
-        size: nano, micro, mini or tiny, for a CPU, or the paper's 44m, 89m, 167m, 306m or 612m. It sets the
-            defaults of the other settings.
-        seed: Seeds the weights and the training episodes.
-        device: auto, cpu, cuda or mps.
-        **settings: Those of `DenseSettings` and `DenseRuntime`.
 
-    Returns:
-        What the run's `result.json` holds, and its `folder`.
-
-    Raises:
-        InputError: A setting is wrong, `out` holds something else, or training diverged.
-    """
-    settings, runtime_values = DenseRuntime.separate(settings)
-    run = dense_run(
-        dense_settings(size, **settings), seed, dense_runtime(size, device=device, **runtime_values)
-    )
-    folder = Path("runs", run.name) if out is None else Path(out)
-    return {**cast(DenseResult, complete(run, folder)), "folder": str(folder)}
+def _command(settings: DenseSettings, seed: int) -> str:
+    """The command that trains this model."""
+    changes = settings.changes()
+    changes |= {f"generator.{name}": value for name, value in changes.pop("generator", {}).items()}
+    words = ["routebench", "train", "dense", "--size", settings.size, "--seed", str(seed)]
+    for name, value in changes.items():
+        words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value)}"]
+    return shlex.join(words)

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from routebench_dataset.episodes.batch import to_array
 from routebench_dataset.episodes.settings import at_paper_scale, at_scale_of
-from routebench_dataset.episodes.splits import load_episodes, suite_splits
+from routebench_dataset.episodes.splits import load_table, suite_splits
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.dense.encoding import TokenEncoder
 from routebench_dataset.models.dense.regressor import DenseRegressor
@@ -17,8 +21,6 @@ from routebench_dataset.scoring.routing import score_experts, score_routing, sco
 from routebench_dataset.statistics import Value
 from routebench_dataset.training.dense.settings import DenseSettings
 from routebench_dataset.training.results import DenseScores
-
-Rows = list[dict[str, Any]]
 
 CURVE: tuple[MetricName, ...] = ("nrmse", "route_f1", "gap_closed", "gap_closed_within")
 SUMMARY: tuple[MetricName, ...] = (
@@ -31,7 +33,7 @@ SUMMARY: tuple[MetricName, ...] = (
 
 
 class Validation:
-    """Every run is validated and tested on the rows of seed 0, whatever its own seed."""
+    """Scores a model as it trains. Every run is validated and tested on the rows of seed 0."""
 
     def __init__(self, settings: DenseSettings) -> None:
         self.rows = {
@@ -40,52 +42,52 @@ class Validation:
         }
 
     def __call__(self, model: DenseRegressor) -> dict[str, Any]:
-        figures = {}
+        metrics = {}
         for config, rows in self.rows.items():
-            answers = [answer for (answer,) in model.predict(rows, further=False)]
+            answers = [answer for (answer,) in model.predict(rows, extra_queries=False)]
             # "count", so that the trainer is the one to report weights that are no longer numbers.
             scores = score_routing(answers, rows, unparseable="count", resamples=0)
-            figures[config] = {name: metric_named(scores, name) for name in CURVE}
+            metrics[config] = {name: metric_named(scores, name) for name in CURVE}
         lines = [
-            f"{name}: NRMSE {own['nrmse']:.3f}, route F1 {own['route_f1']:.1f}"
-            for name, own in figures.items()
+            f"{name}: NRMSE {m['nrmse']:.3f}, route F1 {m['route_f1']:.1f}" for name, m in metrics.items()
         ]
         say(f"Validation on {'; '.join(lines)}")
-        return {"validation": figures}
+        return {"validation": metrics}
 
 
 def score_model(model: DenseRegressor, settings: DenseSettings) -> DenseScores:
-    result: DenseScores = {"routing": {}, "true_target": {}, "experts": {}, "not_scored": {}}
+    """The final scores: on each config's suite, and on the settings' extra configs."""
+    not_scored: dict[str, str] = {}
+    result: DenseScores = {"routing": {}, "true_target": {}, "experts": {}, "not_scored": not_scored}
     for config in settings.configs:
         names = suite_splits(config)
         if at_paper_scale(config) == "pairwise":
-            names += [(at_scale_of(config, other), "test") for other in settings.extra_configs]
-        splits = {name: _readable(model, *name, settings, result["not_scored"]) for name in names}
+            names += [(at_scale_of(config, other), "test") for other in settings.further_configs]
+        splits = {name: rows for name in names if (rows := _readable(model, *name, settings, not_scored))}
         answered = []
         with progress(f"Scoring on {config}", sum(map(len, splits.values())), " episodes") as bar:
-            for rows in filter(None, splits.values()):
+            for rows in splits.values():
                 answers = np.array(model.predict(rows))
                 answered.append((answers[:, 0], rows, answers[:, 1:]))
                 bar.update(len(rows))
         result["routing"][config] = score_suite(answered)
 
         test = splits[config, "test"]
-        truth = score_routing(_column(test, "target"), test, _column(test, "extra_targets"), resamples=0)
+        truth = score_routing(to_array(test["target"]), test, to_array(test["extra_targets"]), resamples=0)
         result["true_target"][config] = {
             "route_f1": truth["route_f1"],
             "route_f1_multi": truth["route_f1_multi"],
         }
         if settings.experts:
-            result["experts"][config] = score_experts(
-                model.chosen_experts(test), _column(test, "oracle_route")
-            )
+            routes = test["oracle_route"].to_pylist()
+            result["experts"][config] = score_experts(model.chosen_experts(test), routes)
         if nuisance := splits.get((at_scale_of(config, "nuisance"), "test")):
             result["identical_nuisance_pairs"] = _identical_pairs(model, nuisance)
     return result
 
 
 def summarise(scores: DenseScores) -> dict[str, Value]:
-    """The figures of the first config."""
+    """The metrics of the first config."""
     config, routing = next(iter(scores["routing"].items()))
     summary: dict[str, Value] = {name: metric_named(routing, name) for name in SUMMARY}
     if experts := scores["experts"].get(config):
@@ -93,40 +95,41 @@ def summarise(scores: DenseScores) -> dict[str, Value]:
     return summary
 
 
-def _rows(config: str, split: str, limit: int, settings: DenseSettings) -> Rows:
-    rows: Rows = load_episodes(config, split, limit=limit, settings=settings.generator).to_list()
-    return rows
-
-
-def _column(rows: Rows, name: str) -> list[Any]:
-    return [row[name] for row in rows]
+def _rows(config: str, split: str, limit: int, settings: DenseSettings) -> pa.Table:
+    prompts = settings.encoding == "tokens"
+    return load_table(config, split, limit=limit, settings=settings.generator, prompts=prompts)
 
 
 def _readable(
     model: DenseRegressor, config: str, split: str, settings: DenseSettings, not_scored: dict[str, str]
-) -> Rows:
-    """A split less the variants that do not fit the context. Those go on record in `not_scored`."""
+) -> pa.Table | None:
+    """A split without the variants that do not fit the context. Those are recorded in `not_scored`."""
     try:
         rows = _rows(config, split, settings.test_rows, settings)
     except InputError as error:  # some generator settings allow no `shots` config
         not_scored[f"{config}/{split}"] = str(error)
-        return []
+        return None
     context = model.architecture.context
-    for row in rows:
-        if (length := model.encoder.length(row["template_id"], len(row["support_y"]))) > context:
+    names = [f"{config}/{split}/{variant}" for variant in rows["variant"].to_pylist()]
+    shots = pc.list_value_length(rows["support_y"]).to_pylist()
+    lengths = map(model.encoder.length, rows["template_id"].to_pylist(), shots)
+    for name, length in zip(names, lengths, strict=True):
+        if length > context:
             reason = f"An episode takes {length:,} positions, and the model's context is {context:,}."
-            not_scored[f"{config}/{split}/{row['variant']}"] = reason
-    return [row for row in rows if f"{config}/{split}/{row['variant']}" not in not_scored]
+            not_scored[name] = reason
+    return rows.filter([name not in not_scored for name in names])
 
 
-def _identical_pairs(model: DenseRegressor, rows: Sequence[dict[str, Any]]) -> float | None:
-    """The percentage of nuisance pairs that reach the model as one and the same input, and so must agree."""
+def _identical_pairs(model: DenseRegressor, rows: pa.Table) -> float | None:
+    """The percentage of nuisance pairs that reach the model as the same input, and so must agree."""
+    inputs: Sequence[NDArray[Any]]
+    if isinstance(model.encoder, TokenEncoder):
+        inputs = model.encoder.tokenize(rows["prompt"].to_pylist())
+    else:
+        numbers = [to_array(rows[name]) for name in ("support_x", "support_y", "query_x")]
+        inputs = list(np.hstack([array.reshape(len(rows), -1) for array in numbers]))
     pairs = defaultdict(list)
-    for row in rows:
-        if isinstance(model.encoder, TokenEncoder):
-            shown = model.encoder.tokenize([row["prompt"]])[0].tolist()
-        else:
-            shown = [row["support_x"], row["support_y"], row["query_x"]]
-        pairs[row["pair_id"]].append(shown)
-    same = [pair[0] == pair[1] for pair in pairs.values() if len(pair) == 2]
+    for pair_id, shown in zip(rows["pair_id"].to_pylist(), inputs, strict=True):
+        pairs[pair_id].append(shown)
+    same = [np.array_equal(*pair) for pair in pairs.values() if len(pair) == 2]
     return 100 * sum(same) / len(same) if same else None

@@ -22,7 +22,7 @@ Ablation = Literal[
     "truncated_support",
 ]
 ExtraConfig = Literal["natural_language", "shots", "transitions"]
-"""For the paper's Table 4, its Table 14 and its Score 5."""
+"""For the RouteBench paper's Table 4, its Table 14 and its Score 5."""
 
 RENDERINGS = {"numeric": SEEN, "prose": tuple(PROSE)[:1], "paraphrase": tuple(PROSE)[1:]}
 # A template is `layout.wrapper`, and each of these ablations holds one half still.
@@ -48,30 +48,30 @@ TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
     "tokens": {"look_back": True, "queries": 8, "batch_size": 20, "steps": 3_600},
 }
 LAPTOP_SIZES = ("nano", "micro", "mini")
-LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 6_000, "log_every": 1_000, "extra_configs": ()}
+LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 6_000, "log_every": 1_000, "further_configs": ()}
 LAPTOP_TOKENS = {"row_window": True, "token_share": 0.025}
 
 
 class DenseSettings(Shape):
     """What decides the model that a run trains from scratch, and how it is scored.
 
-    `dense_settings` makes these from a size. The defaults here are those of the paper's sizes, and `TINY`
-    and `LAPTOP` hold the ones that the small sizes change. `Shape` describes the rest of the architecture.
+    `dense_settings` makes these from a size. The defaults here are those of the RouteBench paper's sizes.
+    `TINY` and `LAPTOP` hold those of the small sizes. `Shape` describes the rest of the architecture.
 
     Args:
-        encoding: tokens, a text model as in the paper, or rows.
+        encoding: tokens, a text model as in the RouteBench paper, or rows.
         experts: Make it a mixture of this many experts.
         top_k: The experts that work on a position.
         size: The name of the size that gave the defaults.
         configs: The streams to train on. Every regime of each has an equal share of a batch.
         generator: Changes to the episodes' generator and to the solvers.
         renderings: Each has an equal share of the episodes: one of `RENDERINGS`, or a template's id.
-        shots: Support sizes, which take turns by the step. By default, the config's own.
+        shots: Support sizes, which take turns by the step. By default, the config's.
         queries: How many are asked on each support.
         loss: y, for the answers alone, or all, for every token.
         token_share: In training, the layers after the first get each y, the end of each query, and this
             share of the other tokens. It needs `row_window`. A model is always scored on every token.
-        ablation: One of the paper's changes to the training data.
+        ablation: One of the RouteBench paper's changes to the training data.
         steps: Optimizer steps.
         batch_size: Episodes a step, over all processes.
         optimizer: adamw or muon.
@@ -85,7 +85,7 @@ class DenseSettings(Shape):
         log_every: The steps between two points of the result's curve.
         validation_rows: The episodes of each config that a point of the curve is scored on.
         test_rows: The episodes of each split that the final model is scored on.
-        extra_configs: Scored beside `pairwise` and its paired configs.
+        further_configs: Scored beside `pairwise` and its paired configs.
 
     Raises:
         pydantic.ValidationError: A value is out of range, or does not go with another.
@@ -115,13 +115,13 @@ class DenseSettings(Shape):
     log_every: int = Field(500, ge=1)
     validation_rows: int = Field(600, ge=24, le=1_200)
     test_rows: int = Field(4_800, ge=120, le=4_800)
-    extra_configs: tuple[ExtraConfig, ...] = get_args(ExtraConfig)
+    further_configs: tuple[ExtraConfig, ...] = get_args(ExtraConfig)
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
         for name in self.renderings:
             check_choice("rendering", name, [*RENDERINGS, *TEMPLATES])
-        for name in ("configs", "renderings", "shots", "extra_configs"):
+        for name in ("configs", "renderings", "shots", "further_configs"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise ValueError(f"{name} has an entry twice: remove one")
         if len({settings_for(config, self.generator).dimensions for config in self.configs}) > 1:
@@ -162,8 +162,8 @@ class DenseSettings(Shape):
         """As JSON data, what `dense_settings` needs besides the size to give these."""
         usual = dense_settings(self.size, encoding=self.encoding).model_dump(mode="json")
         usual["encoding"] = dense_settings(self.size).encoding
-        own = self.model_dump(mode="json", exclude={"generator"})
-        changes = {name: value for name, value in own.items() if value != usual[name]}
+        values = self.model_dump(mode="json", exclude={"generator"})
+        changes = {name: value for name, value in values.items() if value != usual[name]}
         generator = self.generator.model_dump(mode="json", exclude_unset=True)
         return changes | ({"generator": generator} if generator else {})
 
@@ -191,10 +191,12 @@ def dense_runtime(size: str, **changes: Any) -> DenseRuntime:
 
 
 class Mixture:
+    """The training episodes of each step, which depend only on the settings, the seed and the step."""
+
     def __init__(self, settings: DenseSettings, seed: int) -> None:
         self.settings, self.seed = settings, seed
-        own = settings_for(settings.configs[0], settings.generator)
-        self.shots = settings.shots or (own.shots,)
+        generator = settings_for(settings.configs[0], settings.generator)
+        self.shots = settings.shots or (generator.shots,)
         self._streams: dict[tuple[str, int, str | None], Stream] = {}
         self._regimes = {
             config: [
@@ -205,7 +207,7 @@ class Mixture:
         }
         # Each regime of each config, sorted by solver family for the curriculum.
         self._turns = sorted(
-            (own.solvers.index(regime.route), regime.name, config)
+            (generator.solvers.index(regime.route), regime.name, config)
             for config, regimes in self._regimes.items()
             for regime in {regime.name: regime for regime in regimes}.values()
         )
@@ -216,12 +218,12 @@ class Mixture:
         if self.settings.ablation in ("no_mixed_batches", "family_curriculum"):
             return self._unmixed(step, turn, shots)
         # The regimes of all the configs take turns, and the batch is the next `size` turns.
-        owners = np.repeat(list(self._regimes), [len(regimes) for regimes in self._regimes.values()])
-        rounds, ahead = divmod(turn * size, len(owners))
+        configs = np.repeat(list(self._regimes), [len(regimes) for regimes in self._regimes.values()])
+        rounds, ahead = divmod(turn * size, len(configs))
         parts = []
         for config, regimes in self._regimes.items():
-            start = rounds * len(regimes) + int(np.sum(owners[:ahead] == config))
-            if rows := int(np.sum(np.resize(np.roll(owners, -ahead), size) == config)):
+            start = rounds * len(regimes) + int(np.sum(configs[:ahead] == config))
+            if rows := int(np.sum(np.resize(np.roll(configs, -ahead), size) == config)):
                 parts.append(self._stream(config, shots).take(start, rows))
         return Episodes.join(parts)
 

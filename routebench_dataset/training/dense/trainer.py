@@ -34,24 +34,6 @@ from routebench_dataset.training.trainer import (
     trainer_config,
 )
 
-# Training a `tokens` model on a sample of its tokens.
-#
-# Once the first layer has gathered a row at its y, the row's other tokens have little to add, and they are most
-# of the work. So only every y, every query's end and a few tokens drawn at random go on. Attention counts a
-# drawn token as all those that it stands for, so the model learns to read a whole prompt, as it later must.
-
-
-def thin(batch: Batch, share: float, rng: np.random.Generator) -> Kept:
-    """Keep about `share` of the other tokens, and as many in each episode."""
-    always = (batch.inputs < len(VALUES)).scatter(1, batch.queries, True)
-    others = ~always & (batch.segments != PADDING)
-    counts = others.sum(1, keepdim=True)
-    drawn = int((share * counts.float().mean()).round().clamp(1, int(counts.min())))
-    priority = torch.from_numpy(rng.random(always.shape)) + others + 2 * always
-    places = priority.topk(int(always[0].sum()) + drawn).indices.sort().values
-    return Kept(places, others.gather(1, places) * (counts / drawn).log())
-
-
 BETAS = (0.9, 0.95)
 MAX_GRAD_NORM = 1.0
 DECAY_SHARE = 0.7
@@ -114,6 +96,22 @@ class Objective(nn.Module):
         """`SFTTrainer` calls this."""
 
 
+def thin(batch: Batch, share: float, rng: np.random.Generator) -> Kept:
+    """Choose the tokens that go beyond the first layer in training: as many in each episode.
+
+    Once the first layer has gathered a row at its y, the row's other tokens have little to add, and they are
+    most of the work. So only every y, every query's end and about `share` of the rest go on. Attention
+    counts a drawn token as all those that it stands for, so the model learns to read a whole prompt.
+    """
+    always = (batch.inputs < len(VALUES)).scatter(1, batch.queries, True)
+    others = ~always & (batch.segments != PADDING)
+    counts = others.sum(1, keepdim=True)
+    drawn = int((share * counts.float().mean()).round().clamp(1, int(counts.min())))
+    priority = torch.from_numpy(rng.random(always.shape)) + others + 2 * always
+    places = priority.topk(int(always[0].sum()) + drawn).indices.sort().values
+    return Kept(places, others.gather(1, places) * (counts / drawn).log())
+
+
 class EpisodeFeed:
     """Cuts each step's episodes into `parts`, one for each pass of each process."""
 
@@ -143,13 +141,13 @@ class EpisodeFeed:
         if self._latest is None or self._latest[0] != step:
             self._latest = step, *self._encode(step)
         _, batch, labels, kept = self._latest
-        own = slice(part, None, self.parts)
+        rows = slice(part, None, self.parts)
         counts = (labels != NO_LABEL).sum(dim=1)
         return {
-            "batch": batch.part(own),
-            "labels": labels[own],
-            "share": float(counts[own].sum() / counts.sum()),
-            "kept": kept and kept.part(own),
+            "batch": batch.part(rows),
+            "labels": labels[rows],
+            "share": float(counts[rows].sum() / counts.sum()),
+            "kept": kept and kept.part(rows),
         }
 
     def _encode(self, step: int) -> tuple[Batch, Tensor, Kept | None]:

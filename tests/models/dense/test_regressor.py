@@ -47,7 +47,7 @@ def model(request):
     return small(**KINDS[request.param])
 
 
-def test_further_queries_get_the_answers_that_they_would_get_alone(model):
+def test_extra_queries_get_the_answers_that_they_would_get_alone(model):
     for config in ("pairwise_tiny", "natural_language_tiny"):
         rows = episodes(config, 3)
         alone = [
@@ -89,13 +89,13 @@ def test_training_and_asking_encode_alike(model):
     ]
     batch, labels = model.encoder.labelled(drawn)
     assert all(map(torch.equal, batch, model.encode(rows)))
-    taught = model.network.values[labels[labels != NO_LABEL]].view(4, -1)
+    labelled = model.network.values[labels[labels != NO_LABEL]].view(4, -1)
     shown = (
         np.hstack([drawn.support_y, drawn.targets])
         if model.architecture.encoding == "tokens"
         else drawn.targets
     )
-    np.testing.assert_allclose(taught, shown, atol=0.0126)
+    np.testing.assert_allclose(labelled, shown, atol=0.0126)
 
 
 def test_a_saved_model_answers_as_the_live_one(model, tmp_path):
@@ -119,7 +119,7 @@ def test_a_tokens_model_is_a_stock_language_model(kind, tmp_path):
         assert logits[: len(VALUES)].softmax(0).numpy() @ VALUES == pytest.approx(answer, abs=1e-3)
         # The training loss is the stock model's, over its whole vocabulary.
         trained = ours.network.logits(
-            ours.network(ours.encode([row], further=False)).last_hidden_state[0, -1]
+            ours.network(ours.encode([row], extra_queries=False)).last_hidden_state[0, -1]
         )
         assert trained.logsumexp(0).item() == pytest.approx(logits.logsumexp(0).item(), abs=1e-3)
     if kind != "tokens experts":
@@ -160,7 +160,7 @@ def test_the_chosen_experts_are_those_that_the_router_picks_at_the_query(encodin
     for layer in model.backbone.layers:
         layer.mlp.gate.register_forward_hook(lambda _, __, output: picked.append(output[2][-1].tolist()))
     for row in rows:
-        model.predict([row], further=False)
+        model.predict([row], extra_queries=False)
     assert chosen.shape == (6, 2, 2)
     assert chosen.reshape(-1, 2).tolist() == picked
 
@@ -173,19 +173,21 @@ def test_look_back_starts_the_first_layer_on_the_last_few_tokens(experts):
         model.backbone.set_attn_implementation("eager")
         attention = model.backbone.layers[0].self_attn
         attention.register_forward_hook(lambda _, __, output: shares.append(output[1][0, :, -1, -7:].sum(-1)))
-        model.predict(episodes(limit=1), further=False)
+        model.predict(episodes(limit=1), extra_queries=False)
         return shares[0]
 
     assert recent_share(False).max() < 0.2 < 0.6 < recent_share(True).min()
 
 
-@pytest.mark.parametrize("further", [False, True])
-def test_a_row_window_shows_the_first_layer_one_row_and_no_more(further):
+@pytest.mark.parametrize("extra_queries", [False, True])
+def test_a_row_window_shows_the_first_layer_one_row_and_no_more(extra_queries):
     model, (row,) = small(**KINDS["tokens window"], layers=1), episodes(limit=1)
     turned = rewritten(row, support_x=row["support_x"][::-1], support_y=row["support_y"][::-1])
     moved = rewritten(row, query_x=[row["query_x"][0] + 1, *row["query_x"][1:]])
-    own, other_support, other_x1 = (model.predict([each], further)[0][0] for each in (row, turned, moved))
-    assert abs(own - other_support) < 1e-5 < 1e-3 < abs(own - other_x1)
+    original, other_support, other_x1 = (
+        model.predict([each], extra_queries)[0][0] for each in (row, turned, moved)
+    )
+    assert abs(original - other_support) < 1e-5 < 1e-3 < abs(original - other_x1)
 
 
 def test_rows_that_a_model_cannot_read_are_refused():
