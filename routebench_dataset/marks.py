@@ -1,6 +1,7 @@
 """What a result records of its model, and the marks on a score that was not measured as usual.
 
-Whatever shows a score shows its marks. They are derived from what a result records, and are not stored.
+Whatever shows a score shows its marks. Most are derived from what a result records. `migrate` lists the
+others under its `marks`.
 """
 
 import re
@@ -19,6 +20,7 @@ Three keys mark a number that was measured another way. Each is absent where it 
 - `snapshot`: the version of the model that an API reported.
 """
 
+OLD_INTERVALS = "old-intervals"
 MEANINGS = {
     "sampled": "the replies were sampled, so asking again gives other scores",
     "written-replies": "choices were read from the model's replies, and not from its log-probabilities",
@@ -27,22 +29,27 @@ MEANINGS = {
     "in-context": "documents went before each question, so a rule may have been read there",
     "partial-ground-truth": "the retraining was unfinished, so LDS and its ceilings will change",
     "reduced-precision": "the attribution scores were computed in less than float32, which can reorder them",
+    # Only migrate.py gives the next four.
+    OLD_INTERVALS: "an earlier release computed its intervals, which are too narrow, so score it again "
+    "before you quote one or a verdict that rests on one",
+    "constrained-choice": "a base model's continuation was forced into a choice, which it may not prefer",
+    "unchecked-extra-queries": "an earlier release, which misread some replies, read those to the extra "
+    "queries and did not keep them; `eval episodes` with the same --save asks them again",
+    "assumed-solvers": "the file does not record its solvers, so the default ones are used; give --data if "
+    "it was asked from a build",
     **RISKS,
 }
-CALIBRATED_METHODS = {"first token", "whole name", "returned scores"}
-FORCING_METHODS = {"grammar", "list of choices"}
 
 
 def marks_of(result: Mapping[str, Any]) -> list[str]:
     """The marks of a result of any kind, or of a part of one, such as a run's `scores`."""
     model = _part(result, "model") or _part(_part(result, "run"), "model")
-    found = set(model.get("allowed", ()))
-    # Anthropic's replies are always samples, though earlier releases did not record it.
-    if model.get("sampled") or model.get("backend") == "anthropic":
+    found = {*model.get("allowed", ()), *result.get("marks", ())}
+    if model.get("sampled"):
         found.add("sampled")
     for name, condition in (_part(result, "scores") or result).items():
         if isinstance(condition, dict) and isinstance(condition.get("method"), str):
-            found.update(_condition_marks(name, condition, model))
+            found.update(_condition_marks(name, condition))
     if "planned" in _part(result, "ground_truth"):
         found.add("partial-ground-truth")
     if "method" in result and result.get("dtype") not in (None, "float32", "float64"):
@@ -50,11 +57,21 @@ def marks_of(result: Mapping[str, Any]) -> list[str]:
     return in_order(found)
 
 
+def score_marks(result: Mapping[str, Any]) -> list[str]:
+    """Those that bear on the scores themselves. Seeds are averaged only if they have the same."""
+    return [mark for mark in marks_of(result) if mark != OLD_INTERVALS]
+
+
+def interval_marks(result: Mapping[str, Any]) -> list[str]:
+    """The rest. They also hold for the reference rows that a result brings with it."""
+    return [mark for mark in marks_of(result) if mark == OLD_INTERVALS]
+
+
 def marks_of_answers(lines: Collection[Mapping[str, Any]]) -> list[str]:
-    """The marks of saved answers. Those of earlier releases do not say whether they were sampled."""
+    """The marks of saved answers."""
     found = {"in-context" for line in lines if "context" in line}
     for line in lines:
-        result = {"model": line.get("measured", {})}
+        result = {"model": line.get("measured", {}), "marks": line.get("marks", ())}
         if "method" in line:
             chosen = {"method": line["method"], "calibrated": "neutral_scores" in line}
             result[line["reference"]["condition"]] = chosen
@@ -90,14 +107,10 @@ def snapshot_of(result: Mapping[str, Any]) -> str | None:
     return str(snapshot) if (snapshot := model.get("snapshot")) and snapshot != model.get("name") else None
 
 
-def _condition_marks(name: str, condition: Mapping[str, Any], model: Mapping[str, Any]) -> Iterator[str]:
-    methods = set(condition["method"].split(" and "))
-    if methods & FORCING_METHODS or "reply" in condition["method"]:
+def _condition_marks(name: str, condition: Mapping[str, Any]) -> Iterator[str]:
+    if "reply" in condition["method"]:
         yield "written-replies"
-    # Earlier releases forced a base model's choice without being allowed to, and recorded only the method.
-    if methods & FORCING_METHODS and model.get("chat") is False:
-        yield "constrained-choice"
-    if name.startswith("retrieval") and not condition.get("calibrated", methods <= CALIBRATED_METHODS):
+    if name.startswith("retrieval") and not condition.get("calibrated"):
         yield "uncalibrated-retrieval"
 
 

@@ -40,9 +40,9 @@ def method_score(summary: Summary | None, key: MetricName, baseline: str | None 
     """A metric of the method or, if one is named, of a baseline beside it."""
     if summary is None:
         return None
-    value, intervals = summary[key], summary["intervals"]
+    value, intervals = summary.get(key), summary["intervals"]
     if baseline:
-        value, intervals = summary["baselines"][baseline][key], intervals["baselines"][baseline]
+        value, intervals = summary["baselines"][baseline].get(key), intervals["baselines"][baseline]
     return None if value is None else Number(value, METRICS[key].digits, intervals[key])
 
 

@@ -90,10 +90,8 @@ class Criterion:
 def instruments(study: StudyEstimates, readout: Readout) -> list[Criterion]:
     """Causal editability, by the patch of mean differences, and by the learned patch in each contrast."""
     patching = study["patching"]
-    name = ""  # a result of the first release does not say where it edited, and its row stays as it was
-    if "positions" in patching:
-        edit = ChosenEdit(layer=patching["layer"], positions=patching["positions"], rank=patching["rank"])
-        name = f"Mean-difference patch ({edit_title(edit)})"
+    edit = ChosenEdit(layer=patching["layer"], positions=patching["positions"], rank=patching["rank"])
+    name = f"Mean-difference patch ({edit_title(edit)})"
     criteria = [Criterion(EDITABILITY, edit_tests(patching["selectivity"].get(readout.key)), name)]
     for contrast, readouts in study["learned"]["selectivity"].items() if "learned" in study else ():
         edit_scores, title = readouts[readout.key], contrast_title(contrast)

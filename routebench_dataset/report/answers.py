@@ -91,8 +91,8 @@ def openings(results: Results, models: Sequence[JudgedModel]) -> list[Opening]:
     if results.attribution:
         answers["attribution"] = attribution_answer(attributed_setups(results))
     sources: dict[str, list[Found[Any]]] = {
-        "rules": [*results.lora, *results.rules],
-        "routing": [*results.dense, *results.episodes, *results.interpret],
+        "rules": [*results.lora, *results.rules, *results.selectivity],
+        "routing": [*results.dense, *results.episodes, *results.routing, *results.interpret],
         "attribution": [*results.attribution],
     }
     answers = {name: _with_marks(answer, sources[name]) for name, answer in answers.items()}

@@ -6,7 +6,7 @@ from typing import Any
 from routebench_dataset.attribution.tables import AttributedSetup, ceiling_score, method_score, methods_charts
 from routebench_dataset.files import json_sha256
 from routebench_dataset.labels import model_name, told_apart
-from routebench_dataset.marks import marked, marks_of
+from routebench_dataset.marks import interval_marks, marked, marks_of
 from routebench_dataset.report.collect import Found, Results
 from routebench_dataset.report.wording import (
     NOT_MEASURED,
@@ -55,8 +55,8 @@ def _named(result: AttributionResult) -> tuple[str, dict[str, Any]]:
 
 
 def _shared_marks(result: AttributionResult) -> list[str]:
-    """Those of the run and of its ground truth, which hold for the baselines too."""
-    return marks_of({"run": result["run"], "ground_truth": result["ground_truth"]})
+    """Those of the run, of its ground truth and of the intervals, which hold for the baselines too."""
+    return marks_of({"run": result["run"], "ground_truth": result["ground_truth"]}) + interval_marks(result)
 
 
 def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResult]:
@@ -72,7 +72,7 @@ def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResu
 
 def _is_bm25(result: AttributionResult) -> bool:
     lead = result["lead_over"].get("bm25")
-    return result["method"] == "bm25" and lead is not None and not any(lead[name] for name in METRICS)
+    return result["method"] == "bm25" and lead is not None and not any(lead.values())
 
 
 def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:

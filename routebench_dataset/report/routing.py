@@ -8,7 +8,7 @@ from typing import Any
 from routebench_dataset.evaluation.routing_tables import MODEL, Predictor
 from routebench_dataset.files import json_sha256
 from routebench_dataset.labels import described, flattened, same_model, told_apart
-from routebench_dataset.marks import ModelDescription, marked, marks_of
+from routebench_dataset.marks import OLD_INTERVALS, interval_marks, marked, marks_in, marks_of, score_marks
 from routebench_dataset.report.collect import Results
 from routebench_dataset.results.routing import (
     BaselinesResult,
@@ -44,7 +44,10 @@ def routing_entries(results: Results) -> list[Predictor]:
     models = [
         *_trained(runs),
         *_evaluated(evaluated),
-        *(_entry(found.name, MODEL, found.result) for found in results.routing),
+        *(
+            _entry(marked(found.name, marks_of(found.result)), MODEL, found.result)
+            for found in results.routing
+        ),
     ]
     baselines = list(_baselines(result for _, result in results.baselines))
     measured = {(entry.sample, entry.role) for entry in baselines}
@@ -72,21 +75,22 @@ def _entry(label: str, role: str, scores: RoutingScores) -> Predictor:
 
 def _trained(runs: Sequence[DenseResult]) -> Iterator[Predictor]:
     runs = sorted(runs, key=lambda run: (run["model"]["parameters"], run["seed"]))
-    setups = told_apart(
+    names = told_apart(
         [(dense_name(run), flattened(run["settings"])) for run in runs],
-        [marked("", marks_of(r)) for r in runs],
+        [marked("", score_marks(run)) for run in runs],
     )
-    for place, (run, setup) in enumerate(zip(runs, setups, strict=True)):
+    for place, (run, name) in enumerate(zip(runs, names, strict=True)):
+        seeds = [seed for seed, other in zip(runs, names, strict=True) if other == name]
         for scores in run["routing"].values():
             yield TrainedPredictor(
-                f"{setup}, seed {run['seed']}",
+                marked(f"{name}, seed {run['seed']}", interval_marks(run)),
                 MODEL,
                 routing_estimates(scores),
                 _sample_of(scores),
                 run["model"],
-                setup,
+                marked(name, (mark for seed in seeds for mark in interval_marks(seed))),
                 run=run,
-                first_seed=setups.index(setup) == place,
+                first_seed=names.index(name) == place,
             )
 
 
@@ -102,9 +106,9 @@ def _evaluated(results: Sequence[EpisodesResult]) -> Iterator[Predictor]:
 def _baselines(results: Iterable[BaselinesResult]) -> Iterator[Predictor]:
     """A baseline appears twice on one sample only if its scores differ, and then its label says why."""
     fits: dict[tuple[str, str], list[tuple[Predictor, BaselinesResult]]] = {}
-    for result in results:
+    for result in sorted(results, key=marks_of):
         for role, scores in result["baselines"].items():
-            entry = _entry(BASELINES.get(role, role), role, scores)
+            entry = _entry(marked(BASELINES.get(role, role), marks_of(result)), role, scores)
             same = fits.setdefault((entry.sample, role), [])
             if all(other.scores != entry.scores for other, _ in same):
                 same.append((entry, result))
@@ -115,7 +119,7 @@ def _baselines(results: Iterable[BaselinesResult]) -> Iterator[Predictor]:
 
 def _implied(model: Predictor) -> Iterator[Predictor]:
     """The reference rows that a model's result holds, in case `baselines` did not see its episodes."""
-    measured = model.scores
+    measured, marks = model.scores, {OLD_INTERVALS} & {*marks_in([model.label])}
     for role in (*measured["solver_nrmse"], "oracle_router"):
         scores = _unmeasured(measured)
         scores["nrmse"] = _reference_nrmse(measured, role)
@@ -124,7 +128,7 @@ def _implied(model: Predictor) -> Iterator[Predictor]:
         for name, regime in measured["per_regime"].items():
             solver = regime["oracle_route"] if role == "oracle_router" else role
             scores["per_regime"][name]["nrmse"] = regime["solver_nrmse"][solver]
-        yield Predictor(BASELINES.get(role, role), role, scores, model.sample)
+        yield Predictor(marked(BASELINES.get(role, role), marks), role, scores, model.sample)
     if isinstance(model, TrainedPredictor) and (truth := model.run["true_target"].get(model.config)):
         scores = _unmeasured(measured)
         scores["route_f1"] = estimate(truth["route_f1"])
@@ -158,19 +162,19 @@ def _join_results(results: Results) -> tuple[list[DenseResult], list[EpisodesRes
     """The runs and the results of `eval episodes`. A repeat fills the gaps of the first, and is dropped."""
     runs: list[DenseResult] = [{**run, "routing": dict(run["routing"])} for _, run in results.dense]
     evaluated: dict[int, EpisodesResult] = {}
-    # Each is a model, and the mapping and the key under which its scores are kept.
-    kept: list[tuple[ModelDescription, dict[Any, Any], str | int]] = [
-        (run["model"], run["routing"], config) for run in runs for config in run["routing"]
+    # Each is a result, and the mapping and the key under which its scores are kept.
+    kept: list[tuple[DenseResult | EpisodesResult, dict[Any, Any], str | int]] = [
+        (run, run["routing"], config) for run in runs for config in run["routing"]
     ]
     for place, (_, result) in enumerate(results.episodes):
-        for model, holder, key in kept:
-            alike = same_model(model, result["model"]) and marks_of({"model": model}) == marks_of(result)
+        for first, holder, key in kept:
+            alike = same_model(first["model"], result["model"]) and marks_of(first) == marks_of(result)
             if alike and _same_answers(holder[key], result):
                 holder[key] = _filled(holder[key], result)
                 break
         else:
             evaluated[place] = result
-            kept.append((result["model"], evaluated, place))
+            kept.append((result, evaluated, place))
     return runs, list(evaluated.values())
 
 

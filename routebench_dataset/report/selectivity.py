@@ -5,26 +5,21 @@ Runs are averaged only if they differ in their seed alone, and results of the sa
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple, cast
 
-from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.selectivity_tables import ScoredSetup
 from routebench_dataset.files import json_sha256
 from routebench_dataset.labels import described, flattened, model_name, same_model, told_apart
-from routebench_dataset.marks import in_order, marked, marks_of
+from routebench_dataset.marks import in_order, interval_marks, marked, marks_of
 from routebench_dataset.report.collect import Results
 from routebench_dataset.results.selectivity import (
-    ConditionSummary,
     RulesResult,
     SelectivityScores,
     conditions_of,
     is_crossed,
 )
-from routebench_dataset.rules import default_rules
 from routebench_dataset.rules.category import DEFAULT
 from routebench_dataset.rules.questions import TEMPLATE
-from routebench_dataset.scoring.selectivity import score_shortcuts
 from routebench_dataset.training.results import LoraResult, lora_identity, lora_setup
 
 SHORTCUTS = {"nearest_case": "Nearest-case look-up", "ignores_noun": "Ignoring the noun"}
@@ -55,7 +50,8 @@ class Rules(NamedTuple):
         return f" [{' '.join(filter(None, words))}]" if clash or self.name != DEFAULT else ""
 
 
-Shortcuts = Mapping[tuple[Rules, int | None], Mapping[str, ConditionSummary]]
+Shortcuts = Mapping[tuple[Rules, int | None], LoraResult | RulesResult]
+"""A result that holds the shortcuts' scores, by the rules and how many of their categories were asked."""
 
 
 class RuleRows(NamedTuple):
@@ -76,13 +72,14 @@ def rule_rows(results: Results) -> RuleRows:
     cells, asked = _join_results(results)
     firsts, evaluated = [runs[0] for runs in cells], [result for _, result in results.rules]
     rules = [*map(Rules.of_run, firsts), *map(Rules.of_result, evaluated)]
-    # By the rules, and the number of their categories that were asked: a run may ask only its first ones.
+    sources: list[LoraResult | RulesResult] = [*firsts, *evaluated]
     shortcuts: Shortcuts = {
-        (rule_set, found["nearest_case"].get("categories")): found
-        for rule_set, found in zip(
-            rules, [*map(_shortcuts_of, firsts), *(r["shortcuts"] for r in evaluated)], strict=True
+        (rule_set, source["shortcuts"]["nearest_case"].get("categories")): source
+        # The last one counts, so those with marked intervals go first.
+        for rule_set, source in sorted(
+            zip(rules, sources, strict=True), key=lambda pair: not interval_marks(pair[1])
         )
-        if found
+        if source.get("shortcuts")
     }
     bases = [_before_training(run, firsts, asked) for run in firsts]
     models = [
@@ -114,6 +111,7 @@ def _trained_cells(
     for setup, runs, base, cell_marks in zip(setups, cells, bases, marks, strict=True):
         scores = [conditions_of(run["scores"]) if run["scores"] else {} for run in runs]
         asked = scores[0]["direct"]["categories"] if "direct" in scores[0] else None
+        source = shortcuts.get((Rules.of_run(runs[0]), asked))
         row = ScoredSetup(
             setup,
             runs[0]["cell"].get("categories"),
@@ -124,7 +122,7 @@ def _trained_cells(
                 run["scores"]["reading"] for run in runs if run["scores"] and "reading" in run["scores"]
             ],
             marks=cell_marks,
-            look_up=shortcuts.get((Rules.of_run(runs[0]), asked), {}).get("nearest_case"),
+            look_up=source["shortcuts"]["nearest_case"] if source else None,
             role="adapter",
             before=base,
         )
@@ -159,11 +157,12 @@ def _scored_predictions(results: Results) -> list[ScoredSetup]:
     """The saved results of the metric, each under the name of its file."""
     return [
         ScoredSetup(
-            found.name,
+            marked(found.name, marks_of(found.result)),
             max(condition["categories"] for condition in conditions.values()),
             None,
             [conditions],
             readings=[found.result["reading"]],
+            marks=marks_of(found.result),
         )
         for found in results.selectivity
         if (conditions := conditions_of(found.result))
@@ -173,10 +172,9 @@ def _scored_predictions(results: Results) -> list[ScoredSetup]:
 def _shortcut_rows(shortcuts: Shortcuts, rules: Sequence[Rules]) -> list[ScoredSetup]:
     """Ignoring the noun is a shortcut worth a row only on the crossed set."""
     rows = []
-    for (rule_set, asked), found in shortcuts.items():
-        ending = rule_set.ending(rules) + (
-            f", first {asked}" if asked not in (None, rule_set.categories) else ""
-        )
+    for (rule_set, asked), source in shortcuts.items():
+        part = f", first {asked}" if asked not in (None, rule_set.categories) else ""
+        found, ending = source["shortcuts"], marked(rule_set.ending(rules) + part, interval_marks(source))
         rows += [
             ScoredSetup(title + ending, rule_set.categories, None, [{"direct": found[name]}])
             for name, title in SHORTCUTS.items()
@@ -200,26 +198,6 @@ def _corpus_ending(run: LoraResult, others: Sequence[LoraResult]) -> str:
     digest = run["settings"]["corpus_sha256"]
     clash = any(drawn(o) == drawn(run) and o["settings"]["corpus_sha256"] != digest for o in others)
     return f" [corpus {digest[:8]}]" if clash else ""
-
-
-def _shortcuts_of(run: LoraResult) -> dict[str, ConditionSummary] | None:
-    """Runs of earlier releases did not store them. Their rules are drawn again, if they were built in."""
-    if "shortcuts" in run or not run["scores"] or "direct" not in run["scores"]:
-        return run.get("shortcuts")
-    cell, asked = run["cell"], run["scores"]["direct"]["categories"]
-    drawn = run.get("data_seed") or 0, cell.get("rule_set", DEFAULT), cell.get("categories", asked)
-    return _of_built_in_rules(*drawn, asked, run["settings"]["rules_sha256"])
-
-
-@cache
-def _of_built_in_rules(
-    seed: int, rule_set: str, trained: int, asked: int, fingerprint: str
-) -> dict[str, ConditionSummary] | None:
-    try:
-        rules = default_rules(seed, rule_set=rule_set).first(trained)
-    except InputError:  # a user's file may have more categories
-        return None
-    return score_shortcuts(rules.first(asked)) if rules.fingerprint() == fingerprint else None
 
 
 class _Joined(NamedTuple):
@@ -313,9 +291,11 @@ def _with_scores(
 
 
 def _same_weights(one: LoraResult | RulesResult, other: LoraResult | RulesResult) -> bool:
-    """A result of the first release has no checksum, and keeps the row that that release gave it."""
+    """Only a checksum shows it. Results with other marks never share a row."""
     ours, theirs = one.get("model", {}), other.get("model", {})
-    alike = marks_of({"model": ours}) == marks_of({"model": theirs})
+    alike = marks_of({"model": ours}) == marks_of({"model": theirs}) and one.get("marks") == other.get(
+        "marks"
+    )
     return "checksum" in theirs and same_model(ours, theirs) and alike
 
 

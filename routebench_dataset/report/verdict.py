@@ -23,7 +23,7 @@ from routebench_dataset.interpret.criteria import (
 )
 from routebench_dataset.interpret.results import InterpretResult, StudyEstimates, study_estimates
 from routebench_dataset.labels import described, same_model, told_apart
-from routebench_dataset.marks import ModelDescription, marked, marks_of
+from routebench_dataset.marks import OLD_INTERVALS, ModelDescription, marked, marks_in, marks_of
 from routebench_dataset.report.collect import Results
 from routebench_dataset.results.routing import METRICS
 from routebench_dataset.tables import Cell, Number, Rows, number
@@ -43,7 +43,11 @@ class StudiedModel:
 
 def studies_by_config(results: Results, entries: Sequence[Predictor]) -> dict[str, list[StudiedModel]]:
     """A model that one of the `entries` trained goes by that run's label."""
-    runs = {entry.model["weights"]: entry.label for entry in entries if isinstance(entry, TrainedPredictor)}
+    runs = {
+        entry.model["weights"]: entry.label.removesuffix(marked("", [OLD_INTERVALS]))
+        for entry in entries
+        if isinstance(entry, TrainedPredictor)
+    }
     studies = {}
     for config in sorted({result["config"] for _, result in results.interpret}):
         found = [result for _, result in results.interpret if result["config"] == config]
@@ -116,7 +120,8 @@ def _gather_evidence(entries: Sequence[Predictor], studies: Sequence[StudiedMode
     for entry in (entry for entry in entries if entry.is_main):
         alike = [study for study in studies if same_model(study.model, entry.model)]
         study = max(alike, key=lambda study: "learned" in study.scores, default=None)
-        models.append(Evidence(entry.label, entry.model, entry, study))
+        marks = {*marks_in([study.label])} - {*marks_in([entry.label])} if study else ()
+        models.append(Evidence(marked(entry.label, marks), entry.model, entry, study))
     joined = [evidence.study for evidence in models]
     return models + [
         Evidence(study.label, study.model, None, study) for study in studies if study not in joined

@@ -8,7 +8,7 @@ from routebench_dataset.statistics import Interval, Score, Value
 from routebench_dataset.tables import Metric
 
 MetricName = Literal[
-    "accuracy", "order_gap", "selectivity", "selectivity_held_out", "selectivity_directed", "selectivity_ab"
+    "selectivity", "selectivity_held_out", "selectivity_directed", "accuracy", "order_gap", "selectivity_ab"
 ]
 METRICS: dict[MetricName, Metric] = {
     "selectivity": Metric(

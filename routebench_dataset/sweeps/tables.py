@@ -7,7 +7,7 @@ from typing import Any
 
 from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import Format
-from routebench_dataset.marks import explained, marked, marks_of
+from routebench_dataset.marks import explained, marked, score_marks
 from routebench_dataset.results.routing import EXPERT_METRICS, METRICS
 from routebench_dataset.results.selectivity import METRICS as RULE_METRICS
 from routebench_dataset.sweeps.results import (
@@ -19,7 +19,6 @@ from routebench_dataset.sweeps.results import (
     TimeLeft,
 )
 from routebench_dataset.tables import MISSING, Metric, Number, Printout, Table
-from routebench_dataset.training.lora.run import summarise
 from routebench_dataset.training.results import lora_setup
 
 SHARED_START = (
@@ -62,12 +61,12 @@ def summarise_cells(
     for entries, done in zip(groups.values(), runs, strict=True):
         alike: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
         for run in done:
-            alike.setdefault((*map(_origin(run).get, axes), *marks_of(run)), []).append(run)
+            alike.setdefault((*map(_origin(run).get, axes), *score_marks(run)), []).append(run)
         waiting = len(entries) - len(done)
         for seeds in alike.values() or [[]]:
             origin = {axis: _origin(seeds[0]).get(axis) for axis in axes} if seeds else {}
             counts = {"planned": len(seeds) + waiting, "finished": len(seeds)}
-            marks = {"marks": found} if seeds and (found := marks_of(seeds[0])) else {}
+            marks = {"marks": found} if seeds and (found := score_marks(seeds[0])) else {}
             cells.append({**entries[0]["cell"], **origin, **counts, "figures": _means(seeds), **marks})
             waiting = 0
     return cells
@@ -110,16 +109,11 @@ def legend_of(names: Collection[str]) -> str:
 
 def shown_summary(result: Mapping[str, Any]) -> dict[str, Any]:
     """The metrics of a run that a table shows, in order."""
-    return {name: value for name, value in _summary(result).items() if name not in NOT_SHOWN}
-
-
-def _summary(result: Mapping[str, Any]) -> dict[str, Any]:
-    """The summaries of earlier releases lack directed selectivity, which their scores have."""
-    return {**summarise(result.get("scores")), **result["summary"]}
+    return {name: value for name, value in result["summary"].items() if name not in NOT_SHOWN}
 
 
 def _means(seeds: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    summaries, means = list(map(_summary, seeds)), {}
+    summaries, means = [seed["summary"] for seed in seeds], {}
     for name in dict.fromkeys(name for summary in summaries for name in summary):
         if values := [summary[name] for summary in summaries if summary.get(name) is not None]:
             sd = stdev(values) if len(values) > 1 else None

@@ -15,6 +15,7 @@ from routebench_dataset.rules import default_rules, make_questions
 from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.routing import score_experts, score_suite
 from routebench_dataset.scoring.selectivity import score_selectivity
+from routebench_dataset.training.lora.run import summarise
 from tests.scoring import planted
 
 RELEASED_RUNS = Path(__file__).parents[1] / "compatibility" / "stored" / "runs"
@@ -62,7 +63,7 @@ def released_run(kind, cell, seed, **settings):
     """The header of a real run, at another place in the grid and with other settings."""
     run = json.loads((RELEASED_RUNS / kind / "run.json").read_text(encoding="utf-8"))
     run |= {"cell": run["cell"] | cell, "seed": seed, "settings": run["settings"] | settings}
-    return run | {"key": json_sha256(run)[:16]}
+    return run | {"key": json_sha256(run)[:16], "format_version": Format.RUN.version}
 
 
 def dense(scores, seed=0, size="tiny", **changes):
@@ -105,8 +106,12 @@ def lora(learned, seed, docs=1, data_seed=0, checkpoints=0, steps=1000, epochs=N
         rules_sha256=json_sha256(data_seed),
         corpus_sha256=json_sha256([data_seed, docs]),
     )
-    scores = {"scores": selectivity(learned), "summary": {"perplexity_ratio": 1 + learned / 10}}
-    return run | {"name": f"c4_d{docs}_s{seed}"} | scores
+    return run | {"name": f"c4_d{docs}_s{seed}"} | outcome(selectivity(learned), 1 + learned / 10)
+
+
+def outcome(scores, perplexity_ratio=1.0):
+    """What an adapter's run stores of its scores."""
+    return {"scores": scores, "summary": summarise(scores) | {"perplexity_ratio": perplexity_ratio}}
 
 
 @cache
@@ -147,8 +152,8 @@ def asked(answerer, name="org/base", checksum="before", adapter=False, **options
 def pretrained():
     """A run of `train pocket`."""
     untaught = [{"rule_seed": seed, "direct": seed / 10, "cloze": 0.0, "gold": 0.9} for seed in (0, 1)]
-    outcome = {"parameters": 1000, "perplexity": 2.5, "untaught": untaught, "summary": {}}
-    return released_run("dense", {}, 0) | {"kind": "pocket", "name": "pocket", "key": "pocket"} | outcome
+    measured = {"parameters": 1000, "perplexity": 2.5, "untaught": untaught, "summary": {}}
+    return released_run("dense", {}, 0) | {"kind": "pocket", "name": "pocket", "key": "pocket"} | measured
 
 
 @cache

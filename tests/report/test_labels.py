@@ -13,19 +13,20 @@ from routebench_dataset.rules.questions import assignment_of
 from routebench_dataset.scoring.selectivity import score_selectivity, score_shortcuts
 from routebench_dataset.sweeps.tables import SHARED_START, cell_rows, legend, summarise_cells
 from routebench_dataset.training.lora.run import summarise
-from tests.report.stored import dense, evaluated, lora, routing, table_rows
+from tests.report.stored import dense, evaluated, lora, outcome, routing, table_rows
 
 CROSSED = default_rules(rule_set="crossed").first(8)
 
 
 def run_on(rules, scores=None, **settings):
-    """A run as the release stored it, with no shortcuts. By default, it knows the rules."""
+    """A run that knows the rules, unless it is given other scores."""
     run, rows = lora(4, 1), make_questions(rules, ["direct"])
     return run | {
         "key": rules.fingerprint(),
         "cell": run["cell"] | {"categories": len(rules)} | rules.name_entry(),
         "settings": run["settings"] | {"rules_sha256": rules.fingerprint()} | settings,
-        "scores": scores or score_selectivity([row["answer"] for row in rows], rows),
+        "shortcuts": score_shortcuts(rules),
+        **outcome(scores or score_selectivity([row["answer"] for row in rows], rows)),
     }
 
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from routebench_dataset import compare, evaluate_rules
+from routebench_dataset import baselines, compare, evaluate_rules, migrate
+from routebench_dataset.formats import Format
 from routebench_dataset.marks import MEANINGS, marked, marks_in, marks_of
 from routebench_dataset.models.base import Model
 from routebench_dataset.report.browser.rules import ModelAnswers
@@ -12,7 +13,18 @@ from routebench_dataset.rules import default_rules
 from routebench_dataset.rules.questions import TEMPLATE
 from routebench_dataset.sweeps.tables import cell_rows, legend, summarise_cells
 from tests.interpret.planted import planted_study
-from tests.report.stored import RELEASED_RUNS, attributed, evaluated, lora, routing, table_rows
+from tests.report.stored import (
+    RELEASED_RUNS,
+    asked,
+    attributed,
+    dense,
+    evaluated,
+    knows,
+    lora,
+    routing,
+    selectivity,
+    table_rows,
+)
 
 ASKED = {"categories": 2, "conditions": ["direct", "retrieval_property"]}
 WRITTEN = ["sampled", "written-replies", "uncalibrated-retrieval"]
@@ -60,7 +72,8 @@ def test_a_result_of_the_release_has_its_marks(model, method, marks):
     result = json.loads((RELEASED_RUNS / "rules.json").read_text(encoding="utf-8"))
     result["model"] |= model
     result["retrieval_property"]["method"] = method
-    assert marks_of(result) == marks
+    upgraded = migrate.upgrade(result, Format.RULES, "rules.json")
+    assert set(marks_of(upgraded)) == {*marks, "old-intervals"}
 
 
 def test_only_attribution_is_marked_for_its_precision():
@@ -145,3 +158,39 @@ def test_a_marked_seed_is_not_averaged_with_the_others(report):
     headings, rows = cell_rows(cells)
     assert [row[headings.index("seeds")] for row in rows] == ["1/1", "1/1 [unfamiliar-text]"]
     assert MEANINGS["unfamiliar-text"] in legend(cells)
+
+
+def test_every_old_interval_in_a_report_is_marked(report):
+    scores = routing(0.05)
+    results = [
+        baselines("pairwise_tiny", only=["global_mixture"], limit=120, resamples=40),
+        routing(0.1),
+        *(dense(scores, **change) for change in ({}, {"seed": 1}, {"size": "44m"})),
+        asked(knows),
+        Format.SELECTIVITY.tag | selectivity(2),
+        attributed("m"),
+        planted_study(written=True, used=True),
+    ]
+    built = report(*(result | {"marks": ["old-intervals"]} for result in results))
+    shown = [
+        (table.title, row)
+        for table in built.tables
+        for row in table.rows
+        if any(getattr(cell, "interval", None) for cell in row)
+    ]
+    shown += [
+        (f"{chart.title} {series.label}", [])
+        for section in built.sections.values()
+        for chart in section.charts
+        for series in chart.series
+        if any(y.interval for _, y in series.points)
+    ]
+    assert len(shown) > 50
+    assert [(title, row[:1]) for title, row in shown if "old-intervals" not in f"{title} {row[:1]}"] == []
+    assert all("old-intervals" in opening.answer.sentence for opening in built.openings)
+
+
+def test_old_intervals_do_not_split_seeds(report):
+    sections = report(dense(routing(0.05)) | {"format_version": 1}, dense(routing(0.1), 1)).sections
+    assert "old-intervals" in table_rows(sections["table-15"])[0]["Model"]
+    assert [row["Seeds"].value for row in table_rows(sections["table-15"])] == [2]

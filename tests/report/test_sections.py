@@ -13,7 +13,17 @@ from routebench_dataset.scoring.selectivity import score_selectivity
 from routebench_dataset.sweeps.tables import cell_rows, legend, summarise_cells
 from routebench_dataset.tables import Number
 from tests.interpret.planted import planted_study
-from tests.report.stored import dense, evaluated, judged, lora, routing, selectivity, store, table_rows
+from tests.report.stored import (
+    dense,
+    evaluated,
+    judged,
+    lora,
+    outcome,
+    routing,
+    selectivity,
+    store,
+    table_rows,
+)
 
 
 @pytest.fixture
@@ -166,7 +176,7 @@ def test_documents_in_context_show_in_the_label(sections):
 def test_ignoring_a_reversed_rule_shows_in_the_report_and_in_a_sweeps_table(sections):
     asked = make_questions(default_rules().first(2), ["gold_reversed"])
     taught = [next(choice for choice in row["choices"] if choice != row["answer"]) for row in asked]
-    run = lora(2, 1) | {"scores": score_selectivity(taught, asked)}
+    run = lora(2, 1) | outcome(score_selectivity(taught, asked))
     (row,) = table_rows(sections(run)["conditions"])
     assert (row["gold reversed"].value, row["gold reversed directed"].value) == (1, -1)
     headings, (cells,) = cell_rows(summarise_cells([run], [run]))
