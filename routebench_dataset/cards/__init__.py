@@ -59,17 +59,12 @@ def with_header(fields: Mapping[str, Any], card: str) -> str:
     return f"---\n{CardData(**fields).to_yaml()}\n---\n\n{card.strip()}\n"
 
 
-def bibtex(*sources: str) -> str:
-    """The project's entry, and then those of the sources."""
-    return "\n\n".join([PROJECT, *sources])
+def bibtex(source: str) -> str:
+    """The project's entry, and then the source's."""
+    return f"{PROJECT}\n\n{source}"
 
 
-def with_citation(card: str, *sources: str) -> str:
-    citation = render_template(TEMPLATES / "_citation.md.jinja", {"bibtex": bibtex(*sources)})
-    return f"{card.strip()}\n\n{citation}\n"
-
-
-def render_template(path: Path, values: Mapping[str, Any], **filters: Any) -> str:
+def render_template(path: Path, values: Mapping[str, Any]) -> str:
     """Render a card or a page. A missing value is an error.
 
     In HTML every value is escaped. In Markdown, users' text must pass through the filter for its place:

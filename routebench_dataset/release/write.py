@@ -7,7 +7,7 @@ then switches from one whole set to the other in a single rename.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -117,20 +117,6 @@ def finish_build(folder: Path) -> None:
     if (_beside(folder, "staging") / MANIFEST).exists():
         with _locked(folder):
             _finish(folder)
-
-
-@contextmanager
-def scratch_folder(path: Path) -> Iterator[Path]:
-    """An empty folder that is removed on leaving. What a kill leaves there, the next call removes."""
-    with locked(
-        path.with_name(f".{path.name}.lock"), busy=f"Another command is writing {path}. Wait for it."
-    ):
-        remove(path)
-        path.mkdir()
-        try:
-            yield path
-        finally:
-            remove(path)
 
 
 def _earlier_release(folder: Path, name: str) -> Manifest | None:
