@@ -22,8 +22,7 @@ from routebench_dataset.progress import say
 from routebench_dataset.publishing.datasets import build
 from routebench_dataset.release import check_destination
 from routebench_dataset.release.results import BuildResult, BuiltPart
-from routebench_dataset.report.collect import ReportResult
-from routebench_dataset.report.page import write_report
+from routebench_dataset.report.page import ReportResult, write_report
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import RulesResult
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES

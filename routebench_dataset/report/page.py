@@ -6,15 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import TypedDict
 
 from routebench_dataset.charts import Chart
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import StrPath
-from routebench_dataset.formats import Format
+from routebench_dataset.formats import Format, Tag
 from routebench_dataset.interpret.criteria import Outcome
 from routebench_dataset.release.manifest import CARD
 from routebench_dataset.report.answers import Opening, openings
-from routebench_dataset.report.collect import FileRead, ReportResult, read_results
+from routebench_dataset.report.collect import FileRead, read_results
 from routebench_dataset.report.glossary import Term, glossary, term_of, terms_in
 from routebench_dataset.report.notes import Task, not_run, report_notes
 from routebench_dataset.report.routing import routing_entries
@@ -26,6 +27,28 @@ from routebench_dataset.tables import MISSING, Cell, Number, Table
 
 MEDIA = {"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "svg": "image/svg+xml"}
 NAME = "routebench-report"
+
+
+class NotRun(TypedDict):
+    title: str
+    commands: list[str]
+    """To be run in the results folder."""
+
+
+class ReportResult(Tag):
+    page: str
+    answers: dict[str, str]
+    """The questions that the page opens with, each with its answer in a few sentences."""
+    read: list[FileRead]
+    notes: list[str]
+    findings: dict[str, list[str]]
+    """Questions, each with the paragraphs that answer it from the results."""
+    tables: list[str]
+    """The stem of each table's files. So too for `figures`."""
+    figures: list[str]
+    empty: list[str]
+    """The sections that no result fills."""
+    not_run: list[NotRun]
 
 
 @dataclass(frozen=True)

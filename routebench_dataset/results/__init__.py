@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from routebench_dataset.quickstart import DemoResult as DemoResult
     from routebench_dataset.release.results import BuildResult as BuildResult
     from routebench_dataset.release.results import VerifyResult as VerifyResult
-    from routebench_dataset.report.collect import BrowserResult as BrowserResult
-    from routebench_dataset.report.collect import ReportResult as ReportResult
+    from routebench_dataset.report.browser.page import BrowserResult as BrowserResult
+    from routebench_dataset.report.page import ReportResult as ReportResult
     from routebench_dataset.results.attribution import AttributionResult as AttributionResult
     from routebench_dataset.results.compare import CompareResult as CompareResult
     from routebench_dataset.results.routing import BaselinesResult as BaselinesResult
@@ -37,7 +37,8 @@ _TYPES = {
     "publishing.push": ["PushResult"],
     "quickstart": ["DemoResult"],
     "release.results": ["BuildResult", "VerifyResult"],
-    "report.collect": ["BrowserResult", "ReportResult"],
+    "report.browser.page": ["BrowserResult"],
+    "report.page": ["ReportResult"],
     "results.attribution": ["AttributionResult"],
     "results.compare": ["CompareResult"],
     "results.routing": ["BaselinesResult", "EpisodesResult", "RoutingResult"],

@@ -10,7 +10,7 @@ from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath
-from routebench_dataset.formats import Format
+from routebench_dataset.formats import Format, Tag
 from routebench_dataset.progress import say
 from routebench_dataset.release import load_split
 from routebench_dataset.release.manifest import CARD
@@ -23,7 +23,6 @@ from routebench_dataset.report.browser.rules import (
     category_data,
     documents_by_category,
 )
-from routebench_dataset.report.collect import BrowserResult
 from routebench_dataset.report.glossary import glossary
 from routebench_dataset.report.site import PAGE, check_site, render_page, space_card, write_site
 from routebench_dataset.rules import CONDITIONS, Document, RuleSet, make_queries
@@ -44,6 +43,18 @@ SCRIPTS = (
 )
 NAME = "routebench-browser"
 SUMMARY = "The Cedar/Birch corpora with their questions, and the RouteBench episodes of each regime."
+
+
+class BrowserResult(Tag):
+    page: str
+    cells: int
+    categories: int
+    documents: int
+    episodes: int
+    """One for each regime: the episode that it opens on."""
+    answers: int
+    methods: list[str]
+    """The attribution methods whose rankings it shows."""
 
 
 @dataclass(frozen=True)
