@@ -1,4 +1,4 @@
-"""Cedar/Birch data: categories, their rules, the documents that teach them, the questions that test them."""
+"""Cedar/Birch data: categories and their rules, training documents, and evaluation questions."""
 
 from routebench_dataset.rules.bank import Paraphrase, frame_bank
 from routebench_dataset.rules.category import QUEUES, Category, Property, RuleSet

@@ -2,17 +2,19 @@
 
 import re
 import tomllib
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from typing import TypedDict
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.rules.category import Category, RuleSet
+from routebench_dataset.rules.category import DATA, Category, RuleSet
 from routebench_dataset.rules.draw import stream
 from routebench_dataset.rules.wording import NOUN, WordFinder, words
+
+STATEMENTS = 30
+FRAME_SOURCE = "model-written frames filled in by code"
 
 LOCAL_CHECKS = (
     "placeholder",
@@ -23,6 +25,8 @@ LOCAL_CHECKS = (
     "outcome_wording",
     "held_out_noun",
 )
+COLD_READ = "cold_read"
+"""The API writer's check: a second call, which is not told the rule, recovers it from the statement."""
 RESERVED = "sent"
 """The verb of the records' outcome wording."""
 MAX_SENTENCES = 3
@@ -31,62 +35,6 @@ MIN_WORDS, MAX_WORDS = 6, 80
 MARKUP = re.compile(r"[*_`#<>\[\]|\\]|^\s|\s$|^([-+•]|\d+[.)]) ")
 # Any noun must fit, and "a apple" or "loafs" would not.
 INFLECTED = re.compile(r"\b[Aa]n? \{noun\}|\{noun\}\w")
-
-
-class StatementChecker:
-    def __init__(self, rules: RuleSet) -> None:
-        self._queues = rules.queues
-        self._held_out = WordFinder(noun for category in rules.categories for noun in category.eval_nouns)
-
-    def faults(self, text: str, category: Category, earlier: Collection[str] = ()) -> dict[str, str]:
-        """The reason for each of `LOCAL_CHECKS` that `text` fails. `earlier` are the statements before it."""
-        own = _own_words(category, self._queues)
-        # The user's words may hold braces or markup. Only what was written around them is judged.
-        frame = _any_of(own).sub("0", text)
-        bare = frame.replace(NOUN, "0")
-        unnamed = [queue for queue in self._queues if not _any_of([queue]).search(text)]
-        sentences = 1 + len(re.findall(r"[.?!] ", bare))
-
-        faults = {}
-        if NOUN not in frame or "{" in bare or "}" in bare:
-            faults["placeholder"] = f"it must name the item as {NOUN}, with no other braces"
-        elif INFLECTED.search(frame):
-            faults["placeholder"] = f"{NOUN} follows 'a' or 'an', or is made plural"
-        if unnamed:
-            faults["both_directions"] = f"it never names {unnamed[0]}"
-        if MARKUP.search(bare) or not bare.isprintable():
-            faults["plain_text"] = "it holds markup, a line break or stray space"
-        if sentences > MAX_SENTENCES or not MIN_WORDS <= len(words(bare)) <= MAX_WORDS:
-            faults["length"] = (
-                f"it must have {MIN_WORDS} to {MAX_WORDS} words in {MAX_SENTENCES} sentences at most"
-            )
-        if words(text) in map(words, earlier):
-            faults["duplicate"] = "it repeats an earlier statement"
-        if RESERVED in words(bare):
-            faults["outcome_wording"] = f"{RESERVED!r} is reserved for the records"
-        if found := self._held_out.find(bare):
-            faults["held_out_noun"] = f"it uses the held-out noun {found[0]!r}"
-        return faults
-
-
-def fill_noun(text: str, noun: str, category: Category, queues: Sequence[str]) -> str:
-    """Put `noun` in each placeholder. A `{noun}` inside the user's own words is text, and stays."""
-    kept = [re.escape(own) for own in _own_words(category, queues) if NOUN in own]
-    pattern = "|".join([*kept, re.escape(NOUN)])
-    return re.sub(pattern, lambda match: noun if match[0] == NOUN else match[0], text)
-
-
-def _own_words(category: Category, queues: Sequence[str]) -> list[str]:
-    phrases = [phrase for item in category.properties for phrase in (item.positive, item.negative)]
-    return sorted([*phrases, *queues], key=len, reverse=True)
-
-
-def _any_of(phrases: Sequence[str]) -> re.Pattern[str]:
-    return re.compile(rf"(?<![\w{{])(?:{'|'.join(map(re.escape, phrases))})(?!\w)")
-
-
-STATEMENTS = 30
-FRAME_SOURCE = "model-written frames filled in by code"
 
 
 @dataclass(frozen=True)
@@ -117,12 +65,6 @@ class BankRow(TypedDict):
     checks: list[str]
 
 
-@cache
-def frames() -> list[str]:
-    text = (files("routebench_dataset.rules") / "data" / "frames.toml").read_text(encoding="utf-8")
-    return list(tomllib.loads(text)["frames"])
-
-
 def frame_bank(rules: RuleSet, seed: int = 0) -> Bank:
     """State each rule in many ways, by filling in the frames that come with the package.
 
@@ -147,6 +89,12 @@ def frame_bank(rules: RuleSet, seed: int = 0) -> Bank:
         ]
         bank[category.id] = number_statements(category, texts)
     return bank
+
+
+@cache
+def frames() -> list[str]:
+    """The sentence templates from which the default bank is made."""
+    return list(tomllib.loads((DATA / "frames.toml").read_text(encoding="utf-8"))["frames"])
 
 
 def frame_statements(category: Category, queues: tuple[str, str]) -> set[str]:
@@ -178,7 +126,7 @@ def number_statements(category: Category, texts: Iterable[str]) -> list[Paraphra
 
 
 def _usable_frames(rules: RuleSet) -> list[str]:
-    """A user's held-out noun ("form") or queue name ("Left") may be one of a frame's own words."""
+    """A user's held-out noun ("form") or queue name ("Left") may be a word of some frames."""
     reserved = WordFinder([*rules.queues, *(noun for item in rules.categories for noun in item.eval_nouns)])
     clashes = {frame: reserved.find(re.sub(r"\{\w+\}", " ", frame)) for frame in frames()}
     usable = [frame for frame, found in clashes.items() if not found]
@@ -188,40 +136,54 @@ def _usable_frames(rules: RuleSet) -> list[str]:
     return usable
 
 
-BANK_CHECKS = {
-    "coverage": f"each category has {STATEMENTS} statements with ids of their own",
-    "rule": "each row's rule is its category's",
-    "direction": "frames are filled the right way round, and other statements are marked as read cold",
-    "placeholder": "each statement names the item as {noun}",
-    "both_directions": "each names both queues",
-    "plain_text": "each is one line without markup",
-    "length": "none is too short or too long",
-    "duplicate": "none repeats another of its category",
-    "outcome_wording": "none uses the records' outcome wording",
-    "held_out_noun": "none uses a held-out noun",
-}
-COLD_READ = "cold_read"
+class StatementChecker:
+    """The checks of a statement that need no model."""
+
+    def __init__(self, rules: RuleSet) -> None:
+        self._queues = rules.queues
+        self._held_out = WordFinder(noun for category in rules.categories for noun in category.eval_nouns)
+
+    def faults(self, text: str, category: Category, earlier: Collection[str] = ()) -> dict[str, str]:
+        """The reason for each of `LOCAL_CHECKS` that `text` fails. `earlier` are the statements before it."""
+        # The user's words may hold braces or markup. Only what was written around them is judged.
+        frame = _any_of(_user_words(category, self._queues)).sub("0", text)
+        bare = frame.replace(NOUN, "0")
+        unnamed = [queue for queue in self._queues if not _any_of([queue]).search(text)]
+        sentences = 1 + len(re.findall(r"[.?!] ", bare))
+
+        faults = {}
+        if NOUN not in frame or "{" in bare or "}" in bare:
+            faults["placeholder"] = f"it must name the item as {NOUN}, with no other braces"
+        elif INFLECTED.search(frame):
+            faults["placeholder"] = f"{NOUN} follows 'a' or 'an', or is made plural"
+        if unnamed:
+            faults["both_directions"] = f"it never names {unnamed[0]}"
+        if MARKUP.search(bare) or not bare.isprintable():
+            faults["plain_text"] = "it holds markup, a line break or stray space"
+        if sentences > MAX_SENTENCES or not MIN_WORDS <= len(words(bare)) <= MAX_WORDS:
+            faults["length"] = (
+                f"it must have {MIN_WORDS} to {MAX_WORDS} words in {MAX_SENTENCES} sentences at most"
+            )
+        if words(text) in map(words, earlier):
+            faults["duplicate"] = "it repeats an earlier statement"
+        if RESERVED in words(bare):
+            faults["outcome_wording"] = f"{RESERVED!r} is reserved for the records"
+        if found := self._held_out.find(bare):
+            faults["held_out_noun"] = f"it uses the held-out noun {found[0]!r}"
+        return faults
 
 
-def audit_bank(
-    rows: Sequence[BankRow], rules: RuleSet, checker: StatementChecker
-) -> Iterator[tuple[str, str]]:
-    """Each fault in the statements of the categories of `rules`, as a key of `BANK_CHECKS` and a message."""
-    by_category = defaultdict(list)
-    for row in rows:
-        by_category[row["category_id"]].append(row)
-    for category in rules.categories:
-        own = by_category[category.id]
-        ids = {row["id"] for row in own}
-        if not len(own) == len(ids) == STATEMENTS:
-            yield "coverage", f"{category.id} has {len(own)} statements with {len(ids)} ids"
-        true_frames = frame_statements(category, rules.queues)
-        for number, row in enumerate(own):
-            faults = checker.faults(row["text"], category, [earlier["text"] for earlier in own[:number]])
-            if row["rule"] != stated_rule(category, rules.queues):
-                faults["rule"] = "it states another rule"
-            if row["source"] == FRAME_SOURCE and row["text"] not in true_frames:
-                faults["direction"] = "it is not a frame filled with this rule"
-            elif row["source"] != FRAME_SOURCE and COLD_READ not in row["checks"]:
-                faults["direction"] = "it was never read cold"
-            yield from ((check, f"{row['id']}: {cause}") for check, cause in faults.items())
+def fill_noun(text: str, noun: str, category: Category, queues: Sequence[str]) -> str:
+    """Put `noun` in each placeholder. A `{noun}` inside a property or a queue name stays."""
+    kept = [re.escape(phrase) for phrase in _user_words(category, queues) if NOUN in phrase]
+    pattern = "|".join([*kept, re.escape(NOUN)])
+    return re.sub(pattern, lambda match: noun if match[0] == NOUN else match[0], text)
+
+
+def _user_words(category: Category, queues: Sequence[str]) -> list[str]:
+    phrases = [phrase for item in category.properties for phrase in (item.positive, item.negative)]
+    return sorted([*phrases, *queues], key=len, reverse=True)
+
+
+def _any_of(phrases: Sequence[str]) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w{{])(?:{'|'.join(map(re.escape, phrases))})(?!\w)")

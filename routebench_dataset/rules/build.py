@@ -1,7 +1,5 @@
 """Building a rule set's corpora: the nested cells, their categories, questions and queries."""
 
-import re
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from routebench_dataset.cards import CATT, render_template, with_citation
+from routebench_dataset.cards import CATT, render_card
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, json_sha256
 from routebench_dataset.progress import say
@@ -80,14 +78,7 @@ def paraphrases_card(manifest: Manifest) -> str:
 
 def _render(name: str, manifest: Manifest, rules: RuleSet, **values: Any) -> str:
     values |= {"queues": rules.queues, "edition": EDITIONS[rules.name], "crossed": rules.name == CROSSED}
-    # Users' words stay text: escaped in a sentence, and indented as a block, which no fence can end.
-    card = render_template(
-        Path(__file__).parent / f"{name}-card.md.jinja",
-        {"manifest": manifest, "frame_source": FRAME_SOURCE} | values,
-        text=lambda text: re.sub(r"([\\`*_{}\[\]<>#|~&$!])", r"\\\1", text),
-        block=lambda text: textwrap.indent(text, "    "),
-    )
-    return with_citation(card, CATT)
+    return render_card(name, {"manifest": manifest, "frame_source": FRAME_SOURCE} | values, CATT)
 
 
 MAX_DOCUMENTS = 500_000  # they are held in memory
@@ -101,61 +92,6 @@ class CorporaPlan:
     rules: RuleSet
     bank: Bank | None
     bank_sources: list[str]
-
-
-def plan_corpora(
-    out: StrPath,
-    *,
-    configs: Sequence[str] | None,
-    seed: int,
-    categories_file: StrPath | None,
-    queues: QueueNames,
-    layout: str,
-    wording: str,
-    paraphrases: StrPath | None,
-    rule_set: str,
-    overwrite: bool = False,
-) -> CorporaPlan:
-    """Refuse whatever `build_corpora` would refuse. Writes nothing."""
-    check_choice("layout", layout, LAYOUTS)
-    check_choice("wording", wording, WORDINGS)
-    if wording == "fixed" and paraphrases is not None:
-        raise InputError(
-            "Fixed wording uses no paraphrases. Give --wording fixed or --paraphrases, not both."
-        )
-    rules = read_rules(categories_file, seed, queues, rule_set)
-    names = [configs] if isinstance(configs, str) else dict.fromkeys(configs or grid(rules))
-    chosen = [parse_config(name, rules) for name in names]
-    categories, docs = _extent(chosen, "documents")
-    if categories * docs > MAX_DOCUMENTS:
-        raise InputError(f"{categories} × {docs} documents is over the limit of {MAX_DOCUMENTS:,}.")
-
-    bank: Bank | None = None
-    sources: list[str] = []
-    if docs and paraphrases is not None:
-        bank, sources = load_bank(paraphrases, rules, categories)
-    elif docs and wording == "paraphrased":
-        bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
-    folder = Path(out, EDITIONS[rule_set].corpora)
-    plan = CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources)
-    if plan.earlier and not overwrite:
-        then, planned = plan.earlier.configs, {config.name for config in chosen}
-        documents = {"layout": layout, "wording": wording, "bank_sha256": _bank_sha256(bank)}
-        now = {"rules_sha256": rules.fingerprint(), **documents}
-        changed = [name for name in then if name in planned and not _is_same(then[name], seed, now)]
-        check_no_loss(folder, changed + [name for name in then if not configs and name not in planned])
-    return plan
-
-
-def _is_same(record: ConfigRecord, seed: int, parameters: Mapping[str, str | None]) -> bool:
-    """A config records only the parameters that its rows depend on."""
-    return (record.seed, record.data_version) == (seed, CORPORA_VERSION) and all(
-        record.parameters.get(name, value) == value for name, value in parameters.items()
-    )
-
-
-def _bank_sha256(bank: Bank | None) -> str | None:
-    return json_sha256({name: list(map(vars, own)) for name, own in bank.items()}) if bank else None
 
 
 def build_corpora(
@@ -178,7 +114,7 @@ def build_corpora(
         configs: Build only these, and leave the folder's others as they are. By default, the whole grid
             and nothing else.
         seed: The seed of the rules and the documents.
-        categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
+        categories_file: Categories in TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
         queues: The two queue names.
         layout: Where the corpora's documents put the rule: log8, all_first, two_sided or rule_first.
         wording: How the corpora state a rule: paraphrased or fixed.
@@ -234,6 +170,61 @@ def build_corpora(
     }
 
 
+def plan_corpora(
+    out: StrPath,
+    *,
+    configs: Sequence[str] | None,
+    seed: int,
+    categories_file: StrPath | None,
+    queues: QueueNames,
+    layout: str,
+    wording: str,
+    paraphrases: StrPath | None,
+    rule_set: str,
+    overwrite: bool = False,
+) -> CorporaPlan:
+    """Refuse whatever `build_corpora` would refuse. Writes nothing."""
+    check_choice("layout", layout, LAYOUTS)
+    check_choice("wording", wording, WORDINGS)
+    if wording == "fixed" and paraphrases is not None:
+        raise InputError(
+            "Fixed wording uses no paraphrases. Give --wording fixed or --paraphrases, not both."
+        )
+    rules = read_rules(categories_file, seed, queues, rule_set)
+    names = [configs] if isinstance(configs, str) else dict.fromkeys(configs or grid(rules))
+    chosen = [parse_config(name, rules) for name in names]
+    categories, docs = _extent(chosen, "documents")
+    if categories * docs > MAX_DOCUMENTS:
+        raise InputError(f"{categories} × {docs} documents is over the limit of {MAX_DOCUMENTS:,}.")
+
+    bank: Bank | None = None
+    sources: list[str] = []
+    if docs and paraphrases is not None:
+        bank, sources = load_bank(paraphrases, rules, categories)
+    elif docs and wording == "paraphrased":
+        bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
+    folder = Path(out, EDITIONS[rule_set].corpora)
+    plan = CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources)
+    if plan.earlier and not overwrite:
+        then, planned = plan.earlier.configs, {config.name for config in chosen}
+        documents = {"layout": layout, "wording": wording, "bank_sha256": _bank_sha256(bank)}
+        now = {"rules_sha256": rules.fingerprint(), **documents}
+        changed = [name for name in then if name in planned and not _is_same(then[name], seed, now)]
+        check_no_loss(folder, changed + [name for name in then if not configs and name not in planned])
+    return plan
+
+
+def _is_same(record: ConfigRecord, seed: int, parameters: Mapping[str, str | None]) -> bool:
+    """A config records only the parameters that its rows depend on."""
+    return (record.seed, record.data_version) == (seed, CORPORA_VERSION) and all(
+        record.parameters.get(name, value) == value for name, value in parameters.items()
+    )
+
+
+def _bank_sha256(bank: Bank | None) -> str | None:
+    return json_sha256({name: list(map(vars, items)) for name, items in bank.items()}) if bank else None
+
+
 def _specs(plan: CorporaPlan, seed: int, layout: str, wording: str) -> Iterator[ConfigSpec]:
     """Each kind of row is made once, at its largest, and every config is a filter of that."""
     tables = {"categories": pa.Table.from_pylist(plan.rules.to_json()["categories"], CATEGORY_SCHEMA)}
@@ -281,8 +272,8 @@ def _cut(table: pa.Table, config: Config) -> list[pa.Table]:
 
 def _extent(configs: Sequence[Config], kind: str) -> tuple[int, int]:
     """The most categories, and the most documents, that the configs of one kind need."""
-    own = [config for config in configs if config.kind == kind]
-    return max((c.categories for c in own), default=0), max((c.docs for c in own), default=0)
+    chosen = [config for config in configs if config.kind == kind]
+    return max((c.categories for c in chosen), default=0), max((c.docs for c in chosen), default=0)
 
 
 def _warnings(plan: CorporaPlan, manifest: Manifest) -> list[str]:

@@ -12,6 +12,7 @@ from routebench_dataset.release import ConfigSpec, DatasetSpec, check_destinatio
 from routebench_dataset.release.results import BuiltParaphrases
 from routebench_dataset.release.write import check_no_loss
 from routebench_dataset.rules import QUEUES, RuleSet, frame_bank, read_rules
+from routebench_dataset.rules.audit import audit_bank
 from routebench_dataset.rules.bank import (
     COLD_READ,
     FRAME_SOURCE,
@@ -19,7 +20,6 @@ from routebench_dataset.rules.bank import (
     STATEMENTS,
     BankRow,
     StatementChecker,
-    audit_bank,
     number_statements,
     stated_rule,
 )
@@ -50,43 +50,6 @@ class ParaphrasesPlan:
     api: Writer | None
 
 
-def plan_paraphrases(
-    out: StrPath,
-    *,
-    seed: int,
-    categories_file: StrPath | None,
-    queues: QueueNames,
-    writer: str,
-    categories: int | None,
-    model: str,
-    rounds: int,
-    concurrency: int,
-    rule_set: str,
-    overwrite: bool = False,
-) -> ParaphrasesPlan:
-    """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
-    check_choice("writer", writer, WRITERS)
-    if rounds < 1:
-        raise InputError(f"The number of rounds must be 1 or more, not {rounds}.")
-    if not 1 <= concurrency <= MAX_CONCURRENCY:
-        raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
-    rules = read_rules(categories_file, seed, queues, rule_set)
-    wanted = rules if categories is None else rules.first(categories)
-    folder, api = Path(out, EDITIONS[rule_set].paraphrases), None
-    if writer == "anthropic":
-        journal = Journal(Path(out, f"{folder.name}-journal"))
-        api = Writer(wanted, StatementChecker(rules), journal, model, rounds)
-    earlier = check_destination(folder, folder.name)
-    if earlier and holds_paid_bank(folder):
-        _protect_paid_bank(folder, api)
-    elif earlier and not overwrite:  # the API may take the place of frames that these arguments give again
-        record = earlier.configs[BANK_CONFIG]
-        same = (record.seed, record.parameters["rules_sha256"]) == (seed, rules.fingerprint())
-        kept = same and (api is not None or record.parameters["categories"] <= len(wanted))
-        check_no_loss(folder, [] if kept else ["a bank"])
-    return ParaphrasesPlan(folder, rules, len(wanted), api)
-
-
 def build_paraphrases(
     out: StrPath,
     *,
@@ -107,7 +70,7 @@ def build_paraphrases(
     Args:
         out: The folder that gets the dataset's subfolder, and the API's journal.
         seed: The seed of the rules and of the choice of frames.
-        categories_file: Your own categories: TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
+        categories_file: Categories in TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
         queues: The two queue names.
         writer: What writes the paraphrases: frames, or anthropic, which costs money.
         categories: Write paraphrases only for this many of the first categories. By default, for all.
@@ -153,7 +116,7 @@ def build_paraphrases(
     }
     if plan.api is None:
         bank = frame_bank(plan.rules, seed)
-        statements = {name: {item.text: FRAME_SOURCE for item in own} for name, own in bank.items()}
+        statements = {name: {item.text: FRAME_SOURCE for item in items} for name, items in bank.items()}
         return result if dry_run else result | {"bytes": _write(plan, statements, seed)}
 
     result |= {"model": model, "journal": str(plan.api.journal.folder)}
@@ -173,8 +136,57 @@ def build_paraphrases(
     }
 
 
+def plan_paraphrases(
+    out: StrPath,
+    *,
+    seed: int,
+    categories_file: StrPath | None,
+    queues: QueueNames,
+    writer: str,
+    categories: int | None,
+    model: str,
+    rounds: int,
+    concurrency: int,
+    rule_set: str,
+    overwrite: bool = False,
+) -> ParaphrasesPlan:
+    """Refuse the arguments and the destination that `build_paraphrases` would refuse. Writes nothing."""
+    check_choice("writer", writer, WRITERS)
+    if rounds < 1:
+        raise InputError(f"The number of rounds must be 1 or more, not {rounds}.")
+    if not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
+    rules = read_rules(categories_file, seed, queues, rule_set)
+    wanted = rules if categories is None else rules.first(categories)
+    folder, api = Path(out, EDITIONS[rule_set].paraphrases), None
+    if writer == "anthropic":
+        journal = Journal(Path(out, f"{folder.name}-journal"))
+        api = Writer(wanted, StatementChecker(rules), journal, model, rounds)
+    earlier = check_destination(folder, folder.name)
+    if earlier and holds_paid_bank(folder):
+        _protect_paid_bank(folder, api)
+    elif earlier and not overwrite:  # the API may take the place of frames that these arguments give again
+        record = earlier.configs[BANK_CONFIG]
+        same = (record.seed, record.parameters["rules_sha256"]) == (seed, rules.fingerprint())
+        kept = same and (api is not None or record.parameters["categories"] <= len(wanted))
+        check_no_loss(folder, [] if kept else ["a bank"])
+    return ParaphrasesPlan(folder, rules, len(wanted), api)
+
+
+def _protect_paid_bank(folder: Path, api: Writer | None) -> None:
+    """A bank from the API may only be replaced by one that keeps every statement of it."""
+    if api is not None:
+        kept = {text for draft in api.replay() for text in draft.accepted}
+        if kept.issuperset(load_split(folder, folder.name, BANK_CONFIG, "train")["text"]):
+            return
+    raise InputError(
+        f"{folder} holds statements that were paid for, and this build would replace them. Use them with "
+        f"`routebench build corpora --paraphrases {folder}`, or choose another --out."
+    )
+
+
 def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> int:
-    """Returns the size of the bank's file."""
+    """Check and write the bank, and return the size of its file."""
     rules = plan.rules.first(plan.categories)
     rows: list[BankRow] = [
         {
@@ -188,7 +200,7 @@ def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> int:
         for category in rules.categories
         for item in number_statements(category, statements[category.id])
     ]
-    for _, fault in audit_bank(rows, rules, StatementChecker(plan.rules)):  # so that `checks` is true
+    for _, fault in audit_bank(rows, plan.rules, plan.categories):  # so that `checks` is true
         raise InputError(f"A statement fails its checks ({fault}). Reword that category or the queue names.")
     made = Provenance.of(plan.rules, plan.categories)
     made.bank_sources, made.example = sorted({row["source"] for row in rows}), rows[0]["text"]
@@ -210,15 +222,3 @@ def _write(plan: ParaphrasesPlan, statements: Statements, seed: int) -> int:
     )
     file = write_release(plan.folder, dataset, [config]).configs[BANK_CONFIG].splits["train"].path
     return (plan.folder / file).stat().st_size
-
-
-def _protect_paid_bank(folder: Path, api: Writer | None) -> None:
-    """A bank from the API may only be replaced by one that keeps every statement of it."""
-    if api is not None:
-        kept = {text for draft in api.replay() for text in draft.accepted}
-        if kept.issuperset(load_split(folder, folder.name, BANK_CONFIG, "train")["text"]):
-            return
-    raise InputError(
-        f"{folder} holds statements that were paid for, and this build would replace them. Use them with "
-        f"`routebench build corpora --paraphrases {folder}`, or choose another --out."
-    )

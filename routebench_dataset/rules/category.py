@@ -5,11 +5,13 @@ An assignment is a number from 0 to 15, whose bit k says whether property k hold
 
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NotRequired, Self, TypedDict
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import json_sha256
 
+DATA = Path(__file__).with_name("data")
 QueueNames = tuple[str, str] | list[str]
 QUEUES = ("Cedar", "Birch")
 PROPERTIES = 4
@@ -20,7 +22,7 @@ VERBLESS = re.compile(r"is .+ / \w+(ed|ss|us)|has .+ / \w+|(\w+ed) / un\2")
 TIGHT_SLASH = re.compile(r"/ ?(is|has|does|not)(n['’]t)? ", re.IGNORECASE)  # "is wet/is dry"
 NOT_AFTER_NO = r"no|not|been|the|its|some|many|one|two|three|four|five|six|\d+"  # "has no two legs"
 
-BUILT_IN, OWN_FILE, PUBLISHED = "built-in", "own file", "CATT"
+BUILT_IN, USER_FILE, PUBLISHED = "built-in", "own file", "CATT"  # a rule set's origin, as manifests store it
 DEFAULT, CROSSED = RULE_SETS = "default", "crossed"
 GROUP_SIZE = 4
 
@@ -195,7 +197,7 @@ class RuleSet:
         return len(self.categories)
 
     def first(self, count: int) -> Self:
-        """Cut the rule set short.
+        """Take the first categories.
 
         Args:
             count: How many categories to keep.
@@ -217,7 +219,7 @@ class RuleSet:
         return replace(self, categories=self.categories[:count])
 
     def name_entry(self) -> dict[str, str]:
-        """What a run records of the name. The default goes unsaid, so that earlier runs keep their keys."""
+        """The name, for a run's key. The default is left out, so that stored runs keep their keys."""
         return {} if self.name == DEFAULT else {"rule_set": self.name}
 
     def fingerprint(self) -> str:

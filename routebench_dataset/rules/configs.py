@@ -100,7 +100,7 @@ def grid(rules: RuleSet) -> list[str]:
 
 
 def parse_config(name: str, rules: RuleSet) -> Config:
-    """Any counts will do, such as `c4_d10` or `questions_c4`, that the rules can be cut to."""
+    """Besides the grid's names, it takes any counts that the rules allow, as in `c4_d10`."""
     total = len(rules)
     if match := re.fullmatch(r"c([1-9][0-9]{0,8})_d([1-9][0-9]{0,8})", name):
         config = Config(name, "documents", int(match[1]), int(match[2]))
@@ -117,7 +117,7 @@ def parse_config(name: str, rules: RuleSet) -> Config:
 
 
 class Provenance(BaseModel):
-    """A config's `parameters`. Each config carries its own rules, since any one may be rebuilt alone."""
+    """A config's `parameters`. Every config records the rules, since any one may be rebuilt alone."""
 
     categories: int
     origin: str

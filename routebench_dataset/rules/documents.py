@@ -47,7 +47,7 @@ DOCUMENT_SCHEMA = pa.schema(
 
 
 class PlainDocument(TypedDict):
-    """All that training needs, and all that a user's own corpus has."""
+    """All that training needs, and all that a user's corpus has."""
 
     id: str
     text: str
@@ -64,6 +64,15 @@ class Document(PlainDocument):
     paraphrase_id: str | None
     outcome_spans: list[list[int]]
     """Where in `text` each queue name above the rule starts and ends."""
+
+
+@dataclass(frozen=True)
+class DocumentSettings:
+    """How a model's training documents were generated. A user's corpus has no layout or wording."""
+
+    seed: int = 0
+    layout: str | None = None
+    wording: str | None = None
 
 
 def make_documents(
@@ -90,6 +99,7 @@ def make_documents(
 
 
 def each_document(rules: RuleSet, docs: int, bank: Bank | None, layout: str, seed: int) -> Iterator[Document]:
+    """As `make_documents`, one at a time and without checking the arguments."""
     return (
         _document(category, rules.queues, index, None if bank is None else bank[category.id], layout, seed)
         for index in range(docs)
@@ -157,12 +167,3 @@ def _document(
         "paraphrase_id": statement.id if statement else None,
         "outcome_spans": spans[: shape.before_rule],
     }
-
-
-@dataclass(frozen=True)
-class DocumentSettings:
-    """What made the training documents. A user's corpus has no layout or wording."""
-
-    seed: int = 0
-    layout: str | None = None
-    wording: str | None = None

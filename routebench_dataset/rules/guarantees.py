@@ -1,4 +1,4 @@
-"""What every rule set promises. Readers refuse a file that breaks a promise, and `verify` reports on each."""
+"""The guarantees of a rule set. `read_rules` refuses a file that breaks one, and `verify` reports on each."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.rules import draw as splits
 from routebench_dataset.rules import wording
 from routebench_dataset.rules.category import (
     ASSIGNMENTS,
@@ -20,12 +19,23 @@ from routebench_dataset.rules.category import (
     Property,
     RuleSet,
 )
-from routebench_dataset.rules.draw import groups_of
+from routebench_dataset.rules.draw import (
+    MAX_LOOKUP_ACCURACY,
+    fitting_properties,
+    groups_of,
+    has_every_flip,
+    lookup_accuracy,
+)
 from routebench_dataset.rules.wording import WordFinder, words
 
 MAX_PHRASE = 200
 DISTINCT_PREFIX = 8
 TWIN_PREFIXES = (25, 50, 100)
+BUILT_IN_ONLY = {
+    DEFAULT: ("enough_twins", "first_eight_distinct"),
+    CROSSED: ("enough_twins", "groups_crossed", "groups_distinct"),
+}
+NEVER_WAIVED = ("splits_balanced",)  # no document can be written without it
 
 # No code can judge independence in general. These are the pairs that people most often write.
 EXCLUSIVE = [
@@ -66,8 +76,9 @@ class Fault:
 
 
 def guarantees_of(rules: RuleSet) -> list[str]:
-    own = BUILT_IN_ONLY[rules.name] if rules.origin == BUILT_IN else ()
-    return [name for name in GUARANTEES if name in own or name not in chain(*BUILT_IN_ONLY.values())]
+    """The names of the guarantees that apply to `rules`."""
+    extra = BUILT_IN_ONLY[rules.name] if rules.origin == BUILT_IN else ()
+    return [name for name in GUARANTEES if name in extra or name not in chain(*BUILT_IN_ONLY.values())]
 
 
 def find_faults(rules: RuleSet) -> list[Fault]:
@@ -160,22 +171,22 @@ def _splits_balanced(rules: RuleSet) -> Faults:
 
 def _rule_identifiable(rules: RuleSet) -> Faults:
     for category in rules.categories:
-        for index in splits.fitting_properties(category.train_assignments, category.deciding):
+        for index in fitting_properties(category.train_assignments, category.deciding):
             if index != category.deciding:
                 yield category, f"{category.properties[index].positive!r} also fits the trained cases"
 
 
 def _held_out_flips(rules: RuleSet) -> Faults:
     for category in rules.categories:
-        if not splits.has_every_flip(category.eval_assignments):
+        if not has_every_flip(category.eval_assignments):
             yield category, "some property has no held-out pair that differs in it alone"
 
 
 def _lookup_fails(rules: RuleSet) -> Faults:
     for category in rules.categories:
         if 0 < len(set(category.train_assignments)) < len(ASSIGNMENTS):  # else `splits_balanced` reports it
-            score = splits.lookup_accuracy(category.train_assignments, category.deciding)
-            if score > splits.MAX_LOOKUP_ACCURACY:
+            score = lookup_accuracy(category.train_assignments, category.deciding)
+            if score > MAX_LOOKUP_ACCURACY:
                 yield category, f"copying the nearest trained case scores {score:.2f} on the held-out ones"
 
 
@@ -198,12 +209,6 @@ def _enough_twins(rules: RuleSet) -> Faults:
             yield prefix[-1], f"only {twins} of the first {count} categories are twins"
 
 
-def _first_eight_distinct(rules: RuleSet) -> Faults:
-    for earlier, category in combinations(rules.categories[:DISTINCT_PREFIX], 2):
-        if set(earlier.properties) & set(category.properties):
-            yield category, f"it shares a property with {earlier.id}"
-
-
 def _groups_crossed(rules: RuleSet) -> Faults:
     for group in groups_of(rules):
         if len({(member.properties, member.train_assignments) for member in group}) > 1:
@@ -214,8 +219,16 @@ def _groups_crossed(rules: RuleSet) -> Faults:
             yield group[0], f"its group does not split two and two on case {uneven[0]}"
 
 
+def _first_eight_distinct(rules: RuleSet) -> Faults:
+    return _shared_properties(rules.categories[:DISTINCT_PREFIX])
+
+
 def _groups_distinct(rules: RuleSet) -> Faults:
-    for (earlier, *_), (category, *_) in combinations(groups_of(rules), 2):
+    return _shared_properties(rules.categories[::GROUP_SIZE])
+
+
+def _shared_properties(categories: Sequence[Category]) -> Faults:
+    for earlier, category in combinations(categories, 2):
         if set(earlier.properties) & set(category.properties):
             yield category, f"it shares a property with {earlier.id}"
 
@@ -235,9 +248,4 @@ GUARANTEES: dict[str, tuple[str, Callable[[RuleSet], Faults]]] = {
     "groups_crossed": ("each four share properties and cases, and split two and two on all", _groups_crossed),
     "groups_distinct": ("no two groups share a property", _groups_distinct),
 }
-"""By name: the promise, and a search for what breaks it."""
-BUILT_IN_ONLY = {
-    DEFAULT: ("enough_twins", "first_eight_distinct"),
-    CROSSED: ("enough_twins", "groups_crossed", "groups_distinct"),
-}
-NEVER_WAIVED = ("splits_balanced",)  # no document can be written without it
+"""By name: its description, and a function that finds what breaks it."""

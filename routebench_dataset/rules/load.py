@@ -1,42 +1,36 @@
-"""Rules, banks and documents for a command: from a built dataset, or made on the spot."""
+"""Loading rules, corpora and paraphrase banks from a built dataset, or generating them if none is given."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.compute as pc
 
-from routebench_dataset.errors import InputError, check_choice, check_integer
+from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.progress import say
 from routebench_dataset.release import Manifest, find_manifest, load_split, read_manifest
 from routebench_dataset.release.manifest import MANIFEST
-from routebench_dataset.results.selectivity import ContextSettings
 from routebench_dataset.rules import (
-    LAYOUTS,
     QUEUES,
-    WORDINGS,
     Document,
     Paraphrase,
-    Question,
     RuleSet,
     default_rules,
     frame_bank,
     make_documents,
     read_rules,
 )
-from routebench_dataset.rules.bank import FRAME_SOURCE, Bank, StatementChecker, audit_bank
+from routebench_dataset.rules.audit import audit_bank
+from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
 from routebench_dataset.rules.category import CROSSED, DEFAULT, RULE_SETS
 from routebench_dataset.rules.configs import BANK_CONFIG, EDITIONS, Provenance
 from routebench_dataset.rules.documents import (
     DEFAULT_LAYOUT,
     DEFAULT_WORDING,
-    MAX_DOCS,
     check_docs,
     check_style,
 )
-from routebench_dataset.rules.questions import SCOPES, in_context
 
 
 @dataclass(frozen=True)
@@ -146,52 +140,45 @@ def make_corpus(
     return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording, seed)
 
 
-def read_provenance(manifest: Manifest) -> dict[str, Provenance]:
-    return {
-        name: validate(Provenance, record.parameters, f"The manifest's record of {name}")
-        for name, record in manifest.configs.items()
-    }
+def load_bank(source: StrPath, rules: RuleSet, categories: int) -> tuple[Bank, list[str]]:
+    """The statements and their sources, if they are true of the first `categories` of `rules`."""
+    manifest = find_manifest(source, EDITIONS[rules.name].paraphrases)
+    check_choice(f"config of {source}:", BANK_CONFIG, manifest.configs)
+    theirs = read_provenance(manifest)[BANK_CONFIG].rule_set()
+    if theirs.queues != rules.queues:
+        raise InputError(
+            f"The bank in {source} was written for the queues {' and '.join(theirs.queues)}. "
+            "Give those queue names, or build another bank."
+        )
+    # A statement may name the properties that do not matter, so all four must match.
+    known = {category.id: (category.properties, category.condition(0)) for category in theirs.categories}
+    for category in rules.first(categories).categories:
+        if category.id not in known:
+            raise InputError(
+                f"The bank in {source} has no statements for {category.id}: it was written for other rules, "
+                f"or for only {len(theirs)} categories. Choose configs that it covers, or build another bank."
+            )
+        if known[category.id] != (category.properties, category.condition(0)):
+            raise InputError(
+                f"The bank in {source} was written for other rules: {category.id} differs. Give its seed "
+                f"({manifest.configs[BANK_CONFIG].seed}) and its categories file, or build another bank."
+            )
+    rows = load_split(source, manifest.name, BANK_CONFIG, "train").to_list()
+    for _, fault in audit_bank(rows, rules, categories):
+        raise InputError(f"The bank in {source} does not suit these categories ({fault}). Build another.")
+    bank: Bank = {}
+    for row in rows:
+        bank.setdefault(row["category_id"], []).append(Paraphrase(row["id"], row["text"]))
+    return bank, sorted({row["source"] for row in rows})
 
 
-def rule_mix(manifest: Manifest) -> str | None:
-    """How the configs divide between rule sets, or None if they share one."""
-    made = read_provenance(manifest)
-    return _mix(made, lambda name: made[name].rules_sha256)
-
-
-def document_mix(manifest: Manifest, made: Mapping[str, Provenance]) -> str | None:
-    """How cells divide between seeds, layouts, wordings and banks, or None if they nest."""
-    cells = {name: one for name, one in made.items() if one.docs}
-    return _mix(cells, lambda name: document_key(manifest, name, cells[name]))
-
-
-def document_key(manifest: Manifest, name: str, made: Provenance) -> Hashable:
-    """Cells with the same key were cut from the same documents."""
-    record = manifest.configs[name]
-    return made.rules_sha256, made.layout, made.wording, made.bank_sha256, record.seed, record.data_version
-
-
-def _rule_sets_in(data: StrPath) -> list[str]:
-    """Those that a folder holds, or that a Hub id names. A Hub namespace shows none."""
-    if Path(data, MANIFEST).is_file():
-        names = [read_manifest(data).name]
-    elif Path(data).is_dir():
-        names = [path.name for path in Path(data).iterdir()]
-    else:
-        names = [str(data).partition("@")[0].partition("/")[2]]
-    return [rule_set for rule_set, edition in EDITIONS.items() if edition.corpora in names]
-
-
-def _mix(made: Mapping[str, Provenance], key: Callable[[str], Hashable]) -> str | None:
-    groups: dict[Hashable, list[str]] = {}
-    for name in made:
-        groups.setdefault(key(name), []).append(name)
-    if len(groups) < 2:
-        return None
-    return " against ".join(
-        ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} others"
-        for names in groups.values()
-    )
+def holds_paid_bank(folder: Path) -> bool:
+    """Whether `folder` holds a bank that was written through the API."""
+    try:
+        made = read_provenance(read_manifest(folder))
+    except InputError:
+        return False
+    return any(one.bank_sources != [FRAME_SOURCE] for one in made.values())
 
 
 def _stored_rules(data: StrPath, manifest: Manifest, seed: int) -> RuleSet:
@@ -209,125 +196,49 @@ def _stored_rules(data: StrPath, manifest: Manifest, seed: int) -> RuleSet:
     return max(read_provenance(manifest).values(), key=lambda made: made.categories).rule_set()
 
 
-def load_bank(source: StrPath, rules: RuleSet, categories: int) -> tuple[Bank, list[str]]:
-    """The statements and their sources, if they are true of the first `categories` of `rules`."""
-    manifest = find_manifest(source, EDITIONS[rules.name].paraphrases)
-    check_choice(f"config of {source}:", BANK_CONFIG, manifest.configs)
-    theirs = read_provenance(manifest)[BANK_CONFIG].rule_set()
-    if theirs.queues != rules.queues:
-        raise InputError(
-            f"The bank in {source} was written for the queues {' and '.join(theirs.queues)}. "
-            "Give those queue names, or build another bank."
-        )
-    # A statement may name the properties that do not matter, so all four must match.
-    known = {category.id: (category.properties, category.condition(0)) for category in theirs.categories}
-    needed = rules.first(categories)
-    for category in needed.categories:
-        if category.id not in known:
-            raise InputError(
-                f"The bank in {source} has no statements for {category.id}: it was written for other rules, "
-                f"or for only {len(theirs)} categories. Choose configs that it covers, or build another bank."
-            )
-        if known[category.id] != (category.properties, category.condition(0)):
-            raise InputError(
-                f"The bank in {source} was written for other rules: {category.id} differs. Give its seed "
-                f"({manifest.configs[BANK_CONFIG].seed}) and its categories file, or build another bank."
-            )
-    rows = load_split(source, manifest.name, BANK_CONFIG, "train").to_list()
-    for _, fault in audit_bank(rows, needed, StatementChecker(rules)):
-        raise InputError(f"The bank in {source} does not suit these categories ({fault}). Build another.")
-    bank: Bank = {}
-    for row in rows:
-        bank.setdefault(row["category_id"], []).append(Paraphrase(row["id"], row["text"]))
-    return bank, sorted({row["source"] for row in rows})
+def _rule_sets_in(data: StrPath) -> list[str]:
+    """The rule sets that a folder holds, or that a Hub id names. A Hub namespace shows none."""
+    if Path(data, MANIFEST).is_file():
+        names = [read_manifest(data).name]
+    elif Path(data).is_dir():
+        names = [path.name for path in Path(data).iterdir()]
+    else:
+        names = [str(data).partition("@")[0].partition("/")[2]]
+    return [rule_set for rule_set, edition in EDITIONS.items() if edition.corpora in names]
 
 
-def holds_paid_bank(folder: Path) -> bool:
-    try:
-        made = read_provenance(read_manifest(folder))
-    except InputError:
-        return False
-    return any(one.bank_sources != [FRAME_SOURCE] for one in made.values())
+def read_provenance(manifest: Manifest) -> dict[str, Provenance]:
+    return {
+        name: validate(Provenance, record.parameters, f"The manifest's record of {name}")
+        for name, record in manifest.configs.items()
+    }
 
 
-DEFAULT_DOCS = 3
+def rule_mix(manifest: Manifest) -> str | None:
+    """For a message: which configs hold which rule set. None if they share one."""
+    made = read_provenance(manifest)
+    return _mix(made, lambda name: made[name].rules_sha256)
 
 
-@dataclass(frozen=True)
-class Context:
-    """A layout or wording of None means that of the release, or else the default."""
-
-    scope: str
-    docs: int
-    layout: str | None
-    wording: str | None
-    rule_line: bool
-
-    def corpus(self, rules: RuleSet, data: StrPath | None, seed: int) -> Corpus:
-        """The documents of a corpus of these rules and this seed. With `data`, the rules must be its own."""
-        if data is not None:
-            count = rules.categories[-1].index + 1
-            return load_corpus(
-                data,
-                categories=count,
-                docs=self.docs,
-                layout=self.layout,
-                wording=self.wording,
-                rule_set=rules.name,
-            )
-        layout, wording = self.layout or DEFAULT_LAYOUT, self.wording or DEFAULT_WORDING
-        bank = frame_bank(rules, seed) if wording == "paraphrased" and self.rule_line else None
-        return Corpus(rules, make_documents(rules, self.docs, bank, layout, seed), layout, wording, seed)
-
-    def as_taught(self, taught: "Any", seed: int | None) -> tuple["Context", int]:
-        """It and the seed, with what the user has left open taken from the model's training documents."""
-        if (known := taught.documents) is None:
-            needed = {
-                "seed": seed,
-                "layout": self.layout,
-                "wording": self.wording or not self.rule_line or None,
-            }
-            if missing := [f"--{name}" for name, value in needed.items() if value is None]:
-                raise InputError(
-                    "This model does not record how its documents were made. "
-                    f"Give its {' and '.join(missing)}, or its --data."
-                )
-            return self, seed or 0
-        filled = replace(self, layout=self.layout or known.layout, wording=self.wording or known.wording)
-        return filled, known.seed if seed is None else seed
-
-    def before(self, questions: Sequence[Question], corpus: Corpus) -> list[Question]:
-        return in_context(questions, corpus.rows, self.scope, self.rule_line)
-
-    def settings(self, corpus: Corpus) -> ContextSettings:
-        return {
-            "scope": self.scope,
-            "docs": self.docs,
-            "layout": corpus.layout,
-            "wording": corpus.wording,
-            "rule_line": self.rule_line,
-        }
+def document_mix(manifest: Manifest, made: Mapping[str, Provenance]) -> str | None:
+    """For a message: which cells differ in seed, layout, wording or bank. None if they nest."""
+    cells = {name: one for name, one in made.items() if one.docs}
+    return _mix(cells, lambda name: document_key(manifest, name, cells[name]))
 
 
-def choose_context(
-    context: str | None = None,
-    context_docs: int | None = None,
-    layout: str | None = None,
-    wording: str | None = None,
-    no_rule_line: bool = False,
-) -> Context | None:
-    """The context that these arguments of `evaluate_rules` name, or None if they name none."""
-    if context is None:
-        details = {"context_docs": context_docs, "layout": layout, "wording": wording}
-        for name, value in (details | {"no_rule_line": no_rule_line or None}).items():
-            if value is not None:
-                raise InputError(f"{name} has no effect without documents. Add --context own, or all.")
+def document_key(manifest: Manifest, name: str, made: Provenance) -> Hashable:
+    """Cells with the same key were cut from the same documents."""
+    record = manifest.configs[name]
+    return made.rules_sha256, made.layout, made.wording, made.bank_sha256, record.seed, record.data_version
+
+
+def _mix(made: Mapping[str, Provenance], key: Callable[[str], Hashable]) -> str | None:
+    groups: dict[Hashable, list[str]] = {}
+    for name in made:
+        groups.setdefault(key(name), []).append(name)
+    if len(groups) < 2:
         return None
-    check_choice("context", context, SCOPES)
-    docs = DEFAULT_DOCS if context_docs is None else context_docs
-    check_integer("The number of documents in context", docs, 1, MAX_DOCS)
-    check_choice("layout", layout or DEFAULT_LAYOUT, LAYOUTS)
-    check_choice("wording", wording or DEFAULT_WORDING, WORDINGS)
-    if wording is not None and no_rule_line:
-        raise InputError("The wording is that of the rule line, so it has no effect without one.")
-    return Context(context, docs, layout, wording, not no_rule_line)
+    return " against ".join(
+        ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} others"
+        for names in groups.values()
+    )

@@ -1,6 +1,5 @@
-"""The forced choices about held-out nouns, and the queries for attribution."""
+"""Multiple-choice questions about held-out nouns, and the subset of them that attribution uses as queries."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations
@@ -13,14 +12,13 @@ from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules import wording
 from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, Category, RuleSet, holds
 from routebench_dataset.rules.configs import DOC_COUNTS
-from routebench_dataset.rules.documents import Document, document_id
-from routebench_dataset.rules.wording import RULE_HEADER
+from routebench_dataset.rules.documents import document_id
 
 DEFAULT_CONDITIONS = ("direct", "cloze", "gold", "self", "retrieval_property", "retrieval_rule")
 CONDITIONS = (*DEFAULT_CONDITIONS, "gold_reversed")
 RETRIEVAL = ("retrieval_property", "retrieval_rule")
 TEMPLATED = ("direct", "gold", "self", "gold_reversed")
-"""The conditions that a question template words."""
+"""The conditions whose prompt comes from the question template."""
 ORDERS = {"ab": (0, 1), "ba": (1, 0)}
 
 TEMPLATE = wording.QUESTION
@@ -47,6 +45,7 @@ QUESTION_SCHEMA = pa.schema(
         "twin_id": pa.string(),
     }
 )
+QUERY_SCHEMA = QUESTION_SCHEMA.append(pa.field("document_ids", pa.list_(pa.string())))
 
 
 class Question(TypedDict):
@@ -72,9 +71,16 @@ class Question(TypedDict):
     """In retrieval, each choice's score after this prompt is subtracted from its score."""
     twin_id: str | None
     context: NotRequired[str]
-    """Documents that go before each of the three prompts. They end with their own separator."""
+    """Documents that go before each of the three prompts. They end with a separator."""
     untrained: NotRequired[bool]
     """Marks a question of the control, which is scored apart."""
+
+
+class StoredQuery(Question):
+    """A row of `QUERY_SCHEMA`."""
+
+    document_ids: list[str]
+    """Its category's documents in the grid's largest cell. A cell with N a category has the first N."""
 
 
 def make_questions(
@@ -112,6 +118,68 @@ def make_questions(
     return questions
 
 
+def make_queries(rules: RuleSet) -> list[Question]:
+    """Choose four `direct` questions a category: each queue is the answer once in each order.
+
+    They ask about the first held-out noun and four held-out assignments, and depend on no other category.
+
+    Args:
+        rules: The categories to ask about.
+
+    Returns:
+        Rows of `make_questions`, with their ids, category by category.
+    """
+    cases = {one.id: _query_cases(one.eval_assignments, one.deciding) for one in rules.categories}
+    return [
+        question
+        for question in make_questions(rules, ["direct"])
+        if question["assignment"] in cases[question["category_id"]][question["order"]]
+    ]
+
+
+def stored_queries(rules: RuleSet) -> list[StoredQuery]:
+    """The rows of the `queries` config."""
+    return [
+        {**query, "document_ids": [document_id(query["category_id"], k) for k in range(max(DOC_COUNTS))]}
+        for query in make_queries(rules)
+    ]
+
+
+@cache
+def _query_cases(held_out: tuple[int, ...], deciding: int) -> dict[str, tuple[int, int]]:
+    """For each order, two assignments that differ in the deciding property and in the most others."""
+    pairs = [pair for pair in combinations(sorted(held_out), 2) if holds(pair[0] ^ pair[1], deciding)]
+    first, second = max(
+        ((one, other) for one, other in combinations(pairs, 2) if not {*one} & {*other}),
+        key=lambda both: sum(all(holds(a ^ b, k) for a, b in both) for k in range(PROPERTIES)),
+    )
+    return {"ab": first, "ba": second}
+
+
+def spell_out(template: str) -> str:
+    """The template that a name stands for. Text with a field in it is a template already."""
+    if "{" in template:
+        return template
+    if template.lower() not in NAMED_TEMPLATES:
+        names = " or ".join(NAMED_TEMPLATES)
+        raise InputError(f"No question template is called {template!r}. Give {names}. A custom one {NEEDS}")
+    return NAMED_TEMPLATES[template.lower()]
+
+
+def check_wording(conditions: Sequence[str], template: str) -> None:
+    for condition in conditions:
+        check_choice("condition", condition, CONDITIONS)
+    try:
+        slots = [(name, spec) for _, name, spec, _ in Formatter().parse(template) if name is not None]
+    except ValueError as error:
+        raise InputError(f"The question template is malformed: {error}. Double a brace to keep it.") from None
+    for name, spec in slots:
+        check_choice("field in the question template:", f"{name}:{spec}" if spec else name, TEMPLATE_FIELDS)
+    names = {name for name, _ in slots}
+    if "noun" not in names or not ("description" in names or names >= {"p1", "p2", "p3", "p4"}):
+        raise InputError(f"The question template {NEEDS}")
+
+
 def assignment_of(question: Question) -> int:
     """The assignment that a which-queue question describes."""
     if question["assignment"] is None:
@@ -120,7 +188,7 @@ def assignment_of(question: Question) -> int:
 
 
 def under_rule(rule: str, question: str) -> str:
-    """How `gold` shows the true rule, and `self` the model's own recollection."""
+    """How `gold` shows the true rule, and `self` the rule that the model recalled."""
     return f"{wording.RULE_HEADER} {rule}\n{question}"
 
 
@@ -193,103 +261,5 @@ def _question(
 
 def _fill(template: str, noun: str, phrases: Sequence[str], choices: Sequence[str]) -> str:
     values = (noun, wording.join_phrases(phrases), *phrases, *choices)
-    # A trailing space would become a token of its own, and the answer brings one.
+    # A trailing space would become a separate token, and the answer brings one.
     return template.format_map(dict(zip(TEMPLATE_FIELDS, values, strict=True))).rstrip(" ")
-
-
-def spell_out(template: str) -> str:
-    """The template that a name stands for. Text with a field in it is a template already."""
-    if "{" in template:
-        return template
-    if template.lower() not in NAMED_TEMPLATES:
-        names = " or ".join(NAMED_TEMPLATES)
-        raise InputError(f"No question template is called {template!r}. Give {names}. Your own {NEEDS}")
-    return NAMED_TEMPLATES[template.lower()]
-
-
-def check_wording(conditions: Sequence[str], template: str) -> None:
-    for condition in conditions:
-        check_choice("condition", condition, CONDITIONS)
-    try:
-        slots = [(name, spec) for _, name, spec, _ in Formatter().parse(template) if name is not None]
-    except ValueError as error:
-        raise InputError(f"The question template is malformed: {error}. Double a brace to keep it.") from None
-    for name, spec in slots:
-        check_choice("field in the question template:", f"{name}:{spec}" if spec else name, TEMPLATE_FIELDS)
-    names = {name for name, _ in slots}
-    if "noun" not in names or not ("description" in names or names >= {"p1", "p2", "p3", "p4"}):
-        raise InputError(f"The question template {NEEDS}")
-
-
-SCOPES = ("own", "all")
-SEPARATOR = "\n\n"
-
-
-def in_context(
-    questions: Sequence[Question], documents: Sequence[Document], scope: str, rule_line: bool = True
-) -> list[Question]:
-    """Give each question the documents of its `own` category, or of `all` that these questions ask about."""
-    asked = {question["category_id"] for question in questions}
-    contexts: dict[str | None, str] = defaultdict(str)
-    for document in documents:
-        if document["category_id"] in asked:
-            text = document["text"] if rule_line else _without_rule(document["text"])
-            contexts[document["category_id"] if scope == "own" else None] += text + SEPARATOR
-    return [
-        question | {"context": contexts[question["category_id"] if scope == "own" else None]}
-        for question in questions
-    ]
-
-
-def _without_rule(text: str) -> str:
-    return "\n".join(line for line in text.split("\n") if not line.startswith(RULE_HEADER))
-
-
-QUERY_SCHEMA = QUESTION_SCHEMA.append(pa.field("document_ids", pa.list_(pa.string())))
-
-Pair = tuple[int, int]
-
-
-class StoredQuery(Question):
-    """A row of `QUERY_SCHEMA`."""
-
-    document_ids: list[str]
-    """Its category's documents in the grid's largest cell. A cell with N a category has the first N."""
-
-
-def make_queries(rules: RuleSet) -> list[Question]:
-    """Choose four `direct` questions a category: each queue is the answer once in each order.
-
-    They ask about the first held-out noun and four held-out assignments, and depend on no other category.
-
-    Args:
-        rules: The categories to ask about.
-
-    Returns:
-        Rows of `make_questions`, with their ids, category by category.
-    """
-    cases = {one.id: _query_cases(one.eval_assignments, one.deciding) for one in rules.categories}
-    return [
-        question
-        for question in make_questions(rules, ["direct"])
-        if question["assignment"] in cases[question["category_id"]][question["order"]]
-    ]
-
-
-def stored_queries(rules: RuleSet) -> list[StoredQuery]:
-    """The rows of the `queries` config."""
-    return [
-        {**query, "document_ids": [document_id(query["category_id"], k) for k in range(max(DOC_COUNTS))]}
-        for query in make_queries(rules)
-    ]
-
-
-@cache
-def _query_cases(held_out: tuple[int, ...], deciding: int) -> dict[str, Pair]:
-    """For each order, two assignments that differ in the deciding property and in the most others."""
-    pairs = [pair for pair in combinations(sorted(held_out), 2) if holds(pair[0] ^ pair[1], deciding)]
-    first, second = max(
-        ((one, other) for one, other in combinations(pairs, 2) if not {*one} & {*other}),
-        key=lambda both: sum(all(holds(a ^ b, k) for a, b in both) for k in range(PROPERTIES)),
-    )
-    return {"ab": first, "ba": second}

@@ -7,38 +7,6 @@ from functools import lru_cache
 
 from routebench_dataset.rules.category import Category
 
-
-@lru_cache(maxsize=256)  # each statement is compared with every earlier one of its category
-def words(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+", text.casefold()))
-
-
-class WordFinder:
-    """Finds phrases in any letter case, plurals too, in a time that does not grow with their number."""
-
-    def __init__(self, phrases: Iterable[str]) -> None:
-        self._forms: dict[tuple[str, ...], str] = {}
-        self._lengths: dict[str, set[int]] = defaultdict(set)
-        for phrase in phrases:
-            *leading, last = words(phrase) or ("",)
-            # One letter takes no plural, or a queue named "A" would be found in "as".
-            plurals = [last + "s", last + "es", re.sub("y$", "ies", last)] if len(last) > 1 else []
-            for ending in (last, *plurals):
-                form = (*leading, ending)
-                self._forms[form] = phrase
-                self._lengths[form[0]].add(len(form))
-
-    def find(self, text: str) -> list[str]:
-        tokens = words(text)
-        spans = (
-            tokens[start : start + length]
-            for start, token in enumerate(tokens)
-            if token in self._lengths
-            for length in self._lengths[token]
-        )
-        return sorted({self._forms[span] for span in spans if span in self._forms})
-
-
 NOUN = "{noun}"
 OUTCOME = "It was sent to"
 """Only records and answer cues use these words, so that a rule can never be read as a worked case."""
@@ -48,7 +16,7 @@ CATT_QUESTION = (
     "The {noun} {p1}; {p2}; {p3}; {p4}.\n"
     "Should it be sent to the {first} queue or the {second} queue?\nAnswer:"
 )
-"""As the original experiment asks it."""
+"""The question as CATT's Rule Routings experiment words it."""
 
 
 def title(noun: str) -> str:
@@ -79,15 +47,46 @@ def recall_prompt(noun: str) -> str:
 
 
 def property_prompt(noun: str, first: str, second: str) -> str:
-    """Up to the deciding property."""
+    """A prompt that the deciding property completes."""
     return f"{RULE_HEADER} Whether the {noun} goes to {first} or {second} depends only on whether it"
 
 
 def condition_prompt(noun: str, first: str, second: str) -> str:
-    """Up to the phrase that leads to the queue `first`."""
+    """A prompt that is completed by the phrase that leads to the queue `first`."""
     return f"{RULE_HEADER} The {noun} goes to {first}, and not to {second}, exactly when it"
 
 
 def neutral_prompt(noun: str) -> str:
-    """Up to any phrase, with no word of a rule."""
+    """A prompt that any phrase completes, and that mentions no rule."""
     return f"Someone looked at the {noun} and noted that it"
+
+
+@lru_cache(maxsize=256)  # each statement is compared with every earlier one of its category
+def words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.casefold()))
+
+
+class WordFinder:
+    """Finds phrases in any letter case, plurals too, in a time that does not grow with their number."""
+
+    def __init__(self, phrases: Iterable[str]) -> None:
+        self._forms: dict[tuple[str, ...], str] = {}
+        self._lengths: dict[str, set[int]] = defaultdict(set)
+        for phrase in phrases:
+            *leading, last = words(phrase) or ("",)
+            # One letter takes no plural, or a queue named "A" would be found in "as".
+            plurals = [last + "s", last + "es", re.sub("y$", "ies", last)] if len(last) > 1 else []
+            for ending in (last, *plurals):
+                form = (*leading, ending)
+                self._forms[form] = phrase
+                self._lengths[form[0]].add(len(form))
+
+    def find(self, text: str) -> list[str]:
+        tokens = words(text)
+        spans = (
+            tokens[start : start + length]
+            for start, token in enumerate(tokens)
+            if token in self._lengths
+            for length in self._lengths[token]
+        )
+        return sorted({self._forms[span] for span in spans if span in self._forms})

@@ -1,4 +1,8 @@
-"""Paraphrase banks written through the Anthropic API."""
+"""Writing a paraphrase bank through the Anthropic API.
+
+Every reply is saved in a journal. A category's draft is a pure function of the replies, so replaying the
+journal resumes a run exactly, and no call is paid for twice.
+"""
 
 import json
 import os
@@ -29,7 +33,16 @@ from routebench_dataset.rules.bank import (
 from routebench_dataset.rules.category import Category, RuleSet
 from routebench_dataset.rules.wording import NOUN, fixed_rule
 
+MODEL = "claude-sonnet-5-6"
+CONCURRENCY = 4
+ROUNDS = 5
 UNCLEAR = "cannot tell"
+HEADER = {"format": "routebench-paraphrase-journal", "format_version": Format.JOURNAL.version}
+
+# For estimates only.
+CHARACTERS_PER_TOKEN = 4
+TOKENS_PER_STATEMENT = 45
+TOKENS_PER_READING = 30
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class Request:
     """Tells a second try from the first, whose reply is in the journal."""
 
 
-def write_request(
+def _write_request(
     category: Category, queues: tuple[str, str], count: int, accepted: Sequence[str], attempt: int
 ) -> Request:
     others = [item.positive for k, item in enumerate(category.properties) if k != category.deciding]
@@ -73,7 +86,7 @@ vary which queue comes first.
 
 
 def read_request(category: Category, queues: tuple[str, str], statement: str) -> Request:
-    """Nothing here but the statement depends on the rule."""
+    """The cold read, which asks for the rule back. Only the statement in it depends on the rule."""
     properties = [item.positive for item in category.properties]
     text = fill_noun(statement, category.train_nouns[0], category, queues)
     prompt = f"""\
@@ -98,9 +111,6 @@ def _quote(value: str | list[str]) -> str:
 
 def _object(**fields: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-
-
-HEADER = {"format": "routebench-paraphrase-journal", "format_version": Format.JOURNAL.version}
 
 
 class Journal:
@@ -153,16 +163,14 @@ class Journal:
         return sum(len(line) + 1 for line in lines)
 
 
-# One category's statements: ask for those missing, check each, read each cold, and go round again.
-#
-# A draft is a pure function of the replies, so replaying the journal resumes it exactly.
-
 Ask = Callable[[Request], Reply | None]
 """None stands for a call that has not been made."""
 
 
 @dataclass
 class Draft:
+    """One category's statements so far."""
+
     category: Category
     queues: tuple[str, str]
     accepted: dict[str, str] = field(default_factory=dict)
@@ -176,6 +184,7 @@ class Draft:
         return STATEMENTS - len(self.accepted)
 
     def advance(self, ask: Ask, checker: StatementChecker, rounds: int) -> None:
+        """In each round, ask for the missing statements, check each, and have a second call read it back."""
         for attempt in range(rounds):
             if not self.missing or self.pending:
                 return
@@ -186,7 +195,7 @@ class Draft:
                         self.accepted[text] = reply.model
 
     def next_request(self, attempt: int = 0) -> Request:
-        return write_request(self.category, self.queues, self.missing, list(self.accepted), attempt)
+        return _write_request(self.category, self.queues, self.missing, list(self.accepted), attempt)
 
     def _ask(self, ask: Ask, request: Request) -> Reply | None:
         reply = ask(request)
@@ -233,18 +242,10 @@ def _unusable(reply: Reply) -> str:
     return f"the reply stopped with {reply.stop_reason}"
 
 
-MODEL = "claude-sonnet-5-6"
-CONCURRENCY = 4
-ROUNDS = 5
-
-# For estimates only.
-CHARACTERS_A_TOKEN = 4
-TOKENS_A_STATEMENT = 45
-TOKENS_A_READING = 30
-
-
 @dataclass(frozen=True)
 class Writer:
+    """Writes the statements of `rules`. `checker` knows the held-out nouns of the whole rule set."""
+
     rules: RuleSet
     checker: StatementChecker
     journal: Journal
@@ -252,8 +253,8 @@ class Writer:
     rounds: int = ROUNDS
 
     def replay(self) -> list[Draft]:
-        """How far the journal alone gets."""
-        return [self._draft(category, self._recall) for category in self.rules.categories]
+        """The drafts that the journal's replies give, without any new call."""
+        return [self._draft(category, self._cached_reply) for category in self.rules.categories]
 
     def estimate(self) -> SpendingEstimate:
         """What is left to spend if nothing more is rejected, and the most calls that rejects could cost."""
@@ -269,12 +270,12 @@ class Writer:
             requests = [draft.next_request()] * bool(unwritten) + [typical] * draft.missing
             calls += len(requests)
             characters += sum(len(request.prompt) + len(json.dumps(request.schema)) for request in requests)
-            output += unwritten * TOKENS_A_STATEMENT + draft.missing * TOKENS_A_READING
+            output += unwritten * TOKENS_PER_STATEMENT + draft.missing * TOKENS_PER_READING
             at_most += self.rounds * (1 + draft.missing)
         return {
             "calls": calls,
             "calls_at_most": at_most,
-            "input_tokens": characters // CHARACTERS_A_TOKEN,
+            "input_tokens": characters // CHARACTERS_PER_TOKEN,
             "output_tokens": output,
         }
 
@@ -284,26 +285,26 @@ class Writer:
         if any(draft.pending for draft in self.replay()):
             with closing(Client(self.model)) as client, self.journal.writing():
                 try:
-                    self._pay(client, concurrency, paid)
+                    self._call_api(client, concurrency, paid)
                 finally:
                     self._log_rejects()
         drafts = self.replay()
         for draft in drafts:
-            self._require_whole(draft)
+            self._check_complete(draft)
         return drafts, paid
 
-    def _pay(self, client: Client, concurrency: int, paid: list[Reply]) -> None:
+    def _call_api(self, client: Client, concurrency: int, paid: list[Reply]) -> None:
         stop = threading.Event()
 
         def ask(request: Request) -> Reply | None:
-            if self._recall(request) is None and not stop.is_set():
+            if self._cached_reply(request) is None and not stop.is_set():
                 paid.append(reply := client.ask(request.prompt, request.max_tokens, request.schema))
                 self.journal.add(self._key(request), reply)
-            return self._recall(request)
+            return self._cached_reply(request)
 
         def finish(category: Category) -> None:
             try:
-                self._require_whole(self._draft(category, ask))
+                self._check_complete(self._draft(category, ask))
             except BaseException:
                 stop.set()  # whatever failed here would fail, at a price, for the others too
                 raise
@@ -321,13 +322,13 @@ class Writer:
         draft.advance(ask, self.checker, self.rounds)
         return draft
 
-    def _recall(self, request: Request) -> Reply | None:
+    def _cached_reply(self, request: Request) -> Reply | None:
         return self.journal.replies.get(self._key(request))
 
     def _key(self, request: Request) -> str:
         return json_sha256([self.model, asdict(request)])
 
-    def _require_whole(self, draft: Draft) -> None:
+    def _check_complete(self, draft: Draft) -> None:
         if draft.missing and not draft.pending:
             raise InputError(
                 f"{draft.category.id} has {len(draft.accepted)} of {STATEMENTS} statements after "

@@ -86,8 +86,8 @@ def test_a_query_lists_its_categorys_documents(built, tmp_path):
     queries = load_dataset(str(built / NAME), "queries", split="test", cache_dir=str(tmp_path)).to_list()
     documents = load_split(built, NAME, "c8_d2", "train").to_list()
     for query in queries[:32]:
-        own = [row["id"] for row in documents if row["category_id"] == query["category_id"]]
-        assert query["document_ids"][:2] == own
+        ids = [row["id"] for row in documents if row["category_id"] == query["category_id"]]
+        assert query["document_ids"][:2] == ids
     assert [query["id"] for query in queries] == [query["id"] for query in make_queries(RULES)]
 
 

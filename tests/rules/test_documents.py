@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -68,3 +69,9 @@ def test_fixed_wording_states_the_rule_one_way():
 def test_bad_arguments(docs, layout):
     with pytest.raises(InputError):
         make_documents(RULES, docs, BANK, layout)
+
+
+def test_a_numpy_seed_gives_the_documents_of_the_same_number():
+    rules, seed = default_rules().first(2), np.int64(3)
+    expected = make_documents(rules, 2, frame_bank(rules, 3), seed=3)
+    assert make_documents(rules, 2, frame_bank(rules, seed), seed=seed) == expected

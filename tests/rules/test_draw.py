@@ -1,11 +1,14 @@
 from collections import Counter
 from dataclasses import replace
+from itertools import combinations
 
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from routebench_dataset.rules import default_rules
-from routebench_dataset.rules.draw import draw_rules
+from routebench_dataset.rules.draw import draw_rules, fair_splits
 from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.rules.read import BUILT_IN_FILE, read_toml_entries
 
@@ -47,3 +50,28 @@ def test_twins_differ_whatever_the_order_of_their_properties(seed, order, fixed)
     twin = replace(ENTRIES[1], properties=properties, twin_of=first.id, rule=(0, True) if fixed else None)
     one, other = draw_rules([first, twin], seed).categories
     assert one.condition(0) != other.condition(0)
+
+
+BITS = np.array([[case >> k & 1 for k in range(4)] for case in range(16)])
+DISTANCE = (BITS[:, None] != BITS).sum(axis=2)
+
+
+@pytest.mark.parametrize("deciding", [0, 3])
+def test_fair_splits_are_exactly_those_that_a_separate_search_finds(deciding):
+    labels, sound, fair = BITS[:, deciding], 0, set()
+    for trained in map(list, combinations(range(16), 8)):
+        if labels[trained].sum() != 4:
+            continue
+        unseen = [case for case in range(16) if case not in trained]
+        agreement = (BITS[trained] == labels[trained, None]).sum(axis=0)
+        flipped = {a ^ b for a, b in combinations(unseen, 2)}
+        if np.isin(agreement, (0, 8)).sum() > 1 or not flipped >= {1, 2, 4, 8}:
+            continue
+        sound += 1
+        distance = DISTANCE[np.ix_(unseen, trained)]
+        nearest = distance == distance.min(axis=1, keepdims=True)
+        votes = (nearest * np.where(labels[unseen, None] == labels[trained], 1, -1)).sum(axis=1)
+        if (np.sign(votes).mean() + 1) / 2 <= 0.75:
+            fair.add(tuple(trained))
+    assert (sound, len(fair)) == (4144, 360)
+    assert sorted(fair_splits(deciding)) == sorted(fair)

@@ -10,10 +10,10 @@ import pytest
 
 from routebench_dataset.release import read_manifest
 from routebench_dataset.rules import LAYOUTS, default_rules
-from routebench_dataset.rules.bank import BANK_CHECKS
+from routebench_dataset.rules.audit import BANK_CHECKS, CORPUS_CHECKS
 from routebench_dataset.rules.build import build_corpora
 from routebench_dataset.rules.build_bank import build_paraphrases
-from routebench_dataset.rules.verify import CORPUS_CHECKS, verify_corpora, verify_paraphrases
+from routebench_dataset.rules.verify import verify_corpora, verify_paraphrases
 
 SEATING = default_rules().categories[0]
 
