@@ -1,1 +1,1 @@
-"""Looking inside a model: probes, patching and steering. docs/interpret.md defines each figure."""
+"""Interpretability: probes, activation patching and steering, in search of a model's route variable."""

@@ -7,20 +7,19 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from routebench_dataset.episodes import render
-from routebench_dataset.episodes.arrays import Floats, Integers, Names
 from routebench_dataset.errors import InputError
 from routebench_dataset.interpret.hooks import Row
-from routebench_dataset.statistics import RESAMPLES, Bootstrap
+from routebench_dataset.statistics import RESAMPLES, Bootstrap, Floats, Integers, Names
 
-# Of every six pairs of a kind, these fit the probes and subspaces, choose among them, and are scored.
-TURNS = ("fit", "fit", "fit", "choose", "scored", "scored")
-LEAST_PAIRS = 2 * len(TURNS)
+# The split of each of every six pairs with the same two regimes.
+TURNS = ("train", "train", "train", "validation", "test", "test")
+MIN_PAIRS = 2 * len(TURNS)
 
 
 class Pairs:
     """Rows 2k and 2k + 1 are a pair. Every array has one entry a row, and a route indexes `solvers`."""
 
-    together = 2
+    group_size = 2
     """How many rows are resampled as one."""
 
     def __init__(self, rows: Sequence[Row], seed: int) -> None:
@@ -40,7 +39,7 @@ class Pairs:
         ]
         self.bank: Floats = np.array(banks).swapaxes(1, 2)  # [rows, queries, solvers]
         self.bootstrap = Bootstrap(
-            np.arange(len(rows)) // self.together, self.stratum, RESAMPLES, np.random.default_rng(seed)
+            np.arange(len(rows)) // self.group_size, self.stratum, RESAMPLES, np.random.default_rng(seed)
         )
 
     def __len__(self) -> int:
@@ -53,13 +52,13 @@ class Pairs:
 
     def resample(self, rng: np.random.Generator) -> Integers:
         """As many rows again, drawn with replacement. Each two regimes keep their number of pairs."""
-        firsts = np.arange(0, len(self), self.together)
-        drawn = [rng.choice(own, len(own)) for own in self.by_kind(firsts)]
-        rows: Integers = np.concatenate(drawn)[:, None] + np.arange(self.together)
+        firsts = np.arange(0, len(self), self.group_size)
+        drawn = [rng.choice(kind, len(kind)) for kind in self.by_kind(firsts)]
+        rows: Integers = np.concatenate(drawn)[:, None] + np.arange(self.group_size)
         return rows.ravel()
 
     def by_kind(self, rows: Integers) -> list[Integers]:
-        """These rows, grouped by their own regime and their partner's."""
+        """These rows, grouped by their regime and their partner's."""
         kinds = np.char.add(self.stratum[rows], self.stratum[self.partner[rows]])
         return [rows[kinds == kind] for kind in np.unique(kinds)]
 
@@ -68,12 +67,12 @@ class Pairs:
 
 
 class Quads(Pairs):
-    """The pairs of one contrast, two by two, so that each episode has three sources with its own template.
+    """The pairs of one contrast, two by two, so that each episode has three sources in the same template.
 
     They are its partner, and the two episodes of the other pair, which have other x and other weights.
     """
 
-    together = 4
+    group_size = 4
     SOURCES: ClassVar = {"matched": 1, "same_route": 2, "unrelated": 3}
     """An episode's place, exclusive-or one of these, is the place of that source."""
 
@@ -90,29 +89,30 @@ class Quads(Pairs):
 
 
 class PairSplits(NamedTuple):
-    """Three sets of whole pairs. No figure is reported from episodes that chose anything about it."""
+    """Three sets of whole pairs. Probes and subspaces are fitted, selected and scored on different ones."""
 
-    fit: Pairs
-    choose: Pairs
-    scored: Pairs
+    train: Pairs
+    validation: Pairs
+    test: Pairs
 
     @classmethod
-    def deal(cls, rows: Sequence[Row], seed: int) -> Self:
+    def from_rows(cls, rows: Sequence[Row], seed: int) -> Self:
         dealt: dict[str, list[Row]] = {name: [] for name in cls._fields}
         counts: dict[tuple[str, ...], int] = defaultdict(int)
         for first, second in paired(rows):
             kind = first["contrast"], first["regime"], second["regime"]
             dealt[TURNS[counts[kind] % len(TURNS)]] += [first, second]
             counts[kind] += 1
-        if min(counts.values(), default=0) < LEAST_PAIRS:
+        if min(counts.values(), default=0) < MIN_PAIRS:
             raise InputError(
-                f"{len(rows)} episodes are too few: each two regimes of a contrast need {LEAST_PAIRS} pairs. "
+                f"{len(rows)} episodes are too few: each two regimes of a contrast need {MIN_PAIRS} pairs. "
                 "Raise the limit."
             )
-        return cls(*(Pairs(own, seed) for own in dealt.values()))
+        return cls(*(Pairs(split, seed) for split in dealt.values()))
 
 
 def paired(rows: Sequence[Row]) -> list[Sequence[Row]]:
+    """The complete pairs among `rows`."""
     groups = defaultdict(list)
     for row in rows:
         groups[row["pair_id"]].append(row)
@@ -126,12 +126,12 @@ def _in_template(row: Row, template: str) -> Row:
 
 
 def _shortened(row: Row, queries: int) -> Row:
-    further = slice(queries - 1)
+    kept = slice(queries - 1)
     return {
         **row,
-        "extra_query_x": row["extra_query_x"][further],
-        "extra_targets": row["extra_targets"][further],
+        "extra_query_x": row["extra_query_x"][kept],
+        "extra_targets": row["extra_targets"][kept],
         "extra_solver_predictions": {
-            name: own[further] for name, own in row["extra_solver_predictions"].items()
+            name: values[kept] for name, values in row["extra_solver_predictions"].items()
         },
     }

@@ -1,100 +1,23 @@
-"""Linear probes on the state at the query, and the route subspace."""
+"""Linear probes on the hidden state at the prompt's query.
+
+A probe is fitted within one contrast, since x alone tells the contrasts apart. It is ridge regression on
+one-hot labels, so that one decomposition serves every target. Its penalty and its peak layer are picked on
+the validation set: the best of many layers on the test set would beat chance even on permuted labels.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import orth
 from scipy.stats import rankdata
-from sklearn.covariance import ledoit_wolf
 from sklearn.linear_model import Ridge
-from torch import Tensor
 
-from routebench_dataset.episodes.arrays import Floats, Integers
 from routebench_dataset.interpret.hooks import Site, States
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
 from routebench_dataset.interpret.results import ComponentProbe, ContrastProbe, ProbeCurve, TargetProbe
-from routebench_dataset.statistics import Bootstrap, ratio
-
-# The route subspace: the span of the differences between the regimes' mean states, within each contrast.
-#
-# The projection onto it is orthogonal once the states are whitened, as in LEACE (Belrose et al., 2023). A plain
-# projection would also carry over whatever else varies much along those directions, the answer above all.
-
-Array = TypeVar("Array", States, Tensor)
-
-FLOOR = 1e-6  # of the largest variance, so that a direction which never varies is not blown up
-
-
-@dataclass(frozen=True)
-class Subspace(Generic[Array]):
-    read: Array  # [width, rank]: from a state to its coordinates
-    write: Array  # [rank, width]: from coordinates back to a state
-
-    def patched(self, states: Array, sources: Array) -> Array:
-        """`states`, with the coordinates of `sources`."""
-        patched: Array = (sources - states) @ self.read @ self.write
-        patched += states
-        return patched
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """What the fitting episodes show about one site."""
-
-    means: dict[str, Floats]  # by stratum
-    route: Subspace[States]
-    random: Subspace[States]  # of the same rank
-
-    @classmethod
-    def fit(cls, pairs: Pairs, states: States, rng: np.random.Generator) -> Self:
-        x = states[:, 0].astype(np.float64)
-        means = _adjusted_means(pairs, x)
-        differences = []
-        for contrast in np.unique(pairs.contrast):
-            first, *others = np.unique(pairs.stratum[pairs.contrast == contrast])
-            differences += [means[other] - means[first] for other in others]
-        variances, axes = np.linalg.eigh(ledoit_wolf(x)[0])
-        spread = np.sqrt(variances.clip(min=FLOOR * variances.max() or 1))
-        whiten, colour = axes / spread, (axes * spread).T
-        whitened = np.array(differences) @ whiten
-        # At a site that never varies, the differences are rounding error.
-        basis = orth(whitened[np.linalg.norm(whitened, axis=1) > FLOOR].T)
-        random = np.linalg.qr(rng.standard_normal(basis.shape)).Q
-
-        def spanned_by(own: Floats) -> Subspace[States]:
-            return Subspace((whiten @ own).astype(np.float32), (own.T @ colour).astype(np.float32))
-
-        return cls(means, spanned_by(basis), spanned_by(random))
-
-    def directions(self, pairs: Pairs) -> dict[str, States]:
-        """For each episode, the step from its regime's mean to its partner's, and a random one as long."""
-        own = np.array([self.means[name] for name in pairs.stratum.tolist()])
-        steps = (own[pairs.partner] - own)[:, None]
-        random = steps @ self.route.read @ self.random.write
-        return {"route": steps.astype(np.float32), "random": random.astype(np.float32)}
-
-
-def _adjusted_means(pairs: Pairs, x: Floats) -> dict[str, Floats]:
-    """Each regime's mean state, with the target, the solvers' answers and the support's slopes held fixed.
-
-    Two samples differ in those by chance, and by more than two solvers do. Left in, that difference would
-    become part of the route direction, and every patch would move the answer.
-    """
-    names = np.unique(pairs.stratum)
-    slopes = [np.array(row["support_y"]) @ np.array(row["support_x"]) for row in pairs.rows]
-    held = np.column_stack([pairs.target, pairs.bank[:, 0], slopes])
-    design = np.column_stack([pairs.stratum[:, None] == names, held - held.mean(axis=0)])
-    return dict(zip(names.tolist(), np.linalg.lstsq(design, x)[0], strict=False))
-
-
-# Linear probes on the state at the prompt's query.
-#
-# A probe is fitted within one contrast, since x alone tells the contrasts apart. It is ridge regression on
-# one-hot labels, so that one decomposition serves every target. Its penalty and its peak layer are picked on
-# the `choose` episodes: the best of many layers on the scored ones would beat chance even on permuted labels.
+from routebench_dataset.statistics import Bootstrap, Floats, Integers, ratio
 
 Labels = NDArray[np.bool_]  # [episodes, classes]
 
@@ -115,52 +38,52 @@ class Probe:
 
 
 def probe_labels(pairs: Pairs, answers: Floats, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
-    """The route and the answer, and the four controls."""
+    """The labels of each probing target: the route, the answer, and four controls."""
     permuted, wide = pairs.route.copy(), np.zeros(len(pairs), dtype=bool)
     bucket = np.zeros_like(pairs.route)
     margin = np.nan_to_num(pairs.margin(answers))
     for contrast in np.unique(pairs.contrast):
-        own = np.flatnonzero(pairs.contrast == contrast)
-        permuted[own] = rng.permutation(pairs.route[own])
-        bucket[own] = np.arange(len(own)) // 2 * ID_BUCKETS // (len(own) // 2)
-        wide[own] = margin[own] > np.median(margin[own])
+        rows = np.flatnonzero(pairs.contrast == contrast)
+        permuted[rows] = rng.permutation(pairs.route[rows])
+        bucket[rows] = np.arange(len(rows)) // 2 * ID_BUCKETS // (len(rows) // 2)
+        wide[rows] = margin[rows] > np.median(margin[rows])
     labels = {"route": pairs.route, "answer": pairs.target > 0, "permuted": permuted}
     return labels | {"template": pairs.template, "episode_id": bucket, "margin": wide}
 
 
 class Probes:
-    """A probe for each target, contrast and site. `labels` and `states` have an entry for each part."""
+    """A probe for each target, contrast and site. `labels` and `states` have an entry for each split."""
 
     def __init__(
         self,
-        parts: PairSplits,
+        splits: PairSplits,
         labels: Sequence[Mapping[str, NDArray[Any]]],
         states: Sequence[Mapping[Site, States]],
     ) -> None:
-        self._bootstrap, self._states = parts.scored.bootstrap, states[2]
+        self._bootstrap, self._states = splits.test.bootstrap, states[2]
         self._components = dict.fromkeys(site.component for site in states[0])
         self._layers = range(1, max(site.layer for site in states[0]) + 1)
         self._probes: dict[tuple[str, str, Site], Probe] = {}
         self._labels: dict[tuple[str, str], Labels] = {}
         self._rows: dict[str, Integers] = {}
-        self._choice_auc: dict[tuple[str, str, Site], float] = {}
-        for contrast in dict.fromkeys(parts.fit.contrast.tolist()):
-            rows = [np.flatnonzero(part.contrast == contrast) for part in parts]
+        self._validation_auc: dict[tuple[str, str, Site], float] = {}
+        for contrast in dict.fromkeys(splits.train.contrast.tolist()):
+            rows = [np.flatnonzero(split.contrast == contrast) for split in splits]
             self._rows[contrast] = rows[2]
-            fit, choose = {}, {}
+            train, validation = {}, {}
             for target in labels[0]:
                 classes = np.unique(labels[0][target][rows[0]])
-                fit[target], choose[target], self._labels[target, contrast] = (
-                    own[target][at, None] == classes for own, at in zip(labels, rows, strict=True)
+                train[target], validation[target], self._labels[target, contrast] = (
+                    split[target][at, None] == classes for split, at in zip(labels, rows, strict=True)
                 )
             for site in states[0]:
-                held = states[1][site][rows[1]]
-                for target, probe in _fit(states[0][site][rows[0]], fit, held, choose).items():
+                held_out = states[1][site][rows[1]]
+                for target, probe in _fit(states[0][site][rows[0]], train, held_out, validation).items():
                     self._probes[target, contrast, site] = probe
-                    self._choice_auc[target, contrast, site] = auc(probe(held), choose[target])
+                    self._validation_auc[target, contrast, site] = auc(probe(held_out), validation[target])
 
-    def figures(self, target: str) -> TargetProbe[Floats]:
-        """The residual stream's figures, with those of every component under `components`."""
+    def metrics(self, target: str) -> TargetProbe[Floats]:
+        """The residual stream's metrics, with those of every component under `components`."""
         components = {component: self._component(target, component) for component in self._components}
         residual = components.pop("residual")
         return {**residual, "components": components}
@@ -170,16 +93,16 @@ class Probes:
         return self._best("route", component, list(self._rows))
 
     def route_auc(self, site: Site, among: NDArray[np.bool_] | None = None) -> Floats:
-        """The mean over contrasts, in the scored episodes or those `among` them, and in each resample."""
+        """The mean over contrasts, on the test episodes or those `among` them, and in each resample."""
         return _mean([self._resampled("route", contrast, site, among) for contrast in self._rows])
 
-    def named_routes(self, site: Site, pairs: Pairs, states: States) -> Integers:
+    def predict_routes(self, site: Site, pairs: Pairs, states: States) -> Integers:
         """Which of its contrast's routes the probe reads in each of these other episodes."""
-        named = np.zeros(len(pairs), dtype=np.int64)
+        predicted = np.zeros(len(pairs), dtype=np.int64)
         for contrast in self._rows:
-            own = pairs.contrast == contrast
-            named[own] = self._probes["route", contrast, site](states[own]).argmax(axis=1)
-        return named
+            rows = pairs.contrast == contrast
+            predicted[rows] = self._probes["route", contrast, site](states[rows]).argmax(axis=1)
+        return predicted
 
     def _component(self, target: str, component: str) -> ComponentProbe[Floats]:
         contrasts: dict[str, ContrastProbe[Floats]] = {}
@@ -196,12 +119,12 @@ class Probes:
             peak_auc = self._resampled(target, contrast, peak)
             contrasts[contrast] = {**_curve(peak_auc, curve), "peak_layer": peak.layer}
             curves.append(np.array(curve))
-        peak_auc = _mean([own["peak_auc"] for own in contrasts.values()])
+        peak_auc = _mean([probe["peak_auc"] for probe in contrasts.values()])
         return {**_curve(peak_auc, _mean(curves).tolist()), "per_contrast": contrasts}
 
     def _best(self, target: str, component: str, contrasts: Sequence[str]) -> Site:
         def merit(site: Site) -> float:
-            return float(np.nansum([self._choice_auc[target, contrast, site] for contrast in contrasts]))
+            return float(np.nansum([self._validation_auc[target, contrast, site] for contrast in contrasts]))
 
         return max((Site(component, layer) for layer in self._layers), key=merit)
 
@@ -235,8 +158,12 @@ def resampled_auc(scores: Floats, labels: Labels, rows: Integers, bootstrap: Boo
 
 
 def _fit(
-    states: States, labels: Mapping[str, Labels], held: States, held_labels: Mapping[str, Labels]
+    states: States,
+    labels: Mapping[str, Labels],
+    validation_states: States,
+    validation_labels: Mapping[str, Labels],
 ) -> dict[str, Probe]:
+    """A probe for each target, with the penalty that has the lowest validation error."""
     x = states[:, 0].astype(np.float64)
     mean, spread = x.mean(axis=0), x.std(axis=0)
     scale = np.where(spread > 1e-6 * np.abs(x).max(), spread, np.inf)  # a constant unit gets no weight
@@ -247,13 +174,13 @@ def _fit(
     offset = ridge.intercept_ - mean @ weights
 
     def error(target: str) -> Callable[[Probe], float]:
-        return lambda probe: float(np.sum((probe(held) - held_labels[target]) ** 2))
+        return lambda probe: float(np.sum((probe(validation_states) - validation_labels[target]) ** 2))
 
     probes, start = {}, 0
-    for target, own in labels.items():
-        columns = [slice(at, at + own.shape[1]) for at in range(start, len(offset), y.shape[1])]
+    for target, classes in labels.items():
+        columns = [slice(at, at + classes.shape[1]) for at in range(start, len(offset), y.shape[1])]
         probes[target] = min((Probe(weights[:, at], offset[at]) for at in columns), key=error(target))
-        start += own.shape[1]
+        start += classes.shape[1]
     return probes
 
 
@@ -266,5 +193,5 @@ def _curve(peak_auc: Floats, values: Sequence[float]) -> ProbeCurve[Floats]:
 
 
 def _mean(values: Sequence[Floats]) -> Floats:
-    """Of those that are defined."""
+    """The mean of the values that are not NaN."""
     return ratio(np.nansum(values, axis=0), np.sum(np.isfinite(values), axis=0))

@@ -1,6 +1,6 @@
-"""The result of `interpret`. See docs/interpret.md.
+"""The result of `interpret`.
 
-A readout is `single` (the prompt's query) or, if the further queries were asked, `multi`.
+A readout is `single` (the prompt's query) or, if the extra queries were asked, `multi`.
 """
 
 from typing import Generic, NotRequired, TypedDict
@@ -26,7 +26,7 @@ class ComponentProbe(ProbeCurve[Score]):
 
 
 class TargetProbe(ComponentProbe[Score]):
-    """The residual stream's figures, with those of attention and of the MLP under `components`."""
+    """The residual stream's metrics, with those of attention and of the MLP under `components`."""
 
     components: dict[str, ComponentProbe[Score]]
 
@@ -124,10 +124,12 @@ class Learned(TypedDict, Generic[Score]):
     chosen: dict[str, dict[str, ChosenEdit]]
     """Then by condition."""
     map: dict[str, dict[str, dict[str, ControlledPatch[Score]]]]
-    """Then by positions and by layer: the short fits, on the choosing pairs."""
+    """Then by positions and by layer: the short fits, on the validation set."""
 
 
 class EpisodeCounts(TypedDict):
+    """`fit`, `choose` and `scored` are the train, validation and test sets."""
+
     fit: int
     choose: int
     scored: int
@@ -135,7 +137,7 @@ class EpisodeCounts(TypedDict):
 
 
 class Behaviour(PairMetrics[Score]):
-    """The routing metric on the scored regime swaps, with the consistency of the nuisance pairs."""
+    """The routing metric on the test set's regime swaps, with the consistency of the nuisance pairs."""
 
     nrmse: Score
     route_f1: Score

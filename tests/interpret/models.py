@@ -1,4 +1,4 @@
-"""Tiny real models of each kind that can be looked inside."""
+"""Tiny real models of each kind that can be hooked."""
 
 from functools import cache
 

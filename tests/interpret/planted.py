@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from routebench_dataset.interpret.hooks import Encoded, HookedRegressor, sites_of
+from routebench_dataset.formats import Format
+from routebench_dataset.interpret.backends import sites_of
+from routebench_dataset.interpret.hooks import Encoded, HookedRegressor
 from routebench_dataset.interpret.learned import learned_study, with_learned
 from routebench_dataset.interpret.pairs import PairSplits
 from routebench_dataset.interpret.run import STEPS
@@ -63,19 +65,19 @@ class Planted(HookedRegressor):
             return at_support * (state[:, :1] @ self.axes[ROUTE].T @ self.axes[ROUTE]).expand_as(state)
 
         def answer(state, evidence):
-            own = state @ self.axes.T
-            gate = (20 * used * own[..., ROUTE]).softmax(-1)
-            return (gate * own[..., SOLVERS]).sum(-1, keepdim=True) * self.axes[ANSWER]
+            plain = state @ self.axes.T
+            gate = (20 * used * plain[..., ROUTE]).softmax(-1)
+            return (gate * plain[..., SOLVERS]).sum(-1, keepdim=True) * self.axes[ANSWER]
 
         self.blocks = [Block(), Block(attention=write_route), Block(fetch_route, answer), Block()]
         super().__init__(sites_of(self.blocks))
 
-    def prepare(self, rows, further):
+    def prepare(self, rows, extra_queries):
         names = list(rows[0]["solver_predictions"])
         bank = [
             [[r["solver_predictions"][n], *r["extra_solver_predictions"][n]] for n in names] for r in rows
         ]
-        bank = torch.tensor(bank).mT[:, : None if further else 1]
+        bank = torch.tensor(bank).mT[:, : None if extra_queries else 1]
         # The noise follows the numbers, so that an episode in another template gets the same.
         seeds = [round(abs(row["target"]) * 1e6) for row in rows]
         noise = np.array([np.random.default_rng(seed).standard_normal(WIDTH) for seed in seeds])
@@ -100,15 +102,15 @@ class Planted(HookedRegressor):
 
 @cache
 def planted_study(written, used):
-    subject, parts = Planted(written, used), PairSplits.deal(rows("regime_swap_tiny", 1440), 0)
-    figures = study(subject, parts, rows("nuisance_tiny", 96), further=True, seed=0, fits=2)
-    header = {"kind": "interpret", "format_version": 1, "model": subject.description}
-    return header | {"config": "pairwise_tiny", "seed": 0} | figures
+    hooked, splits = Planted(written, used), PairSplits.from_rows(rows("regime_swap_tiny", 1440), 0)
+    metrics = study(hooked, splits, rows("nuisance_tiny", 96), extra_queries=True, seed=0, fits=2)
+    header = {**Format.INTERPRET.tag, "model": hooked.description}
+    return header | {"config": "pairwise_tiny", "seed": 0} | metrics
 
 
 @cache
 def planted_learning(written, used, at_support=False):
     """`planted_study`, with the learned patch in one contrast."""
     swaps = [row for row in rows("regime_swap_tiny", 1440) if row["contrast"] == "clean_heavy"]
-    subject, parts = Planted(written, used, at_support), PairSplits.deal(swaps, 0)
-    return with_learned(planted_study(written, used), learned_study(subject, parts, 0, fits=2, steps=STEPS))
+    hooked, splits = Planted(written, used, at_support), PairSplits.from_rows(swaps, 0)
+    return with_learned(planted_study(written, used), learned_study(hooked, splits, 0, fits=2, steps=STEPS))

@@ -2,13 +2,12 @@ import json
 
 import pytest
 
-from routebench_dataset.cli.interpret import _render
 from routebench_dataset.cli.output import show
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.episodes import ANSWER_TOKENS
 from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.interpret.run import interpret_model
-from routebench_dataset.interpret.tables import study_tables
+from routebench_dataset.interpret.tables import interpret_tables, study_tables
 from routebench_dataset.models.dense.architecture import VALUES
 from routebench_dataset.models.dense.regressor import save
 from tests.interpret.models import dense, rows, stock, tokenizer
@@ -19,20 +18,20 @@ def test_the_command_prints_one_object_that_repeats_and_names_no_folder(cli, tmp
     save(dense("rows", experts=3), tmp_path / "small")
     printed = cli("interpret", tmp_path / "small", "--limit", 72, "--json").out
     result = json.loads(printed)
-    assert (result["kind"], result["format_version"], result["config"]) == ("interpret", 1, "pairwise_tiny")
+    assert (result["kind"], result["format_version"], result["config"]) == ("interpret", 2, "pairwise_tiny")
     assert result["episodes"] == {"fit": 36, "choose": 12, "scored": 24, "nuisance": 48}
     assert str(tmp_path) not in printed
     assert result == interpret_model(tmp_path / "small", limit=72)
-    show(_render(result))
+    show(interpret_tables(result))
     assert "Random subspace" in capsys.readouterr().out
 
 
-def test_the_learned_patch_adds_its_figures_and_changes_no_other(cli, tmp_path, capsys):
+def test_the_learned_patch_adds_its_metrics_and_changes_no_other(cli, tmp_path, capsys):
     save(dense("rows"), tmp_path / "small")
     flags = "--limit", 72, "--fits", 2, "--learned", "--steps", 5, "--json"
     result = json.loads(cli("interpret", tmp_path / "small", *flags).out)
     assert fits(result, InterpretResult)
-    show(_render(result))
+    show(interpret_tables(result))
     assert "Can the route be edited?" in capsys.readouterr().out
     learned, intervals = result.pop("learned"), result["intervals"].pop("learned")
     assert result == interpret_model(tmp_path / "small", limit=72, fits=2)
@@ -98,3 +97,8 @@ def test_bad_input_is_refused(options, message):
 def test_a_short_context_is_refused():
     with pytest.raises(InputError, match="shortest prompts"):
         interpret_model(stock("gpt2", n_positions=64), limit=72)
+
+
+def test_the_pocket_model_is_refused_prompts_that_it_cannot_read():
+    with pytest.raises(InputError, match="--allow unfamiliar-text"):
+        interpret_model("builtin:pocket", limit=72)

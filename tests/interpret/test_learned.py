@@ -20,7 +20,7 @@ CONTRAST, READOUTS = "clean_heavy", ("single", "multi")
 
 @pytest.fixture(scope="module")
 def quads():
-    return Quads.of(PairSplits.deal(rows("regime_swap_tiny", 1440), 0).scored, CONTRAST, 0)
+    return Quads.of(PairSplits.from_rows(rows("regime_swap_tiny", 1440), 0).test, CONTRAST, 0)
 
 
 @pytest.mark.parametrize("at_support", [False, True])
@@ -29,7 +29,7 @@ def test_a_used_route_is_found_where_it_is_and_flipped(at_support, readout):
     learned = planted_learning(True, True, at_support)["learned"]
     assert learned["chosen"][CONTRAST]["matched"]["layer"] == WRITTEN_AT
     patches = learned["per_contrast"][CONTRAST]
-    directions = [own["matched"] for own in learned["directions"][CONTRAST].values()]
+    directions = [way["matched"] for way in learned["directions"][CONTRAST].values()]
     for patch in (patches["matched"], learned["unrelated_source"][CONTRAST], *directions):
         assert patch[readout]["target_flip"] > 90
         assert patch[readout]["source_answer"] < 5
@@ -39,7 +39,7 @@ def test_a_used_route_is_found_where_it_is_and_flipped(at_support, readout):
 
 def test_the_map_shows_a_route_that_the_query_does_not_hold():
     (_, chart) = maps("planted", study_estimates(planted_learning(True, True, True)))
-    found = {(own.label, layer) for own in chart.series for layer, lead in own.points if lead.value > 50}
+    found = {(line.label, layer) for line in chart.series for layer, lead in line.points if lead.value > 50}
     assert found == {("Support", WRITTEN_AT), ("All", WRITTEN_AT)}
     assert ">Support<" in chart.svg()
 
@@ -55,7 +55,7 @@ def test_no_route_is_put_in_where_none_is_used(written):
 @pytest.mark.parametrize(("used", "verdict"), [(True, "Met"), (False, "Not met")])
 def test_each_verdict_names_its_instrument(used, verdict):
     *_, table = study_tables(planted_learning(True, used, False))
-    assert [(instrument.split(" (")[0], own) for _, instrument, own, _ in table.rows] == 2 * [
+    assert [(instrument.split(" (")[0], said) for _, instrument, said, _ in table.rows] == 2 * [
         ("Mean-difference patch", verdict),
         ("Learned patch in clean / heavy", verdict),
     ]
@@ -64,9 +64,9 @@ def test_each_verdict_names_its_instrument(used, verdict):
 def test_each_source_is_what_its_name_says(quads):
     for place, row in enumerate(quads.rows):
         sources = [quads.rows[place ^ Quads.SOURCES[name]] for name in ("matched", "same_route", "unrelated")]
-        assert [own["regime"] == row["regime"] for own in sources] == [False, True, False]
-        assert [own["support_x"] == row["support_x"] for own in sources] == [True, False, False]
-        assert {own["template_id"] for own in sources} == {row["template_id"]}
+        assert [source["regime"] == row["regime"] for source in sources] == [False, True, False]
+        assert [source["support_x"] == row["support_x"] for source in sources] == [True, False, False]
+        assert {source["template_id"] for source in sources} == {row["template_id"]}
 
 
 def test_a_resample_keeps_whole_groups(quads):
@@ -78,7 +78,7 @@ def test_a_resample_keeps_whole_groups(quads):
 
 def test_a_copied_answer_is_told_from_a_moved_route(quads):
     before, moved = (
-        quads.bank[np.arange(len(quads)), :, own] for own in (quads.route, quads.route[quads.partner])
+        quads.bank[np.arange(len(quads)), :, routes] for routes in (quads.route, quads.route[quads.partner])
     )
     effects = Effects(quads, before)
     copy, flip, halfway = (

@@ -23,7 +23,7 @@ def test_probes_find_a_planted_route_where_it_is_written():
 def test_patching_flips_a_planted_route_and_the_controls_do_not(readout):
     patching = planted_study(written=True, used=True)["patching"]
     assert (patching["layer"], patching["rank"]) == (WRITTEN_AT, 3)
-    flips = {name: own[readout] for name, own in patching["conditions"].items()}
+    flips = {name: effects[readout] for name, effects in patching["conditions"].items()}
     assert flips["matched"]["target_flip"] > 99
     assert flips["same_route"]["target_flip"] < 1
     assert flips["same_route"]["retention"] == pytest.approx(100, abs=0.1)
@@ -38,7 +38,7 @@ def test_patching_flips_a_planted_route_and_the_controls_do_not(readout):
 @pytest.mark.parametrize("readout", READOUTS)
 def test_steering_crosses_over_halfway(readout):
     steering = planted_study(written=True, used=True)["steering"]
-    shifts = {strength: own[readout]["shift"] for strength, own in steering["route"].items()}
+    shifts = {strength: effects[readout]["shift"] for strength, effects in steering["route"].items()}
     assert shifts["-1"] == shifts["0"] == 0
     assert 35 < shifts["0.5"] < 65
     assert shifts["1"] > 99
@@ -57,4 +57,10 @@ def test_edits_find_nothing_where_no_route_is_used(written):
 
 def test_margin_subsets_hold_their_share_of_the_episodes():
     subsets = planted_study(written=True, used=True)["patching"]["margin_subsets"]
-    assert [own["matched"]["single"]["eligible"] for own in subsets.values()] == [480, 360, 240, 120, 120]
+    assert [effects["matched"]["single"]["eligible"] for effects in subsets.values()] == [
+        480,
+        360,
+        240,
+        120,
+        120,
+    ]

@@ -1,1 +1,1 @@
-"""Pre-training `builtin:pocket`, a language model that is small, and ready to be taught a rule."""
+"""Pre-training `builtin:pocket`, a tiny language model on which LoRA learns a rule in seconds."""

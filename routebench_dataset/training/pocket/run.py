@@ -1,14 +1,12 @@
 """`routebench train pocket`: pre-train, reload from disk, score, and write the card."""
 
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import cast
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from routebench_dataset import __version__
-from routebench_dataset.cards import CATT, render_template, with_citation
+from routebench_dataset.cards import CATT, LICENCE, render_card
 from routebench_dataset.errors import check_integer, require
 from routebench_dataset.evaluation.rules import ask_questions, score_choices
 from routebench_dataset.files import StrPath, validate, write_text
@@ -38,9 +36,34 @@ class PocketSettings(BaseModel):
     test_categories: int = Field(default=100, ge=1, le=100)
 
 
-CARD = Path(__file__).with_name("card.md.jinja")
+CARD_HEADER = {
+    "license": LICENCE,
+    "language": ["en"],
+    "library_name": "transformers",
+    "pipeline_tag": "text-generation",
+    "tags": ["cedar-birch", "model-organism"],
+}
 RULE_SEEDS = range(5)
 TOKENS_PER_PASSAGE = 32
+
+
+def train_pocket(out: StrPath | None = None, *, seed: int = 0, **settings: int) -> PocketResult:
+    """Pre-train a model like `builtin:pocket` on the CPU. The same call resumes an unfinished run.
+
+    Args:
+        out: The run's folder, whose `final_model` is the model. By default, runs/pocket-seedN.
+        seed: Seeds the weights and the text.
+        **settings: Those of `PocketSettings`.
+
+    Returns:
+        The run's result, with the model's selectivity before any fine-tuning under `untaught`.
+
+    Raises:
+        InputError: A setting is out of range, or `out` holds something else.
+    """
+    run = pocket_run(validate(PocketSettings, settings, "Pre-training settings"), seed)
+    folder = Path("runs", run.name) if out is None else Path(out)
+    return {**cast(PocketResult, complete(run, folder)), "folder": str(folder)}
 
 
 def pocket_run(settings: PocketSettings, seed: int) -> PlannedRun:
@@ -55,15 +78,14 @@ def pocket_run(settings: PocketSettings, seed: int) -> PlannedRun:
         checkpoints=1,
         tokens=_passages(settings) * TOKENS_PER_PASSAGE,
         bytes=None,
-        work=partial(_work, settings, seed),
+        work=partial(_train_and_score, settings, seed),
     )
 
 
-def _work(settings: PocketSettings, seed: int, folder: Path) -> PocketOutcome:
+def _train_and_score(settings: PocketSettings, seed: int, folder: Path) -> PocketOutcome:
     require("train")
     from routebench_dataset.models.checkpoint import pretrained_checkpoint
-    from routebench_dataset.models.hf.local import LocalModel
-    from routebench_dataset.models.hf.measures import perplexity
+    from routebench_dataset.models.hf.local import LocalModel, perplexity
     from routebench_dataset.models.hf.pretrained import load_pretrained
     from routebench_dataset.training.pocket.trainer import LOG, pretrain
 
@@ -77,24 +99,20 @@ def _work(settings: PocketSettings, seed: int, folder: Path) -> PocketOutcome:
         model=model.description,
         summary={"perplexity": held_out},
         parameters=model.model.num_parameters(),
-        untaught=[_untaught(model, rule_seed, settings.test_categories) for rule_seed in RULE_SEEDS],
+        untaught=[_score_untuned(model, rule_seed, settings.test_categories) for rule_seed in RULE_SEEDS],
         perplexity=held_out,
     )
-    versions = {"routebench-dataset": __version__} | {
-        name: version(name) for name in ("torch", "transformers")
-    }
     facts = {
         "settings": settings,
         "seed": seed,
         "passages": _passages(settings),
         "config": model.model.config,
     }
-    card = render_template(CARD, {**outcome, **facts, "versions": versions})
-    write_text(final / "README.md", with_citation(card, CATT))
+    write_text(final / "README.md", render_card("pocket", {**outcome, **facts}, CATT, CARD_HEADER))
     return outcome
 
 
-def _untaught(model: Model, rule_seed: int, categories: int) -> UntaughtScores:
+def _score_untuned(model: Model, rule_seed: int, categories: int) -> UntaughtScores:
     questions = make_questions(default_rules(rule_seed).first(categories), ("direct", "cloze", "gold"))
     scores = score_choices(questions, ask_questions(model, questions))
     return UntaughtScores(
@@ -107,22 +125,3 @@ def _untaught(model: Model, rule_seed: int, categories: int) -> UntaughtScores:
 
 def _passages(settings: PocketSettings) -> int:
     return settings.steps * sum(MIXTURE.values())
-
-
-def train_pocket(out: StrPath | None = None, *, seed: int = 0, **settings: int) -> PocketResult:
-    """Pre-train a model like `builtin:pocket` on the CPU. The same call resumes an unfinished run.
-
-    Args:
-        out: The run's folder, whose `final_model` is the model. By default, runs/pocket-seedN.
-        seed: Seeds the weights and the text.
-        **settings: Those of `PocketSettings`.
-
-    Returns:
-        The run's result, with the model's selectivity before it is taught under `untaught`.
-
-    Raises:
-        InputError: A setting is out of range, or `out` holds something else.
-    """
-    run = pocket_run(validate(PocketSettings, settings, "Pre-training settings"), seed)
-    folder = Path("runs", run.name) if out is None else Path(out)
-    return {**cast(PocketResult, complete(run, folder)), "folder": str(folder)}

@@ -1,4 +1,4 @@
-"""The depot text that the pocket model is pre-trained on. Each passage has a rule of its own, used once."""
+"""The pocket model's pre-training text. Each passage follows a newly drawn rule."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ from routebench_dataset.rules.draw import RULES
 
 # Some nouns come with another family's properties, so that the properties never stand in for the noun.
 BORROWED_SHARE = 0.15
-# Where no rule is known, most items go to the first queue. An untaught model then gives one answer to
-# every case, and cannot agree with a user's rules by luck.
+# Where no rule is known, most items go to the first queue. Until it is fine-tuned, the model then gives one
+# answer to every case, and cannot agree with a user's rules by luck.
 FIRST_QUEUE_SHARE = 0.65
 
 
@@ -141,6 +141,6 @@ RECITALS = (Writer.recalled, Writer.paraphrased)
 
 
 def held_out_text(passages: int = 60) -> list[str]:
-    """Text to take the perplexity on. Each passage states its rule, so that no taught rule is needed."""
+    """Text to take the perplexity on. Each passage states its rule, so that it needs no fine-tuning."""
     writer = Writer(Random("held out"))
     return [writer.stated().text for _ in range(passages)]

@@ -124,7 +124,6 @@ def _any_of(texts: Collection[str]) -> str:
     """A pattern that branches a letter at a time. A flat list is tried in full at every word."""
     if len(texts) == 1:
         return re.escape(*texts)
-    branches = groupby(
-        sorted(texts, reverse=True), lambda text: text[:1]
-    )  # so the longer text is tried first
+    # In reverse order, so that the longer text is tried first.
+    branches = groupby(sorted(texts, reverse=True), lambda text: text[:1])
     return f"(?:{'|'.join(re.escape(first) + _any_of([t[1:] for t in rest]) for first, rest in branches)})"

@@ -15,15 +15,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch, cli, h
     monkeypatch.setattr(train, "RESUME_EVERY", 2)
     done = cli("train", "pocket", "--steps", 4, "--test-categories", 1, "--out", tmp_path / "whole")
     assert "Selectivity before it is taught" in done.out
-    lesson, asked = train.lesson, []
+    step_inputs, asked = train.step_inputs, []
 
     def stopping(lexicon, seed, step):
         asked.append(step)
         if asked == [0, 1, 2, 3]:
             raise KeyboardInterrupt
-        return lesson(lexicon, seed, step)
+        return step_inputs(lexicon, seed, step)
 
-    monkeypatch.setattr(train, "lesson", stopping)
+    monkeypatch.setattr(train, "step_inputs", stopping)
     with pytest.raises(KeyboardInterrupt):
         train_pocket(tmp_path / "stopped", **SMALL)
     result = train_pocket(tmp_path / "stopped", **SMALL)

@@ -5,11 +5,10 @@ import pytest
 import torch
 from torch import nn
 
+from routebench_dataset.episodes.batch import EpisodeBatch
 from routebench_dataset.errors import InputError
-from routebench_dataset.interpret.alignment import Edit, Replay
-from routebench_dataset.interpret.backends import as_subject
-from routebench_dataset.interpret.hooks import POSITIONS, Site, Trial
-from routebench_dataset.interpret.probes import Subspace
+from routebench_dataset.interpret.backends import hook_model
+from routebench_dataset.interpret.hooks import POSITIONS, Edit, Replay, Runner, Site, Subspace
 from routebench_dataset.interpret.run import interpret_model
 from routebench_dataset.models.dense.encoding import RowEncoder
 from routebench_dataset.models.load import load_model
@@ -46,20 +45,20 @@ class Interleaved(SideBySide):
 
     def forward(self, support_x, support_y, query_x):
         x, y = torch.cat([support_x, query_x], dim=1), nn.functional.pad(support_y, (0, query_x.shape[1]))
-        x, y = (torch.stack(own, dim=2).flatten(1, 2) for own in ((x, 0 * x), (0 * y, y)))
+        x, y = (torch.stack(part, dim=2).flatten(1, 2) for part in ((x, 0 * x), (0 * y, y)))
         return self.run(x, y)[:, 2 * SHOTS :: 2]
 
 
 class Looped(SideBySide):
     def forward(self, support_x, support_y, query_x):
         return torch.cat(
-            [SideBySide.forward(self, support_x, support_y, own) for own in query_x.split(1, 1)], 1
+            [SideBySide.forward(self, support_x, support_y, part) for part in query_x.split(1, 1)], 1
         )
 
 
 class Folded(SideBySide):
     def forward(self, support_x, support_y, query_x):
-        x, y = (own.repeat(query_x.shape[1], *[1] * (own.ndim - 1)) for own in (support_x, support_y))
+        x, y = (part.repeat(query_x.shape[1], *[1] * (part.ndim - 1)) for part in (support_x, support_y))
         queries = query_x.transpose(0, 1).flatten(0, 1)[:, None]
         return super().forward(x, y, queries).view(-1, len(query_x)).T
 
@@ -78,12 +77,12 @@ class Ours(nn.Module):
         self.network, self.encoder = model.network, RowEncoder(model.architecture)
 
     def forward(self, support_x, support_y, query_x):
-        batch = self.encoder.read((), support_x.numpy(), support_y.numpy(), query_x.numpy())
+        batch = self.encoder.read(EpisodeBatch(support_x.numpy(), support_y.numpy(), query_x.numpy(), None))
         return self.network.decode(batch.at_queries(self.network(batch).last_hidden_state))
 
 
-def subject_of(module, layers=("layers",)):
-    return as_subject(load_model(module), 1, layers)
+def hook(module, layers=("layers",)):
+    return hook_model(load_model(module), 1, layers)
 
 
 @pytest.mark.parametrize(
@@ -99,15 +98,15 @@ def subject_of(module, layers=("layers",)):
 )
 def test_each_query_is_read_and_patched_where_it_is(module, places):
     episodes = [row | {"extra_query_x": row["extra_query_x"][:2]} for row in rows("regime_swap_tiny", 24)]
-    subject = subject_of(module)
-    assert subject.prepare(episodes, True).queries[0].tolist() == places
-    trial, last = Trial(subject, episodes, True), subject.stream[-1]
-    answers, states = trial.record([last])
+    hooked = hook(module)
+    assert hooked.prepare(episodes, True).queries[0].tolist() == places
+    runner, last = Runner(hooked, episodes, True), hooked.stream[-1]
+    answers, states = runner.record([last])
     np.testing.assert_allclose(answers, load_model(module).predict(episodes), atol=1e-5)
     np.testing.assert_allclose(
-        trial.patch(last, states[last][::-1, ::-1].copy()), answers[::-1, ::-1], atol=1e-5
+        runner.patch(last, states[last][::-1, ::-1].copy()), answers[::-1, ::-1], atol=1e-5
     )
-    assert not np.allclose(Trial(subject.untrained(0), episodes, True).record(())[0], answers, atol=1e-2)
+    assert not np.allclose(Runner(hooked.untrained(0), episodes, True).record(())[0], answers, atol=1e-2)
 
 
 @pytest.mark.parametrize("positions", POSITIONS)
@@ -116,7 +115,7 @@ def test_an_edit_does_to_a_users_module_what_it_does_to_our_model(positions):
     basis = torch.eye(16)[:, :4]
     edit, sources = Edit(Site("residual", 1), positions, Subspace(basis, basis.T)), np.arange(24) ^ 1
     ours, theirs = (
-        Replay(own, episodes, True) for own in (as_subject(model, 1), subject_of(Ours(model), None))
+        Replay(hooked, episodes, True) for hooked in (hook_model(model, 1), hook(Ours(model), None))
     )
     edited = theirs.answers(edit, sources)
     np.testing.assert_allclose(edited, ours.answers(edit, sources), atol=1e-4)
@@ -152,4 +151,4 @@ def test_a_study_leaves_the_users_module_as_it_was():
 )
 def test_layers_that_cannot_be_read_are_refused(module, layers, message):
     with pytest.raises(InputError, match=message):
-        subject_of(module, layers).prepare(rows("regime_swap_tiny", 24), True)
+        hook(module, layers).prepare(rows("regime_swap_tiny", 24), True)

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.interpret.edits import Effects, draw_sources
+from routebench_dataset.interpret.edits import Effects, Geometry, draw_sources
 from routebench_dataset.interpret.hooks import COMPONENTS, Site
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
-from routebench_dataset.interpret.probes import Geometry, Probes, auc, probe_labels, resampled_auc
+from routebench_dataset.interpret.probes import Probes, auc, probe_labels, resampled_auc
 from routebench_dataset.scoring.routing import score_routing
 from routebench_dataset.statistics import Bootstrap
 from tests.interpret.models import rows
@@ -25,12 +25,12 @@ def by_solver(pairs, routes):
     return pairs.bank[np.arange(len(pairs)), :, routes]
 
 
-def test_the_three_parts_hold_whole_pairs_and_share_none():
-    parts = PairSplits.deal(rows("regime_swap_tiny", 1440), seed=0)
-    ids = [{row["pair_id"] for row in part.rows} for part in parts]
-    assert [len(own) for own in ids] == [360, 120, 240]
+def test_the_three_splits_hold_whole_pairs_and_share_none():
+    splits = PairSplits.from_rows(rows("regime_swap_tiny", 1440), seed=0)
+    ids = [{row["pair_id"] for row in part.rows} for part in splits]
+    assert [len(split) for split in ids] == [360, 120, 240]
     assert len(set.union(*ids)) == 720
-    for part in parts:
+    for part in splits:
         assert all(
             row["support_x"] == part.rows[k]["support_x"]
             for row, k in zip(part.rows, part.partner, strict=True)
@@ -40,25 +40,25 @@ def test_the_three_parts_hold_whole_pairs_and_share_none():
 
 def test_too_few_pairs_are_refused():
     with pytest.raises(InputError, match="Raise the limit"):
-        PairSplits.deal(rows("regime_swap_tiny", 40), seed=0)
+        PairSplits.from_rows(rows("regime_swap_tiny", 40), seed=0)
 
 
 def test_a_state_that_only_tells_the_contrasts_apart_holds_no_route():
-    parts, rng = PairSplits.deal(rows("regime_swap_tiny", 120), seed=0), np.random.default_rng(0)
+    splits, rng = PairSplits.from_rows(rows("regime_swap_tiny", 120), seed=0), np.random.default_rng(0)
     states = [
         {
             Site(c, 1): (part.contrast[:, None, None] == np.unique(part.contrast)).astype("f")
             for c in COMPONENTS
         }
-        for part in parts
+        for part in splits
     ]
-    labels = [probe_labels(part, part.target[:, None], rng) for part in parts]
-    assert Probes(parts, labels, states).figures("route")["peak_auc"][0] == 0.5
+    labels = [probe_labels(part, part.target[:, None], rng) for part in splits]
+    assert Probes(splits, labels, states).metrics("route")["peak_auc"][0] == 0.5
 
 
 @given(
     st.lists(st.tuples(st.integers(0, 4), st.booleans()), min_size=2).filter(
-        lambda own: len({b for _, b in own}) == 2
+        lambda points: len({b for _, b in points}) == 2
     )
 )
 def test_auc_agrees_with_scikit_learn_even_on_ties(points):
@@ -102,17 +102,17 @@ def test_flips_count_only_eligible_episodes(pairs):
     after[50:60] = [min({0, 1, 2, 3} - {before[k], target[k]}) for k in range(50, 60)]
     answers = by_solver(pairs, after)
     answers[60:65] = np.nan
-    for own in Effects(pairs, by_solver(pairs, before)).of_patch(answers).values():
-        assert (own["eligible"], own["unparseable"]) == (100, 5)
-        assert (own["target_flip"][0], own["non_target_flip"][0]) == pytest.approx((30, 10))
+    for effect in Effects(pairs, by_solver(pairs, before)).of_patch(answers).values():
+        assert (effect["eligible"], effect["unparseable"]) == (100, 5)
+        assert (effect["target_flip"][0], effect["non_target_flip"][0]) == pytest.approx((30, 10))
 
 
 def test_retention_follows_from_the_routing_metrics_nrmse(pairs):
     before, after = by_solver(pairs, pairs.route), by_solver(pairs, pairs.route[pairs.partner])
-    old, new = (score_routing(own[:, 0], pairs.rows, resamples=0)["nrmse"] for own in (before, after))
-    figures = Effects(pairs, before).of_patch(after)["single"]
-    assert figures["delta_nrmse"][0] == pytest.approx(new - old)
-    assert figures["retention"][0] == pytest.approx(100 * (1 - new) / (1 - old))
+    old, new = (score_routing(answers[:, 0], pairs.rows, resamples=0)["nrmse"] for answers in (before, after))
+    metrics = Effects(pairs, before).of_patch(after)["single"]
+    assert metrics["delta_nrmse"][0] == pytest.approx(new - old)
+    assert metrics["retention"][0] == pytest.approx(100 * (1 - new) / (1 - old))
 
 
 @given(st.integers(0, 99), st.integers(4, 200))
