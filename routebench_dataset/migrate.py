@@ -11,6 +11,7 @@ The readers that call this module lie in the lowest layers, so it imports the hi
 import json
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -321,7 +322,7 @@ def _rules_of_run(folder: Path) -> "tuple[RuleSet | None, int]":
 
 def _with_episodes(lines: Lines, path: Path, options: Json, alone: bool) -> dict[str, Json]:
     """From `data`, or as a default build would make them. An id gives the config, split, seed and index."""
-    from routebench_dataset.episodes.splits import Split, load_episodes
+    from routebench_dataset.episodes.splits import Split, load_table
     from routebench_dataset.evaluation.answers import question_hash
     from routebench_dataset.evaluation.episodes import shown_of
     from routebench_dataset.scoring.routing_inputs import reference_of
@@ -337,7 +338,7 @@ def _with_episodes(lines: Lines, path: Path, options: Json, alone: bool) -> dict
         if data is None:
             rows += Split(config, split, data_seed).table(count).to_pylist()
         else:
-            rows += load_episodes(config, split, data).with_format("arrow")[:count].to_pylist()
+            rows += load_table(config, split, data)[:count].to_pylist()
     references = {
         row["id"]: reference_of(row, True)
         for row in rows
@@ -379,12 +380,13 @@ def export_record(model: "Location") -> "ModelRecord":
     try:
         rules = model.find(RULES_FILE)
     except UnavailableError:
-        # An export's tokenizer had been loaded by transformers 5, which leaves this key.
-        if (tokenizer := model.cached("tokenizer_config.json")) and "is_local" in read_config(tokenizer):
-            return ModelRecord(
-                doubt=f"{model} may have its rules in {RULES_FILE}, which is not cached and cannot be "
-                "fetched. Run the command once with the Hub in reach."
-            )
+        with suppress(UnavailableError):
+            # An export's tokenizer had been loaded by transformers 5, which leaves this key.
+            if (tokenizer := model.find("tokenizer_config.json")) and "is_local" in read_config(tokenizer):
+                return ModelRecord(
+                    doubt=f"{model} may have its rules in {RULES_FILE}, which is not cached and cannot be "
+                    "fetched. Run the command once with the Hub in reach."
+                )
         rules = None
     values = {"format_version": Format.MODEL_RECORD.version} | (_recorded_rules(rules) if rules else {})
     return ModelRecord.from_json(values, model)

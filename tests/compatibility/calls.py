@@ -1,4 +1,4 @@
-"""The calls that made the stored examples. The release made them once, and the tests make them again.
+"""The calls that made the first release's examples. It made them once, and the tests make them again.
 
 Paths are relative to the examples' folder, so that no stored file holds a local one.
 """
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
 from accelerate.optimizer import AcceleratedOptimizer
 
 import routebench_dataset as routebench
@@ -102,6 +103,21 @@ def read_files(folder):
 
 def read_json(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def write_json(path, value):
+    write(path, json.dumps(value, indent=1).encode() + b"\n")
+
+
+def write(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(content)
+
+
+@contextmanager
+def interrupted():
+    with counted_steps(interrupt_at=STEPS_BEFORE_SAVE + 1), pytest.raises(KeyboardInterrupt):
+        yield
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Comparing what today's code returns with what the release stored. Today's may hold more."""
+"""Comparing what today's code returns with what a release stored. Today's may hold more."""
 
 import json
 import re
@@ -7,9 +7,9 @@ import pytest
 
 from tests.compatibility.calls import read_json
 
-# The first release's intervals covered less than 95%. They have changed, and so has the reading that rests on
-# them. tests/test_statistics.py checks today's.
-MENDED = re.compile(r"interval|/reading$")
+# Version 1's intervals covered less than 95%. They have changed, and so have the reading and the warnings
+# that rest on them. tests/test_statistics.py checks today's.
+MENDED = re.compile(r"interval|/reading$|^/warnings/|/format_version$")
 
 
 def leaves(value, path=""):

@@ -1,50 +1,61 @@
-"""The public names and commands, described as plain data so that two releases can be compared."""
+"""The documented names and commands, described as plain data so that two releases can be compared."""
 
 import inspect
 import json
 from collections.abc import Collection
 from importlib import import_module
 from pkgutil import resolve_name
+from typing import is_typeddict
 
 from typer.main import get_command
 
 from routebench_dataset.cli.app import app
 
 PACKAGE = "routebench_dataset"
+# The API reference shows whatever these export.
 EXPORTING_MODULES = (PACKAGE, f"{PACKAGE}.episodes", f"{PACKAGE}.rules", f"{PACKAGE}.release")
-OTHER_NAMES = (
-    "cli.app:main",
-    "episodes.configs:DEFAULT_ROWS",
-    "harness.task:CedarBirch",
-    "metrics.modules:Routing",
-    "metrics.modules:Selectivity",
-    "models.base:Model",
-    "models.dense:find_dense",
-    "models.scored:ScoredModel",
-    "scoring.routing:score_routing",
-    "scoring.routing:score_suite",
-    "rules.build:build_corpora",
-    "episodes.build:build_episodes",
-    "rules.build_bank:build_paraphrases",
-)
+OTHER_NAMES = {
+    "attribution.methods.options": "MethodOptions",
+    "models.base": "Model",
+    "models.dense": "find_dense",
+    "models.load": "ModelOptions",
+    "models.scored": "ScoredModel",
+    "results.attribution": "AttributionResult",
+    "results.routing": "BaselinesResult EpisodesResult RoutingResult",
+    "results.selectivity": "RulesResult SelectivityResult conditions_of",
+    "scoring.attribution": "score_attribution",
+    "scoring.routing": "score_routing score_suite",
+    "scoring.selectivity": "score_selectivity",
+    "training.dense.settings": "DenseSettings",
+    "training.lora.objective": "document_losses encode_documents step_loss",
+    "training.lora.settings": "LoraSettings",
+}
+# The reference shows the settings of these, and none of their methods.
+SETTINGS = ("MethodOptions", "DenseSettings", "LoraSettings")
 # The defaults of these say which release is running, so they move with it.
 VERSION_FIELDS = ("format_version", "package_version")
 
 
-def public_names():
-    """Each as `module:name`."""
-    exported = [f"{module}:{name}" for module in EXPORTING_MODULES for name in import_module(module).__all__]
-    return exported + [f"{PACKAGE}.{name}" for name in OTHER_NAMES]
+def describe_interface():
+    names = [f"{module}:{name}" for module in EXPORTING_MODULES for name in import_module(module).__all__]
+    names += [f"{PACKAGE}.{module}:{name}" for module, some in OTHER_NAMES.items() for name in some.split()]
+    return {"names": {name: describe_name(name) for name in names}, "commands": describe_commands()}
 
 
-def describe_name(name):
-    """What a program can rely on: the calls that it can make, and the members that it can reach."""
+def describe_name(name, members=None):
+    """The calls that a program can make on `module:name`, and the members that it can reach.
+
+    Of a class, these `members` are described if it has them, or by default those that have a docstring.
+    """
     value = resolve_name(name)
+    described = {"calls": {}, "members": [], "abstract": []}
+    if is_typeddict(value):
+        return described | {"members": sorted(value.__annotations__)}
     if inspect.isclass(value):
-        return _describe_class(value)
+        return _describe_class(value, _documented_members(value) if members is None else members)
     if callable(value):
-        return {"calls": {"()": _parameters(value)}, "members": [], "abstract": []}
-    return {"calls": {}, "members": list(value) if isinstance(value, Collection) else [], "abstract": []}
+        return described | {"calls": {"()": _parameters(value)}}
+    return described | {"members": list(value) if isinstance(value, Collection) else []}
 
 
 def describe_commands(command=None, path="routebench"):
@@ -60,12 +71,19 @@ def describe_commands(command=None, path="routebench"):
     return commands
 
 
-def _describe_class(cls):
-    # What a class inherits from a library is that library's promise.
-    ours = [base for base in cls.__mro__ if base.__module__.startswith(PACKAGE)]
-    members = sorted(
-        {name for base in ours for name in vars(base) if not name.startswith("_")} - {"model_config"}
+def _documented_members(cls):
+    if cls.__name__ in SETTINGS:
+        return []
+    return sorted(
+        name
+        for name, member in vars(cls).items()
+        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property))
+        if member.__doc__
     )
+
+
+def _describe_class(cls, wanted):
+    members = [name for name in wanted if hasattr(cls, name)]
     methods = {name: getattr(cls, name) for name in members if inspect.isroutine(getattr(cls, name))}
     calls = {f".{name}()": _parameters(method) for name, method in methods.items()}
     if not issubclass(cls, Exception):

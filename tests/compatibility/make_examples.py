@@ -1,16 +1,15 @@
-"""Writes `stored/`: the smallest real example of everything that the release at commit b8e66b0 stores.
+"""Writes `stored/`: the smallest real example of everything that the first release (b8e66b0) stores.
 
 The examples stand for files on users' disks, so they are never made again with later code. To add one, run
 this from the repository's root, with the release first on the path:
 
-    git worktree add ../release b8e66b0
+    mkdir ../release && git archive b8e66b0 routebench_dataset | tar -x -C ../release
     PYTHONPATH=../release:. python -P -m tests.compatibility.make_examples
 """
 
-import json
 import os
 import shutil
-from contextlib import chdir, contextmanager
+from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,7 +20,7 @@ from tests.conftest import HUB  # points the Hub's client at the loopback server
 
 # isort: split
 from tests.compatibility import calls
-from tests.compatibility.interface import describe_commands, describe_name, public_names
+from tests.compatibility.calls import interrupted, write, write_json
 from tests.rules.loopback import serve_api
 from tests.rules.samples import TOML
 from tests.tiny import save_tiny
@@ -49,8 +48,6 @@ def main():
     shutil.rmtree(STORED, ignore_errors=True)
     STORED.mkdir()
     with chdir(STORED), TemporaryDirectory() as scratch:
-        names = {name: describe_name(name) for name in public_names()}
-        write_json("interface.json", {"names": names, "commands": describe_commands()})
         make_inputs()
         make_datasets(scratch)
         make_runs()
@@ -83,12 +80,6 @@ def make_runs():
         calls.train_lora("runs/lora-interrupted", "base")
     with interrupted():
         calls.train_dense("runs/dense-interrupted")
-
-
-@contextmanager
-def interrupted():
-    with calls.counted_steps(interrupt_at=calls.STEPS_BEFORE_SAVE + 1), pytest.raises(KeyboardInterrupt):
-        yield
 
 
 def make_sweeps():
@@ -131,15 +122,6 @@ def remove_local_traces():
     for path, content in calls.read_files("runs/lora-interrupted").items():
         if path.endswith((".json", ".md")):
             write(Path("runs/lora-interrupted", path), content.replace(f"{STORED}{os.sep}".encode(), b""))
-
-
-def write_json(path, value):
-    write(path, json.dumps(value, indent=1).encode() + b"\n")
-
-
-def write(path, content):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_bytes(content)
 
 
 if __name__ == "__main__":

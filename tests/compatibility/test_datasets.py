@@ -1,4 +1,4 @@
-"""The release's dataset folders and its writer's journal."""
+"""The first release's dataset folders and its writer's journal."""
 
 import pytest
 from datasets import load_dataset

@@ -1,29 +1,31 @@
-"""Every program and command line written for the release still runs. Additions pass, and removals fail."""
+"""What the last release's user docs show still runs. Additions pass, and removals fail."""
 
 import json
 import runpy
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
-from tests.compatibility.interface import describe_commands, describe_name, public_names
+from tests.compatibility.interface import describe_commands, describe_name
 
-RELEASED = json.loads((Path(__file__).parent / "stored" / "interface.json").read_text(encoding="utf-8"))
-# Changed on purpose. The demo teaches a model that needs no download.
-RELEASED["names"]["routebench_dataset:demo"]["calls"]["()"]["model"]["default"] = "builtin:pocket"
-# None means the same conditions, and lets `train_lora` refuse those that would have no effect.
-RELEASED["names"]["routebench_dataset:train_lora"]["calls"]["()"]["conditions"]["default"] = None
-for subclassed in ("models.base:Model", "models.scored:ScoredModel"):  # it is now part of `record`
-    RELEASED["names"][f"routebench_dataset.{subclassed}"]["members"].remove("taught")
-
-
-def test_every_name_is_still_exported():
-    assert set(RELEASED["names"]) - set(public_names()) == set()
+RELEASED = json.loads((Path(__file__).parent / "stored-283695d/interface.json").read_text(encoding="utf-8"))
+# Changed on purpose. With None, the function can refuse a value that has no effect, or ask for a missing one.
+for function, parameter in (("train_lora", "conditions"), ("compare", "untrained")):
+    RELEASED["names"][f"routebench_dataset:{function}"]["calls"]["()"][parameter]["default"] = None
+# Gradients in half precision can reorder the scores.
+OPTIONS = RELEASED["names"]["routebench_dataset.attribution.methods.options:MethodOptions"]
+OPTIONS["calls"]["()"]["dtype"]["default"] = "float32"
+# What it warned of is now refused.
+MODEL = RELEASED["names"]["routebench_dataset.models.base:Model"]
+MODEL["members"].remove("rule_warnings")
+del MODEL["calls"][".rule_warnings()"]
 
 
 @pytest.mark.parametrize("name", RELEASED["names"])
 def test_a_name_takes_the_arguments_that_it_took(name):
-    released, today = RELEASED["names"][name], describe_name(name)
+    released = RELEASED["names"][name]
+    today = describe_name(name, released["members"])
     assert set(released["members"]) <= set(today["members"])
     assert set(today["abstract"]) <= set(released["abstract"]), "a user's subclass would lack a method"
     for call, old in released["calls"].items():
@@ -47,6 +49,17 @@ def test_a_command_takes_the_flags_that_it_took(command):
         # Without a default of its own a flag gets the function's, which is pinned with the function.
         if None not in (old["default"], new["default"]):
             assert new["default"] == old["default"], f"the default of {name} has changed"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"metrics.modules:{name}" for name in ("Routing", "Selectivity", "Attribution")),
+        "harness.task:CedarBirch",
+    ],
+)
+def test_published_metric_scripts_and_task_files_find_their_class(name):
+    assert isinstance(resolve_name(f"routebench_dataset.{name}"), type)
 
 
 def test_the_package_runs_as_a_module(monkeypatch, capsys):

@@ -1,6 +1,8 @@
-"""The release's results and saved answers: today's hold the same figures, and the report reads the old."""
+"""The first release's results and saved answers: today's hold the same scores, and the report reads both."""
 
 import csv
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from tests.compatibility.compare import assert_holds, leaves
 
 pytestmark = pytest.mark.usefixtures("stored")
 
+ADDED = re.compile(r" \[old-intervals]|-old-intervals|Mean-difference patch \(.*?\)\. ")
 EVALUATIONS = {"rules": calls.evaluate_rules, "episodes": calls.evaluate_episodes}
 MEASUREMENTS = EVALUATIONS | {
     "baselines": calls.baselines,
@@ -21,7 +24,7 @@ MEASUREMENTS = EVALUATIONS | {
 
 
 @pytest.mark.parametrize("name", MEASUREMENTS)
-def test_a_result_holds_the_releases_figures(name):
+def test_a_result_holds_the_releases_scores(name):
     assert_holds(MEASUREMENTS[name](), f"runs/{name}.json")
 
 
@@ -31,8 +34,8 @@ def test_a_printed_result_holds_the_releases_keys(name):
     assert leaves(calls.PRINTED[name]()).keys() >= leaves(calls.read_json(f"printed/{name}.json")).keys()
 
 
-def test_a_look_inside_holds_the_releases_keys():
-    """Its figures count close calls on a barely trained model, which another CPU may decide differently."""
+def test_an_interpretability_study_holds_the_releases_keys():
+    """Its scores count close calls on a barely trained model, which another CPU may decide differently."""
     released, today = calls.read_json("runs/interpret.json"), calls.interpret()
     # On so few episodes, an interval is now None and has no ends.
     assert {path.removesuffix("/0") for path in leaves(today)} >= {
@@ -69,11 +72,16 @@ def test_every_model_option_of_the_release_is_still_taken():
 
 def test_the_report_replaces_the_releases_with_the_same_tables():
     def tables():
-        paths = Path("report/tables").glob("*.csv")
-        return {path.stem: list(csv.reader(path.read_text(encoding="utf-8").splitlines())) for path in paths}
+        """Less what the report has since come to say: that intervals are old, and where a patch was."""
+        texts = {path.stem: path.read_text(encoding="utf-8") for path in Path("report/tables").glob("*.csv")}
+        return {
+            ADDED.sub("", name): list(csv.reader(ADDED.sub("", text).splitlines()))
+            for name, text in texts.items()
+        }
 
     released = tables()
-    assert_holds(write_report("runs", "report"), "runs/report.json")
+    report = write_report("runs", "report")
+    assert_holds(json.loads(ADDED.sub("", json.dumps(report))), "runs/report.json")
     today = tables()
     for name, (headings, *rows) in released.items():
         if name not in ("selectivity", "conditions"):

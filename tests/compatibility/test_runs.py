@@ -1,4 +1,4 @@
-"""The release's runs, its sweep and its archive: none is trained twice, and each still loads."""
+"""The first release's runs, its sweep and its archive: none is trained twice, and each still loads."""
 
 from pathlib import Path
 
