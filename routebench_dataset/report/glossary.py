@@ -22,7 +22,7 @@ METRICS: dict[str, list[Mapping[Any, Term]]] = {
 @cache
 def glossary() -> dict[str, Term]:
     """By key, in the order in which a newcomer should read them."""
-    terms = {}
+    terms: dict[str, Term] = {}
     for topic, entries in tomllib.loads((TEMPLATES / "glossary.toml").read_text(encoding="utf-8")).items():
         terms |= {key: Term(**entry, topic=topic) for key, entry in entries.items()}
         for registry in METRICS.get(topic, ()):

@@ -16,14 +16,14 @@ from routebench_dataset.interpret.criteria import Outcome
 from routebench_dataset.release.manifest import CARD
 from routebench_dataset.report.answers import Opening, openings
 from routebench_dataset.report.collect import FileRead, read_results
-from routebench_dataset.report.glossary import Term, glossary, term_of, terms_in
+from routebench_dataset.report.glossary import glossary, term_of, terms_in
 from routebench_dataset.report.notes import Task, not_run, report_notes
 from routebench_dataset.report.routing import routing_entries
 from routebench_dataset.report.sections import Section, build_sections
 from routebench_dataset.report.site import PAGE, check_site, render_page, space_card, write_site
 from routebench_dataset.report.verdict import judged_models, studies_by_config
 from routebench_dataset.report.wording import contents
-from routebench_dataset.tables import MISSING, Cell, Number, Table
+from routebench_dataset.tables import MISSING, Cell, Number, Table, Term
 
 MEDIA = {"csv": "text/csv", "md": "text/markdown", "tex": "application/x-tex", "svg": "image/svg+xml"}
 NAME = "routebench-report"

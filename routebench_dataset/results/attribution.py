@@ -44,7 +44,6 @@ METRICS: dict[MetricName, Metric] = {
     ),
 }
 """By their key in the result, and in the order of the tables' columns."""
-METRIC_HEADINGS = {key: metric.name for key, metric in METRICS.items()}
 
 CeilingName = Literal["ceiling", "ceiling_of_mean"]
 CEILINGS: dict[CeilingName, Metric] = {

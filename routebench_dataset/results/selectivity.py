@@ -63,7 +63,6 @@ METRICS: dict[MetricName, Metric] = {
     ),
 }
 """By their key in the result, and in the order of the tables' columns."""
-METRIC_NAMES = tuple(METRICS)
 
 PERPLEXITY_RATIO = Metric(
     "Perplexity ratio",
