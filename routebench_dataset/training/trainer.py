@@ -142,9 +142,6 @@ class ResumableTrainer(SFTTrainer):
         if self.is_world_process_zero():
             self.resume_checkpoints.finish(self.state.global_step)
 
-    def discard_saves(self) -> None:
-        self.finish()
-
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self.state.global_step < self.args.max_steps:
             super()._save_checkpoint(model, trial)
