@@ -67,7 +67,8 @@ def attribute(
     )
     write_scores(out, scores)
     result: AttributeResult = {
-        **Format.ATTRIBUTE.tag,
+        "kind": Format.ATTRIBUTE.kind,
+        "format_version": Format.ATTRIBUTE.version,
         "method": method,
         "run": str(run),
         "out": str(out),

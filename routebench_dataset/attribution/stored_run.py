@@ -44,10 +44,6 @@ class StoredRun:
     documents: list[Document]
     queries: list[Question]
 
-    @property
-    def taught(self):  # TEMPORARY
-        return self
-
 
 def open_run(run: StrPath, *, data: StrPath | None = None) -> StoredRun:
     """Read a run from its folder or from the Hub. No weights are loaded.

@@ -162,6 +162,3 @@ def _some(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - SHOWN_WORDS:,} more" if len(distinct) > SHOWN_WORDS else ""
     return ", ".join(map(repr, distinct[:SHOWN_WORDS])) + more
-
-
-own_perplexity_text = perplexity_text_of  # TEMPORARY

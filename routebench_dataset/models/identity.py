@@ -9,7 +9,7 @@ Each answers a question that the others cannot:
 - `checksum`: are saved answers this model's? It reads every byte, where `fingerprint` takes a sample.
 - `python_state`: the same question, for a Python object, whose code and values are all that we can see.
 
-Importing this loads no torch.
+A callable's description also has a `source`, which `callables` makes. Importing this loads no torch.
 """
 
 import hashlib

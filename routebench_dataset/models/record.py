@@ -15,7 +15,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.files import public_name, read_config, write_json, write_text
 from routebench_dataset.formats import Format
 from routebench_dataset.models.checkpoint import ADAPTER_CONFIG, CONFIG, Location
-from routebench_dataset.models.identity import Origin, base_files, changed_files  # noqa: F401  TEMPORARY
+from routebench_dataset.models.identity import Origin
 from routebench_dataset.rules import RuleSet
 from routebench_dataset.rules.documents import DocumentSettings
 

@@ -52,7 +52,7 @@ def test_rules_are_paired_by_category(cli):
     assert cli("compare", "a", "b", "--json").json() == result
     low, high = result["differences"]["direct.selectivity"]["interval"]
     assert 0 < low < 0.2 < 0.8 < high < 1
-    assert f"{low:.2f} to {high:.2f}" in cli("compare", "a", "b").out
+    assert f"{low:.3f} to {high:.3f}" in cli("compare", "a", "b").out
 
 
 def test_the_control_is_never_pooled_with_the_trained_categories():

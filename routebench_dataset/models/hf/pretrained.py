@@ -15,7 +15,7 @@ from routebench_dataset.models.checkpoint import (
     Location,
     UnavailableError,
 )
-from routebench_dataset.models.identity import checkpoint_origin, checksum, fingerprint, hub_source, origin_of  # noqa: F401  TEMPORARY
+from routebench_dataset.models.identity import checkpoint_origin
 from routebench_dataset.models.record import KEY, pretrained_record
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
