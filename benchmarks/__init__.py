@@ -1,1 +1,1 @@
-"""Speed and memory targets. See docs/results.md."""
+"""The scripts behind the results page of the manual."""

@@ -3,7 +3,7 @@
 python -m benchmarks.attribution_study [--workers N]
 
 The runs, their retrainings and the scores go in runs/attribution, which `routebench report` reads, and the
-figures in a digest. The same command resumes.
+metrics in a digest. The same command resumes.
 """
 
 import argparse
@@ -11,15 +11,16 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmarks.attribution_results import NAME, SETTINGS, SIZES, digest
-from benchmarks.pocket_results import digest_path
+from benchmarks.digests import ATTRIBUTION_COLUMNS, DOCS, write_digest
 from examples import bergson_methods
 from routebench_dataset import attribute, evaluate_attribution, retrain, train_lora
 from routebench_dataset.attribution.methods import METHODS
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.files import read_toml
 
-OUT = Path("runs", NAME)
+OUT = Path("runs", "attribution")
+SETTINGS = DOCS.parent / "train" / "attribution.toml"
+SIZES = {"default": {"categories": 25, "docs": 5}, "crossed": {"categories": 24, "docs": 5}}
 SUBSETS, KEEP, SHUFFLES = 100, 0.25, 2
 
 
@@ -43,12 +44,24 @@ def study(rule_set: str, workers: int | None) -> dict[str, Any]:
     results = [evaluate_attribution(file, run=run) for file in files]
     for file, result in zip(files, results, strict=True):
         file.with_suffix(".json").write_text(json.dumps(result), encoding="utf-8")
-    return digest(rule_set, results, effects)
+    return {"rule_set": rule_set, **digest(results), "effects": effects}
+
+
+def digest(results: list[Any]) -> dict[str, Any]:
+    def metrics(scores: Any) -> dict[str, float]:
+        return {name: round(scores[name], 4) for name in ATTRIBUTION_COLUMNS}
+
+    first = results[0]
+    rows = {result["method"]: metrics(result) for result in results}
+    rows["The category's documents"] = metrics(first["baselines"]["own_documents"])
+    rows["Ceiling"] = {"lds": round(first["ceiling"], 4)}
+    rows["Ceiling of the mean"] = {"lds": round(first["ceiling_of_mean"], 4)}
+    counts = {name: first[name] for name in ("queries", "queries_right")}
+    return {"key": first["run"]["key"], **counts, "rows": rows}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, help="processes that retrain")
     workers = parser.parse_args().workers
-    lines = [json.dumps(study(rule_set, workers)) + "\n" for rule_set in SIZES]
-    digest_path(NAME).write_text("".join(lines), encoding="utf-8")
+    write_digest("attribution", [study(rule_set, workers) for rule_set in SIZES])

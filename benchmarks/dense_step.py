@@ -1,6 +1,8 @@
-"""What a training step costs on a CPU, against the same model in transformers' own layers.
+"""What a training step costs on a CPU, against the same model in transformers' stock layers.
 
 OMP_NUM_THREADS=1 python benchmarks/dense_step.py
+
+Both sides do the same work: every token of the same episodes goes through every layer.
 """
 
 import statistics
@@ -8,7 +10,6 @@ import sys
 import time
 from collections.abc import Iterator
 from itertools import count, islice
-from typing import Any
 
 import torch
 
@@ -23,12 +24,8 @@ from routebench_dataset.training.dense.trainer import (
 )
 
 WARM_UP, STEPS = 2, 9
-# A size, its changes, and the least speed-up.
-CASES: list[tuple[str, dict[str, Any], float]] = [
-    ("tiny", {}, 1.25),
-    ("tiny", {"encoding": "tokens"}, 1.25),
-    ("mini", {}, 5),
-]
+TARGET = 1.25
+ENCODINGS = ("rows", "tokens")
 
 
 def step_times(settings: DenseSettings, lean: bool) -> Iterator[float]:
@@ -45,16 +42,15 @@ def step_times(settings: DenseSettings, lean: bool) -> Iterator[float]:
         yield time.process_time() - start
 
 
-def measure(size: str, changes: dict[str, Any], least: float) -> bool:
-    settings = dense_settings(size, **changes)
-    whole = dense_settings(size, **changes, token_share=1)
+def measure(encoding: str) -> bool:
+    settings = dense_settings("tiny", encoding=encoding)
     # The two take turns, so that both meet the same machine.
-    turns = zip(step_times(whole, lean=False), step_times(settings, lean=True), strict=True)
+    turns = zip(step_times(settings, lean=False), step_times(settings, lean=True), strict=True)
     stock, ours = map(statistics.median, zip(*islice(turns, WARM_UP, WARM_UP + STEPS), strict=True))
-    met = stock / ours >= least
+    met = stock / ours >= TARGET
     print(
-        f"{size} {settings.encoding:<7} stock {1000 * stock:6.1f} ms a step, ours {1000 * ours:6.1f} ms: "
-        f"{stock / ours:.2f} times as fast, at least {least}{'' if met else '  MISSED'}",
+        f"{encoding:<7} stock {1000 * stock:6.1f} ms a step, ours {1000 * ours:6.1f} ms: "
+        f"{stock / ours:.2f} times as fast, at least {TARGET}{'' if met else '  MISSED'}",
         flush=True,
     )
     return bool(met)
@@ -62,5 +58,5 @@ def measure(size: str, changes: dict[str, Any], least: float) -> bool:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    results = [measure(*case) for case in CASES]
+    results = [measure(encoding) for encoding in ENCODINGS]
     sys.exit(0 if all(results) else 1)

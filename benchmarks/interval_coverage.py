@@ -17,7 +17,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtr
 
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.draw import Stream
 from routebench_dataset.episodes.registry import REGIMES, solve
 from routebench_dataset.episodes.splits import load_episodes
@@ -30,13 +29,14 @@ from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.attribution_inputs import Scores
 from routebench_dataset.scoring.lds import GroundTruth
 from routebench_dataset.scoring.reading import nearest_votes
-from routebench_dataset.scoring.routing_answers import Answers, read_answers
+from routebench_dataset.scoring.routing_inputs import Answers, read_answers
 from routebench_dataset.scoring.routing_split import SplitScorer
 from routebench_dataset.scoring.selectivity import SCALES, score_selectivity
 from routebench_dataset.statistics import (
     RESAMPLES,
     Bootstrap,
     Estimate,
+    Floats,
     bounded_interval,
     calibrated,
     effect_interval,
@@ -191,7 +191,7 @@ def _routing_metrics(
 
 
 def routing(rng: Generator, trials: int, sizes: tuple[int, ...] = (30, 300)) -> Iterator[Row]:
-    """Samples of a large set of real episodes, whose own metrics are the truth."""
+    """Samples of a large set of real episodes, whose metrics are the truth."""
     rows = _episodes(int(rng.integers(1000)))
     oracle = np.array([row["solver_predictions"][row["oracle_route"]] for row in rows])
     ridge = np.array([row["solver_predictions"]["ridge"] for row in rows])

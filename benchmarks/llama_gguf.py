@@ -1,6 +1,6 @@
 """A Llama with a byte-level tokenizer, as the float32 file that llama.cpp serves.
 
-llama.cpp's own converter is in none of its packages, and takes only the tokenizers that it knows.
+llama.cpp's converter is in none of its packages, and takes only the tokenizers that it knows.
 """
 
 import json

@@ -42,7 +42,7 @@ def put_on_cpu(model: torch.nn.Module) -> None:
 class Tally(TorchDispatchMode):
     """Counts the bytes of each storage, from the operation that makes it until it is freed.
 
-    torch's own `MemTracker` fails on a model with frozen weights.
+    torch's `MemTracker` fails on a model with frozen weights.
     """
 
     def __init__(self, held: Any) -> None:
@@ -81,7 +81,7 @@ def peak_gib(model: Any, optimizer: torch.optim.Optimizer, documents: list[Encod
 def main() -> None:
     run = heaviest_run()
     config, tokenizer = config_and_tokenizer()
-    documents = encode_documents(run.documents, tokenizer)
+    documents = encode_documents(run.corpus.documents, tokenizer)
     with torch.device("meta"):
         base = AutoModelForCausalLM.from_config(config, dtype=run.base.dtype)
         model = new_adapter(base, run.settings)

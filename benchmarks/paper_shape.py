@@ -42,6 +42,7 @@ def heaviest_run(**axes: list[int]) -> LoraExperiment:
     recipe = read_recipe("paper")
     assert isinstance(recipe, LoraRecipe)
     largest = {"categories": [max(recipe.categories)], "docs": [max(recipe.docs)]} | axes
-    _, _, experiment = next(recipe.model_copy(update=largest).experiments())
-    by_length = sorted(experiment.documents, key=lambda document: len(document["text"]))
-    return replace(experiment, documents=by_length[-experiment.settings.batch_size :])
+    _, experiment = next(recipe.model_copy(update=largest).experiments())
+    by_length = sorted(experiment.corpus.documents, key=lambda document: len(document["text"]))
+    longest = by_length[-experiment.settings.batch_size :]
+    return replace(experiment, corpus=replace(experiment.corpus, documents=longest))

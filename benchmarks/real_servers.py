@@ -95,14 +95,14 @@ def _compare(model: Model, rows: Sequence[Question], local: dict[str, ChoiceLine
     pairs = [(line, local[name]) for name, line in ask_questions(model, rows).items()]
     gaps = [
         abs(theirs - ours)
-        for served, own in pairs
-        for theirs, ours in zip(served.get("scores", []), own["scores"], strict=False)
+        for served, reference in pairs
+        for theirs, ours in zip(served.get("scores", []), reference["scores"], strict=False)
     ]
     return Agreement(
         methods=" and ".join(sorted({served["method"] for served, _ in pairs})),
         asked=len(pairs),
         answered=sum(served["prediction"] is not None for served, _ in pairs),
-        same=sum(served["prediction"] == own["prediction"] for served, own in pairs),
+        same=sum(served["prediction"] == reference["prediction"] for served, reference in pairs),
         largest_gap=max(gaps, default=None),
     )
 

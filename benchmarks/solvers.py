@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from threadpoolctl import threadpool_limits
 
 from routebench_dataset.episodes import Episodes, Settings, Stream, solve
-from routebench_dataset.episodes.arrays import Floats
+from routebench_dataset.statistics import Floats
 
 PEER_EPISODES = 240
 OUR_EPISODES = 24_000

@@ -13,19 +13,18 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from routebench_dataset.episodes import Settings
-from routebench_dataset.episodes.arrays import Floats
 from routebench_dataset.episodes.features import privileged_statistics
 from routebench_dataset.episodes.registry import SOLVERS
 from routebench_dataset.episodes.settings import settings_for
 from routebench_dataset.episodes.splits import load_episodes
-from routebench_dataset.interpret.alignment import Replay
 from routebench_dataset.interpret.backends import HookedDense
-from routebench_dataset.interpret.hooks import Row
+from routebench_dataset.interpret.hooks import Replay, Row
 from routebench_dataset.models.dense.regressor import DenseRegressor
 from routebench_dataset.models.load import load_model
+from routebench_dataset.statistics import Floats
 
 CONFIG, EPISODES, SEED = "pairwise_tiny", 4800, 0
-FIT, CHOOSE, SCORED = slice(3000), slice(3000, 3600), slice(3600, None)
+TRAIN, VALIDATION, TEST = slice(3000), slice(3000, 3600), slice(3600, None)
 AS_INTERPRET = slice(600)  # as many as `routebench interpret` fits a probe on
 PENALTIES = np.logspace(-2, 4, 7)
 
@@ -36,14 +35,16 @@ class Classifier:
     def __init__(self, sparse: Floats) -> None:
         self._sparse = sparse
 
-    def show(self, name: str, layers: Sequence[Floats], fit: slice = FIT) -> None:
-        """The AUC of the features that do best on the choosing episodes."""
+    def show(self, name: str, layers: Sequence[Floats], train: slice = TRAIN) -> None:
+        """The AUC of the features that do best on the validation episodes."""
         scores = []
         for features in layers:
             pipeline = make_pipeline(StandardScaler(), LogisticRegression(solver="newton-cholesky"))
-            scores.append(pipeline.fit(features[fit], self._sparse[fit]).decision_function(features))
-        best = int(np.argmax([roc_auc_score(self._sparse[CHOOSE], own[CHOOSE]) for own in scores]))
-        auc = roc_auc_score(self._sparse[SCORED], scores[best][SCORED])
+            scores.append(pipeline.fit(features[train], self._sparse[train]).decision_function(features))
+        best = int(
+            np.argmax([roc_auc_score(self._sparse[VALIDATION], layer[VALIDATION]) for layer in scores])
+        )
+        auc = roc_auc_score(self._sparse[TEST], scores[best][TEST])
         print(f"{name:<72} AUC {auc:.3f}{f' at layer {best + 1}' if len(layers) > 1 else ''}", flush=True)
 
 
@@ -52,23 +53,23 @@ def sizes(weights: Floats) -> Floats:
     return np.sort(np.abs(weights), axis=1)
 
 
-def mean_states(subject: HookedDense, rows: Sequence[Row]) -> dict[str, list[Floats]]:
+def mean_states(hooked: HookedDense, rows: Sequence[Row]) -> dict[str, list[Floats]]:
     """By positions and then by layer, [episodes, width]."""
-    replay, every = Replay(subject, rows), torch.arange(len(rows))
-    states = [replay.states(site, every).double() for site in subject.stream]
+    replay, every = Replay(hooked, rows), torch.arange(len(rows))
+    states = [replay.states(site, every).double() for site in hooked.stream]
     masks = {name: replay.encoded.mask(name, every)[..., None] for name in ("query", "support")}
-    return {name: [((own * at).sum(1) / at.sum(1)).numpy() for own in states] for name, at in masks.items()}
+    return {name: [((h * at).sum(1) / at.sum(1)).numpy() for h in states] for name, at in masks.items()}
 
 
 def show_errors(model: DenseRegressor, rows: Sequence[Row]) -> None:
-    """Whether the model gains from sparsity, over each episode's further queries."""
+    """Whether the model gains from sparsity, over each episode's extra queries."""
     targets, regimes = (np.array([row[name] for row in rows]) for name in ("extra_targets", "regime"))
     answers = {"builtin:tiny": np.array(model.predict(rows))[:, 1:]}
     for solver in ("ridge", "lasso"):
         answers[solver] = np.array([row["extra_solver_predictions"][solver] for row in rows])
-    for name, own in answers.items():
+    for name, predictions in answers.items():
         errors = [
-            f"{regime} {np.sqrt(np.mean((own - targets)[regimes == regime] ** 2)):.3f}"
+            f"{regime} {np.sqrt(np.mean((predictions - targets)[regimes == regime] ** 2)):.3f}"
             for regime in ("sparse", "dense")
         ]
         print(f"RMSE of {name}: {', '.join(errors)}")
@@ -90,16 +91,18 @@ def main() -> None:
 
     model = load_model("builtin:tiny")
     assert isinstance(model, DenseRegressor)
-    for name, own in {"builtin:tiny": model, "untrained": model.untrained(SEED)}.items():
-        for positions, layers in mean_states(HookedDense(own), rows).items():
+    for name, network in {"builtin:tiny": model, "untrained": model.untrained(SEED)}.items():
+        for positions, layers in mean_states(HookedDense(network), rows).items():
             where = f"{name}, {positions}:"
             classifier.show(f"{where} the state, fitted on few episodes", layers, AS_INTERPRET)
             classifier.show(f"{where} the state", layers)
-            read = [RidgeCV(PENALTIES).fit(states[FIT], weights[FIT]).predict(states) for states in layers]
+            read = [
+                RidgeCV(PENALTIES).fit(states[TRAIN], weights[TRAIN]).predict(states) for states in layers
+            ]
             classifier.show(f"{where} the sizes of the weights read from it", list(map(sizes, read)))
-            fits = " ".join(f"{r2_score(weights[SCORED], layer[SCORED]):.2f}" for layer in read)
+            fits = " ".join(f"{r2_score(weights[TEST], layer[TEST]):.2f}" for layer in read)
             print(f"{where} R² of those weights, by layer: {fits}")
-    show_errors(model, rows[SCORED])
+    show_errors(model, rows[TEST])
 
 
 if __name__ == "__main__":
