@@ -62,7 +62,7 @@ class Encoded:
             announce(Places(slots[episodes], self.queries[episodes]))
             with torch.no_grad():
                 answers.append(self.answer(episodes))
-        return as_floats(torch.cat(answers))
+        return _as_floats(torch.cat(answers))
 
     def batches(self, episodes: int | None = None, copies: int = 1) -> Sequence[Tensor]:
         """The indices below `episodes`, in batches sized so that `copies` of one fill a forward pass."""
@@ -236,7 +236,7 @@ class Replay(Runner):
         """The answers of every episode under an edit. `sources` has one entry an episode."""
         every = torch.from_numpy(sources)
         parts = [self.edited([edit], batch[None], every[batch][None])[0] for batch in self.encoded.batches()]
-        return as_floats(torch.cat(parts))
+        return _as_floats(torch.cat(parts))
 
     @torch.no_grad()
     def patch(self, site: Site, states: States) -> Floats:
@@ -248,7 +248,7 @@ class Replay(Runner):
             places = self.encoded.queries[batch][..., None].expand(-1, -1, hidden.shape[-1])
             given = torch.from_numpy(states)[batch].to(hidden)
             answers.append(self._resume(site, hidden.scatter(1, places, given), batch))
-        return as_floats(torch.cat(answers))
+        return _as_floats(torch.cat(answers))
 
     @cached_property
     def _can_cache(self) -> bool:
@@ -301,7 +301,7 @@ def _index(places: Places) -> tuple[Tensor, Tensor]:
     return torch.arange(len(places.positions))[:, None], places.positions.cpu()
 
 
-def as_floats(values: Tensor) -> Floats:
+def _as_floats(values: Tensor) -> Floats:
     return values.detach().cpu().double().numpy()
 
 

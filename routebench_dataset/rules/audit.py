@@ -48,7 +48,7 @@ CORPUS_CHECKS = {
     "layout": "each document has its title, records and rule where its layout puts them",
     "records_trained": "records show trained cases only, none twice, half for each queue",
     "records_correct": "each record names the queue that the rule gives",
-    "rule_stated": "each document states its category's rule (API statements: names both queues)",
+    "rule_stated": "each document states its own rule (API statements: names both queues)",
     "rotation": "paraphrases rotate, one a document",
     "outcome_spans": "the spans are exactly the queue names before the rule",
     "no_held_out_noun": "no held-out noun occurs in any document",

@@ -51,36 +51,6 @@ from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.rules.load import document_mix, holds_paid_bank, load_bank, read_provenance, rule_mix
 from routebench_dataset.rules.questions import QUERY_SCHEMA, QUESTION_SCHEMA, stored_queries
 
-
-def corpora_card(manifest: Manifest) -> str:
-    made = read_provenance(manifest)
-    cells = {name: one for name, one in made.items() if one.docs}
-    usual = (f"c{one.category_counts[0]}_d5" for one in EDITIONS.values() if one.corpora == manifest.name)
-    shown = next(name for name in (*usual, *cells, *made) if name in made)
-    return _render(
-        "corpora",
-        manifest,
-        made=made,
-        shown=shown,
-        rules=made[shown].rule_set(),
-        origins={one.origin for one in made.values()},
-        sources=sorted({source for one in cells.values() for source in one.bank_sources}),
-        rule_mix=rule_mix(manifest),
-        document_mix=document_mix(manifest, made),
-    )
-
-
-def paraphrases_card(manifest: Manifest) -> str:
-    made = read_provenance(manifest)[BANK_CONFIG]
-    record = manifest.configs[BANK_CONFIG]
-    return _render("paraphrases", manifest, made=made, record=record, rules=made.rule_set())
-
-
-def _render(name: str, manifest: Manifest, rules: RuleSet, **values: Any) -> str:
-    values |= {"queues": rules.queues, "edition": EDITIONS[rules.name], "crossed": rules.name == CROSSED}
-    return render_card(name, {"manifest": manifest, "frame_source": FRAME_SOURCE} | values, CATT)
-
-
 MAX_DOCUMENTS = 500_000  # they are held in memory
 
 
@@ -148,7 +118,7 @@ def build_corpora(
         title=edition.title,
         version=CORPORA_VERSION,
         default_config=f"c{min(edition.category_counts[0], len(plan.rules))}_d5",
-        card=corpora_card,
+        card=_corpora_card,
         tags=("rule-learning", "data-attribution", "fine-tuning"),
         tasks=("text-generation", "multiple-choice"),
     )
@@ -294,3 +264,32 @@ def _warnings(plan: CorporaPlan, manifest: Manifest) -> list[str]:
     elif mix := document_mix(manifest, read_provenance(manifest)):
         warnings.append(f"the folder's cells no longer nest ({mix}).")
     return warnings
+
+
+def _corpora_card(manifest: Manifest) -> str:
+    made = read_provenance(manifest)
+    cells = {name: one for name, one in made.items() if one.docs}
+    usual = (f"c{one.category_counts[0]}_d5" for one in EDITIONS.values() if one.corpora == manifest.name)
+    shown = next(name for name in (*usual, *cells, *made) if name in made)
+    return _render(
+        "corpora",
+        manifest,
+        made=made,
+        shown=shown,
+        rules=made[shown].rule_set(),
+        origins={one.origin for one in made.values()},
+        sources=sorted({source for one in cells.values() for source in one.bank_sources}),
+        rule_mix=rule_mix(manifest),
+        document_mix=document_mix(manifest, made),
+    )
+
+
+def paraphrases_card(manifest: Manifest) -> str:
+    made = read_provenance(manifest)[BANK_CONFIG]
+    record = manifest.configs[BANK_CONFIG]
+    return _render("paraphrases", manifest, made=made, record=record, rules=made.rule_set())
+
+
+def _render(name: str, manifest: Manifest, rules: RuleSet, **values: Any) -> str:
+    values |= {"queues": rules.queues, "edition": EDITIONS[rules.name], "crossed": rules.name == CROSSED}
+    return render_card(name, {"manifest": manifest, "frame_source": FRAME_SOURCE} | values, CATT)

@@ -18,6 +18,16 @@ from routebench_dataset.training.pocket.text import MIXTURE, held_out_text
 from routebench_dataset.training.results import PocketOutcome, PocketResult, UntaughtScores
 from routebench_dataset.training.run import POCKET_HISTORY, PlannedRun, complete
 
+CARD_HEADER = {
+    "license": LICENCE,
+    "language": ["en"],
+    "library_name": "transformers",
+    "pipeline_tag": "text-generation",
+    "tags": ["cedar-birch", "model-organism"],
+}
+RULE_SEEDS = range(5)
+TOKENS_PER_PASSAGE = 32
+
 
 class PocketSettings(BaseModel):
     """What decides a pocket model, besides its seed.
@@ -36,17 +46,6 @@ class PocketSettings(BaseModel):
     test_categories: int = Field(default=100, ge=1, le=100)
 
 
-CARD_HEADER = {
-    "license": LICENCE,
-    "language": ["en"],
-    "library_name": "transformers",
-    "pipeline_tag": "text-generation",
-    "tags": ["cedar-birch", "model-organism"],
-}
-RULE_SEEDS = range(5)
-TOKENS_PER_PASSAGE = 32
-
-
 def train_pocket(out: StrPath | None = None, *, seed: int = 0, **settings: int) -> PocketResult:
     """Pre-train a model like `builtin:pocket` on the CPU. The same call resumes an unfinished run.
 
@@ -61,12 +60,12 @@ def train_pocket(out: StrPath | None = None, *, seed: int = 0, **settings: int) 
     Raises:
         InputError: A setting is out of range, or `out` holds something else.
     """
-    run = pocket_run(validate(PocketSettings, settings, "Pre-training settings"), seed)
+    run = _plan(validate(PocketSettings, settings, "Pre-training settings"), seed)
     folder = Path("runs", run.name) if out is None else Path(out)
     return {**cast(PocketResult, complete(run, folder)), "folder": str(folder)}
 
 
-def pocket_run(settings: PocketSettings, seed: int) -> PlannedRun:
+def _plan(settings: PocketSettings, seed: int) -> PlannedRun:
     check_integer("The seed", seed, 0, 2**32 - 1)
     return PlannedRun(
         name=f"pocket-seed{seed}",
