@@ -18,7 +18,7 @@ from routebench_dataset.sweeps.results import (
     SweepStatus,
     TimeLeft,
 )
-from routebench_dataset.tables import MISSING, Metric, Number, Printout, Table
+from routebench_dataset.tables import ARROWS, MISSING, Metric, Number, Printout, Table
 from routebench_dataset.training.results import lora_setup
 
 SHARED_START = (
@@ -103,7 +103,11 @@ def legend_of(names: Collection[str]) -> str:
     """How to read the metrics of these names, from a run's summary."""
     crossed = any(name.endswith("_directed") and name != "gold_reversed_directed" for name in names)
     texts = [text for name, text in EXPLANATIONS.items() if name in names]
-    texts += [f"{metric.name}: {metric.reading}" for key, metric in ROUTING_METRICS.items() if key in names]
+    for direction in ARROWS:
+        if alike := [m.name for key, m in ROUTING_METRICS.items() if key in names and m.better == direction]:
+            texts.append(f"{direction.capitalize()} is better: {', '.join(alike)}.")
+    if "gap_closed" in names:
+        texts.append(f"{METRICS['gap_closed'].name}: {METRICS['gap_closed'].meaning}")
     return " ".join([*texts, *[CROSSED] * crossed])
 
 
