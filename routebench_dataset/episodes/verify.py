@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.stats import mannwhitneyu
 
 from routebench_dataset.episodes import CONFIGS, Settings, parse_prompt, settings_for
 from routebench_dataset.episodes.configs import SHOTS
@@ -147,6 +146,8 @@ def margin(moments: Floats, solvers: tuple[str, ...], route: str) -> RouteMargin
 
 def leak_auc(features: Floats, regimes: Names) -> float:
     """How well a quadratic score of `features`, fitted on one half, finds any one regime in the other."""
+    from scipy.stats import mannwhitneyu  # slow to import
+
     scaled = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-12)
     design = np.column_stack([np.ones(len(scaled)), scaled, scaled**2])
     labels = regimes[:, None] == np.unique(regimes)

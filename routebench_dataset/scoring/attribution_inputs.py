@@ -127,8 +127,6 @@ class Benchmark:
         _, codes = np.unique(categories, return_inverse=True)
         return np.asarray(codes[: len(self.queries), None] == codes[len(self.queries) :])
 
-    own = relevant
-
 
 def joined_scores(scores: Scores, benchmark: Benchmark) -> NDArray[np.floating]:
     """The matrix in the benchmark's order. It must have the benchmark's ids, and no others."""

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import entropy
 
 from routebench_dataset.episodes.configs import CONFIGS, SHIFTS
 from routebench_dataset.episodes.settings import at_scale_of
@@ -252,6 +251,8 @@ def score_experts(chosen: Integers, routes: Sequence[str]) -> ExpertScores:
     Purity is the percentage of assignments that are of their expert's commonest route. MI is the mutual
     information of expert and route over the route's entropy, from 0 to 1. Each is a mean over the layers.
     """
+    from scipy.stats import entropy  # slow to import
+
     if chosen.ndim != 3 or len(chosen) != len(routes) or len(set(routes)) < 2:
         raise InputError("Expert scores need [rows, layers, top_k] experts, and rows of two or more routes.")
     _, route, counts = np.unique(routes, return_inverse=True, return_counts=True)

@@ -131,5 +131,5 @@ def _identical_pairs(model: DenseRegressor, rows: pa.Table) -> float | None:
     pairs = defaultdict(list)
     for pair_id, shown in zip(rows["pair_id"].to_pylist(), inputs, strict=True):
         pairs[pair_id].append(shown)
-    same = [np.array_equal(*pair) for pair in pairs.values() if len(pair) == 2]
+    same = [np.array_equal(pair[0], pair[1]) for pair in pairs.values() if len(pair) == 2]
     return 100 * sum(same) / len(same) if same else None
