@@ -13,7 +13,6 @@ from routebench_dataset.errors import MissingExtraError, require
 from routebench_dataset.evaluation.baselines import baselines
 from routebench_dataset.files import StrPath, public_name, read_json, read_toml, write_json
 from routebench_dataset.formats import RUN_FILE, Format, Tag
-from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.interpret.run import interpret_model
 from routebench_dataset.metrics import metric_path
 from routebench_dataset.models.builtin import POCKET, TINY
@@ -23,6 +22,7 @@ from routebench_dataset.publishing.datasets import build
 from routebench_dataset.release import check_destination
 from routebench_dataset.release.results import BuildResult, BuiltPart
 from routebench_dataset.report.page import ReportResult, write_report
+from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import RulesResult
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES

@@ -9,10 +9,10 @@ import pytest
 
 from routebench_dataset import baselines, evaluate_episodes, evaluate_rules, write_browser, write_report
 from routebench_dataset.formats import Format
-from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.metrics.modules import Selectivity
 from routebench_dataset.report.browser.page import BrowserResult
 from routebench_dataset.report.page import ReportResult
+from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.routing import BaselinesResult, EpisodesResult, RoutingResult, RoutingScores
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult, SelectivityScores
 from routebench_dataset.rules import CONDITIONS, default_rules, make_questions

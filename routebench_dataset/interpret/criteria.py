@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from routebench_dataset.interpret.results import ChosenEdit, PatchSelectivity, StudyEstimates
+from routebench_dataset.results.interpret import ChosenEdit, PatchSelectivity, StudyEstimates
 from routebench_dataset.statistics import Estimate
 from routebench_dataset.tables import Number, number
 

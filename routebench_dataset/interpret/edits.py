@@ -23,7 +23,7 @@ from routebench_dataset.interpret.hooks import (
     Subspace,
 )
 from routebench_dataset.interpret.pairs import Pairs
-from routebench_dataset.interpret.results import (
+from routebench_dataset.results.interpret import (
     AnswerQuality,
     ControlledPatch,
     LearnedReadouts,

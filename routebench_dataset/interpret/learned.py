@@ -20,7 +20,8 @@ from routebench_dataset.interpret.alignment import (
 from routebench_dataset.interpret.edits import Effects, across_fits, flip_advantage, selectivity
 from routebench_dataset.interpret.hooks import POSITIONS, Edit, HookedRegressor, Replay, Site
 from routebench_dataset.interpret.pairs import PairSplits, Quads
-from routebench_dataset.interpret.results import (
+from routebench_dataset.progress import progress
+from routebench_dataset.results.interpret import (
     ControlledPatch,
     Learned,
     LearnedConditions,
@@ -28,7 +29,6 @@ from routebench_dataset.interpret.results import (
     LearnedSelectivity,
     StudyScores,
 )
-from routebench_dataset.progress import progress
 from routebench_dataset.statistics import Floats, Integers, Mask, with_intervals
 
 SEARCHES = ("matched", "untrained", "shuffled", "random_subspace")

@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 from routebench_dataset.interpret.hooks import Site, States
 from routebench_dataset.interpret.pairs import Pairs, PairSplits
-from routebench_dataset.interpret.results import ComponentProbe, ContrastProbe, ProbeCurve, TargetProbe
+from routebench_dataset.results.interpret import ComponentProbe, ContrastProbe, ProbeCurve, TargetProbe
 from routebench_dataset.statistics import Bootstrap, Floats, Integers, ratio
 
 Labels = NDArray[np.bool_]  # [episodes, classes]

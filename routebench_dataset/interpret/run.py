@@ -11,10 +11,10 @@ from routebench_dataset.errors import InputError, check_choice, check_integer, r
 from routebench_dataset.evaluation.episodes import ANSWER_TOKENS
 from routebench_dataset.files import StrPath, public_name
 from routebench_dataset.formats import Format
-from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.models.base import ContextError, Model
 from routebench_dataset.models.builtin import check_readable
 from routebench_dataset.models.load import ModelOptions, load_model
+from routebench_dataset.results.interpret import InterpretResult
 
 ROWS = 3600
 # A language model writes each answer out, and each episode is asked about a dozen times.

@@ -17,7 +17,9 @@ from routebench_dataset.interpret.edits import (
 from routebench_dataset.interpret.hooks import HookedModel, Row, Runner, Site, States
 from routebench_dataset.interpret.pairs import Pairs, PairSplits, paired
 from routebench_dataset.interpret.probes import Probes, probe_labels
-from routebench_dataset.interpret.results import (
+from routebench_dataset.models.base import ContextError
+from routebench_dataset.progress import progress, say
+from routebench_dataset.results.interpret import (
     Behaviour,
     ControlledPatch,
     Patching,
@@ -25,8 +27,6 @@ from routebench_dataset.interpret.results import (
     StudyMetrics,
     StudyScores,
 )
-from routebench_dataset.models.base import ContextError
-from routebench_dataset.progress import progress, say
 from routebench_dataset.scoring.routing import resampled_metrics
 from routebench_dataset.scoring.routing_split import MARGIN_SUBSETS
 from routebench_dataset.statistics import Floats, Mask, with_intervals

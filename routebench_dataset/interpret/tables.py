@@ -13,14 +13,14 @@ from routebench_dataset.interpret.criteria import (
     judge,
     measured_readouts,
 )
-from routebench_dataset.interpret.results import (
+from routebench_dataset.labels import model_name
+from routebench_dataset.results.interpret import (
     ControlledPatch,
     InterpretResult,
     ProbeCurve,
     StudyEstimates,
     study_estimates,
 )
-from routebench_dataset.labels import model_name
 from routebench_dataset.statistics import Estimate
 from routebench_dataset.tables import MISSING, Cell, Number, Printout, Rows, Table, number
 

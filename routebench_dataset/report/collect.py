@@ -11,8 +11,8 @@ from routebench_dataset import migrate
 from routebench_dataset.errors import InputError
 from routebench_dataset.files import MAX_JSON_BYTES, json_sha256, read_text
 from routebench_dataset.formats import RESULT_FILE, RUN_FILE, SWEEP_RESULTS_FILE, Format
-from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.results.attribution import AttributionResult
+from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.routing import BaselinesResult, EpisodesResult, RoutingResult
 from routebench_dataset.results.selectivity import RulesResult, SelectivityResult
 from routebench_dataset.training.results import (

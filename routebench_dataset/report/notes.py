@@ -8,13 +8,13 @@ from itertools import count
 from pathlib import PurePosixPath
 
 from routebench_dataset.formats import RESULT_FILE
-from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.marks import explained, marks_of
 from routebench_dataset.models.builtin import BUILTINS, MODEL_ORGANISM, POCKET
 from routebench_dataset.report.collect import Found, Result, Results
 from routebench_dataset.report.sections import Section
 from routebench_dataset.report.verdict import Evidence, JudgedModel
 from routebench_dataset.report.wording import contents
+from routebench_dataset.results.interpret import InterpretResult
 from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import SelectivityScores, conditions_of
 from routebench_dataset.training.results import DenseResult, LoraResult

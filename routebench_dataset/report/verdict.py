@@ -21,10 +21,10 @@ from routebench_dataset.interpret.criteria import (
     instruments,
     judge,
 )
-from routebench_dataset.interpret.results import InterpretResult, StudyEstimates, study_estimates
 from routebench_dataset.labels import described, same_model, told_apart
 from routebench_dataset.marks import OLD_INTERVALS, ModelDescription, marked, marks_in, marks_of
 from routebench_dataset.report.collect import Results
+from routebench_dataset.results.interpret import InterpretResult, StudyEstimates, study_estimates
 from routebench_dataset.results.routing import METRICS
 from routebench_dataset.tables import Cell, Number, Rows, number
 from routebench_dataset.training.tables import TrainedPredictor

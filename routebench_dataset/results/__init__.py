@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from routebench_dataset.attribution.results import AttributeResult as AttributeResult
     from routebench_dataset.attribution.results import RetrainResult as RetrainResult
-    from routebench_dataset.interpret.results import InterpretResult as InterpretResult
     from routebench_dataset.publishing.push import PushResult as PushResult
     from routebench_dataset.quickstart import DemoResult as DemoResult
     from routebench_dataset.release.results import BuildResult as BuildResult
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from routebench_dataset.report.page import ReportResult as ReportResult
     from routebench_dataset.results.attribution import AttributionResult as AttributionResult
     from routebench_dataset.results.compare import CompareResult as CompareResult
+    from routebench_dataset.results.interpret import InterpretResult as InterpretResult
     from routebench_dataset.results.routing import BaselinesResult as BaselinesResult
     from routebench_dataset.results.routing import EpisodesResult as EpisodesResult
     from routebench_dataset.results.routing import RoutingResult as RoutingResult
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 _TYPES = {
     "attribution.results": ["AttributeResult", "RetrainResult"],
-    "interpret.results": ["InterpretResult"],
     "publishing.push": ["PushResult"],
     "quickstart": ["DemoResult"],
     "release.results": ["BuildResult", "VerifyResult"],
@@ -41,6 +40,7 @@ _TYPES = {
     "report.page": ["ReportResult"],
     "results.attribution": ["AttributionResult"],
     "results.compare": ["CompareResult"],
+    "results.interpret": ["InterpretResult"],
     "results.routing": ["BaselinesResult", "EpisodesResult", "RoutingResult"],
     "results.selectivity": ["RulesResult", "SelectivityResult"],
     "sweeps.results": ["SweepCheck", "SweepEstimate", "SweepStatus"],

@@ -5,11 +5,11 @@ import pytest
 from routebench_dataset.cli.output import show
 from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.episodes import ANSWER_TOKENS
-from routebench_dataset.interpret.results import InterpretResult
 from routebench_dataset.interpret.run import interpret_model
 from routebench_dataset.interpret.tables import interpret_tables, study_tables
 from routebench_dataset.models.dense.architecture import VALUES
 from routebench_dataset.models.dense.regressor import save
+from routebench_dataset.results.interpret import InterpretResult
 from tests.interpret.models import dense, rows, stock, tokenizer
 from tests.test_result_types import fits
 

@@ -9,8 +9,8 @@ from routebench_dataset.interpret.edits import Effects, across_fits
 from routebench_dataset.interpret.hooks import Site
 from routebench_dataset.interpret.learned import CONTROLS, searched_sites
 from routebench_dataset.interpret.pairs import PairSplits, Quads
-from routebench_dataset.interpret.results import study_estimates
 from routebench_dataset.interpret.tables import maps, study_tables
+from routebench_dataset.results.interpret import study_estimates
 from routebench_dataset.statistics import with_intervals
 from tests.interpret.models import rows
 from tests.interpret.planted import WRITTEN_AT, planted_learning
