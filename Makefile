@@ -3,13 +3,29 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 # `make gpu` installs nothing, since a machine with a GPU often has no network.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+# The tests that train nothing and open no browser, for use while editing.
+QUICK := tests/scoring tests/release tests/metrics \
+	$(patsubst %,tests/test_%.py,api_keys architecture docstrings files locks result_types) \
+	$(patsubst %,tests/rules/test_%.py,bank category crossed documents draw guarantees questions read) \
+	$(patsubst %,tests/episodes/test_%.py,answers batch settings splits text) \
+	$(patsubst %,tests/evaluation/test_%.py,answer_file ask_rules compare) \
+	$(patsubst %,tests/report/test_%.py,labels marks notes site table) \
+	$(patsubst %,tests/cli/test_%.py,declared output) \
+	$(patsubst %,tests/compatibility/test_%.py,interface migrate) \
+	tests/attribution/test_scores_file.py tests/attribution/test_subsets.py \
+	tests/models/test_choices.py tests/sweeps/test_status.py
 
-.PHONY: install demo test plain-install docs format cards gpu gpu-rehearsal
+.PHONY: install demo quick test plain-install docs format cards gpu gpu-rehearsal
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/routebench demo
+
+quick: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(QUICK)
 
 test: $(INSTALLED)
 	$(BIN)/ruff check .
