@@ -34,7 +34,7 @@ class ModelOptions(TypedDict, total=False):
         tokenizer: For a loaded model whose tokenizer cannot be found by its name.
         chat: Put each prompt in the chat template.
         device: auto (the default), cpu, cuda or mps.
-        dtype: The default, auto, means bfloat16 on a GPU that has it, and float32 elsewhere.
+        dtype: The default, auto, means float32, or bfloat16 on a GPU if the model is stored that way.
         batch_size: Rows a forward pass. By default, it follows from their length.
         trust_remote_code: Run code that comes with the model.
         base_url: An OpenAI-compatible server that serves the model.

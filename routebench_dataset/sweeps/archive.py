@@ -267,7 +267,7 @@ def load_run(
             one copy of the weights.
         tokenizer: That of a loaded `base`.
         device: auto, cpu, cuda or mps.
-        dtype: float32, bfloat16, or auto, which is bfloat16 on a GPU that has it.
+        dtype: float32, bfloat16, or auto, which is bfloat16 only on a GPU, for a base stored that way.
         trust_remote_code: Run code that comes with the model.
         allow: `other-base` takes a `base` that the adapter was not trained on.
 

@@ -1,11 +1,12 @@
 import json
+import shutil
 
 import pytest
 import torch
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.models.checkpoint import UnavailableError
@@ -143,3 +144,15 @@ def test_bad_names_and_options_name_their_cause(tmp_path, hub):
         load_model(str.upper, chat=True)
     with pytest.raises(InputError, match="pass its tokenizer"):
         load_model(tiny("llama")[0])
+
+
+@pytest.mark.parametrize(
+    ("stored", "loaded"), [("bfloat16", "bfloat16"), ("float16", "float32"), ("float32", "float32")]
+)
+def test_a_gpus_default_precision_never_rounds_the_weights(
+    llama_folder, tmp_path, monkeypatch, stored, loaded
+):
+    shutil.copytree(llama_folder, tmp_path / "model")
+    AutoModelForCausalLM.from_pretrained(llama_folder, dtype=stored).save_pretrained(tmp_path / "model")
+    monkeypatch.setattr("routebench_dataset.models.hf.pretrained.choose_dtype", lambda *_: torch.bfloat16)
+    assert load_model(tmp_path / "model").description["dtype"] == loaded

@@ -16,7 +16,7 @@ from routebench_dataset.models.checkpoint import (
     UnavailableError,
 )
 from routebench_dataset.models.identity import checkpoint_origin
-from routebench_dataset.models.record import KEY, pretrained_record
+from routebench_dataset.models.record import pretrained_record
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
@@ -41,9 +41,7 @@ def load_pretrained(
         checkpoint = checkpoint.pinned()
         model = _read_model(checkpoint.location, precision, dtype == "auto", trust_remote_code, multimodal)
         tokenizer = load_tokenizer(checkpoint, trust_remote_code)
-    if (
-        checkpoint.builtin
-    ):  # an adapter records this name, and the path of the package means nothing elsewhere
+    if checkpoint.builtin:  # an adapter records this name, and the package's path means nothing elsewhere
         model.name_or_path = model.config.name_or_path = checkpoint.name
     model.routebench_origin = checkpoint_origin(checkpoint)
     return model.to(place), tokenizer
@@ -92,8 +90,9 @@ def _read_model(
     arguments = location.arguments | {"trust_remote_code": trust_remote_code}
     try:
         config = AutoConfig.from_pretrained(**arguments)
-        if default_dtype and hasattr(config, KEY):  # bfloat16 could round an export's merged update away
-            dtype = torch.promote_types(dtype, config.dtype or dtype)
+        if default_dtype:  # bfloat16 would round finer weights, and could take an export's update with it
+            stored = config.dtype or config.get_text_config().dtype or torch.float32
+            dtype = torch.promote_types(dtype, stored)
         causal = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
         model, report = (AutoModelForSeq2SeqLM if config.is_encoder_decoder else causal).from_pretrained(
             **arguments, dtype=dtype, use_safetensors=True, output_loading_info=True
