@@ -10,11 +10,16 @@ import textwrap
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from routebench_dataset import __version__
+
+if TYPE_CHECKING:
+    from huggingface_hub import CardData
+
+    Header = Mapping[str, Any] | CardData
 
 TEMPLATES = Path(__file__).with_name("templates")
 LICENCE = "apache-2.0"
@@ -35,9 +40,7 @@ CATT = """@misc{yu2026elucidating,
 }"""
 
 
-def render_card(
-    name: str, values: Mapping[str, Any], cite: str, header: Mapping[str, Any] | None = None
-) -> str:
+def render_card(name: str, values: Mapping[str, Any], cite: str, header: "Header | None" = None) -> str:
     """A card's Markdown, which ends with how to cite it.
 
     Args:
@@ -49,14 +52,15 @@ def render_card(
     body = render_template(TEMPLATES / f"{name}.md.jinja", {**values, "versions": _versions}).strip()
     citation = render_template(TEMPLATES / "_citation.md.jinja", {"bibtex": bibtex(cite)})
     card = f"{body}\n\n{citation}\n"
-    return with_header(header, card) if header else card
+    return with_header(header, card) if header is not None else card
 
 
-def with_header(fields: Mapping[str, Any], card: str) -> str:
+def with_header(header: "Header", card: str) -> str:
     """A card below its YAML header, which leaves out the fields that are None."""
     from huggingface_hub import CardData  # slow to import, and every table needs this module
 
-    return f"---\n{CardData(**fields).to_yaml()}\n---\n\n{card.strip()}\n"
+    fields = header if isinstance(header, CardData) else CardData(**header)
+    return f"---\n{fields.to_yaml()}\n---\n\n{card.strip()}\n"
 
 
 def bibtex(source: str) -> str:

@@ -18,7 +18,7 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, Revi
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     build_hf_headers,
     hf_raise_for_status,
-    parse_ratelimit_headers,  # type: ignore[attr-defined]
+    parse_ratelimit_headers,
 )
 
 from routebench_dataset.errors import InputError

@@ -247,7 +247,7 @@ def _card(dataset: DatasetSpec, manifest: Manifest) -> str:
         configs=configs,
         dataset_info=infos,
     )
-    return with_header(header.to_dict(), dataset.card(manifest))
+    return with_header(header, dataset.card(manifest))
 
 
 def size_category(rows: int) -> str:

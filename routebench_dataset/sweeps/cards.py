@@ -76,7 +76,7 @@ def model_card(
         "adapter": repo,
         "subfolder": f"{adapters[0]['name']}/{FINAL_MODEL}" if adapters and archive else None,
     }
-    return render_card("runs", values, CATT if adapters else ROUTEBENCH, header.to_dict())
+    return render_card("runs", values, CATT if adapters else ROUTEBENCH, header)
 
 
 def export_card(
@@ -112,7 +112,7 @@ def export_card(
         "base": _base_in_code(result, multimodal),
         "caveat": MODEL_ORGANISM if base == POCKET else None,
     }
-    return render_card("export", values, CATT, header.to_dict())
+    return render_card("export", values, CATT, header)
 
 
 def licence_of_run(folder: Path) -> dict[str, str]:
