@@ -20,7 +20,7 @@ from routebench_dataset.statistics import Estimate, Score, Value, join_intervals
 from routebench_dataset.training.results import DenseResult, LoraResult
 from tests.report.stored import routing
 
-RELEASED = Path(__file__).parents[1] / "compatibility" / "stored"
+RELEASED = Path(__file__).parent / "compatibility" / "stored"
 
 
 def fits(value, shape, figure=Value):
