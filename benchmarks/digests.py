@@ -2,7 +2,7 @@
 
 python -m benchmarks.digests [RECIPE]...
 
-Each recipe's digest is first written again from its finished sweep in runs/RECIPE.
+Each recipe's digest first takes the runs that have finished in runs/RECIPE.
 """
 
 import json
@@ -14,6 +14,8 @@ from statistics import fmean, stdev
 from typing import Any
 
 from routebench_dataset.charts import FRACTION, Chart, Series
+from routebench_dataset.formats import RESULT_FILE
+from routebench_dataset.locks import locked
 from routebench_dataset.rules import default_rules
 from routebench_dataset.scoring.selectivity import score_shortcuts
 from routebench_dataset.sweeps.recipes import read_recipe
@@ -45,9 +47,19 @@ def write_digest(name: str, runs: Iterable[Run]) -> None:
     _digest_path(name).write_text("".join(json.dumps(run) + "\n" for run in runs), encoding="utf-8")
 
 
-def digest_sweep(recipe: str) -> list[Run]:
-    digest = _digest_dense if recipe.startswith("dense") else _digest_adapter
-    return [digest(read_result(Path("runs", recipe, run.name))) for run in read_recipe(recipe).runs()]
+def update_digest(name: str, runs: Iterable[Run], order: Sequence[str]) -> None:
+    """Add to what it holds, so that a long study can be run in parts."""
+    with locked(Path("runs", f".{name}.lock")):
+        held = {run["name"]: run for run in read_digest(name)} if _digest_path(name).exists() else {}
+        held |= {run["name"]: held.get(run["name"], {}) | run for run in runs}
+        write_digest(name, (held[one] for one in order if one in held))
+
+
+def digest_sweep(recipe: str) -> None:
+    digest = _digest_dense if recipe.startswith("dense") else digest_adapter
+    folders = [Path("runs", recipe, run.name) for run in read_recipe(recipe).runs()]
+    finished = [digest(read_result(folder)) for folder in folders if (folder / RESULT_FILE).is_file()]
+    update_digest(recipe, finished, [folder.name for folder in folders])
 
 
 def sweep_table(runs: Sequence[Run]) -> str:
@@ -136,7 +148,7 @@ def _digest_path(name: str) -> Path:
     return DOCS / "results" / f"{name}.jsonl"
 
 
-def _digest_adapter(result: Any) -> Run:
+def digest_adapter(result: Any) -> Run:
     scores = result["scores"]
     summary = result["summary"] | {"twins": scores["direct"]["twins"]["selectivity"]}
     if "gold_reversed" in scores:  # its selectivity is as high for the trained rule as for the stated one
@@ -144,6 +156,7 @@ def _digest_adapter(result: Any) -> Run:
     if "rule_set" in result["cell"]:  # on the crossed rules, plain selectivity can rise without the noun
         summary |= {name: scores["direct"][name] for name in ("accuracy", "selectivity_directed")}
     kept = {key: result[key] for key in ("name", "key", "cell", "seed", "steps", "exposures", "perplexity")}
+    kept |= {"interval": scores["direct"]["intervals"]["selectivity"], "reading": scores["reading"]}
     return kept | {"summary": {name: round(value, 4) for name, value in summary.items()}}
 
 
@@ -179,7 +192,7 @@ def _markdown(headings: list[str], rows: Iterable[list[str]]) -> str:
 
 if __name__ == "__main__":
     for recipe in sys.argv[1:]:
-        write_digest(recipe, digest_sweep(recipe))
+        digest_sweep(recipe)
     chart = sweep_chart(read_digest("pocket"))
     (DOCS / "figures" / "pocket-sweep.svg").write_text(chart.svg(), encoding="utf-8")
     print(*(table(read_digest(name)) for name, table in TABLES.items()), sep="\n\n")

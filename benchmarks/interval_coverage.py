@@ -14,12 +14,14 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.random import Generator
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
 
+from routebench_dataset.episodes.batch import to_array
 from routebench_dataset.episodes.draw import Stream
 from routebench_dataset.episodes.registry import REGIMES, solve
-from routebench_dataset.episodes.splits import load_episodes
+from routebench_dataset.episodes.splits import load_episodes, load_table
 from routebench_dataset.episodes.verify import leak_auc, margin
 from routebench_dataset.interpret.edits import Effects, across_fits, selectivity
 from routebench_dataset.interpret.pairs import Pairs
@@ -32,6 +34,7 @@ from routebench_dataset.scoring.reading import nearest_votes
 from routebench_dataset.scoring.routing_inputs import Answers, read_answers
 from routebench_dataset.scoring.routing_split import SplitScorer
 from routebench_dataset.scoring.selectivity import SCALES, score_selectivity
+from routebench_dataset.scoring.sharpness import score_sharpness
 from routebench_dataset.statistics import (
     RESAMPLES,
     Bootstrap,
@@ -331,8 +334,46 @@ def reading(rng: Generator, trials: int, counts: tuple[int, ...] = (5, 8, 25)) -
             yield Row("verdict: reading", f"{count} categories, {model}", float(np.mean(right)))
 
 
+# Each gives the first regime's weight, from the log-odds and a standard normal draw.
+ANSWERERS: dict[str, Callable[[Floats, Floats], Any]] = {
+    "hard selector": lambda log_odds, _: log_odds > 0,
+    "Bayesian average": lambda log_odds, _: expit(log_odds),
+    "fixed blend": lambda log_odds, _: np.full_like(log_odds, 0.5),
+    "noisy selector": lambda log_odds, draw: log_odds + 1.7 * draw > 0,
+    "selector among blends": lambda log_odds, _: 0.25 + 0.5 * (log_odds > 0),
+}
+
+
+def answers_in_doubt(rows: pa.Table, answerer: str, rng: Generator, noise: float = 0.05) -> Floats:
+    """[rows, queries]: an answerer's mix of the two regimes' predictions, with noise on every answer."""
+    first, second = np.log(to_array(rows["posterior"]).clip(min=1e-9)).T
+    predictions = np.dstack([to_array(rows[f"{kind}candidate_predictions"]) for kind in ("", "extra_")])
+    weight = np.asarray(ANSWERERS[answerer](first - second, rng.standard_normal(len(rows))), float)[:, None]
+    return np.asarray(rng.normal(weight * predictions[:, 0] + (1 - weight) * predictions[:, 1], noise))
+
+
+def sharpness(rng: Generator, trials: int, size: int = 720) -> Iterator[Row]:
+    """A trial draws rows from `ambiguous` again. The truth is what twenty times as many rows give."""
+    pool = load_table("ambiguous", "test", prompts=False)
+
+    def trial(answerer: str, count: int, resamples: int) -> Trial:
+        rows = pool.take(rng.integers(len(pool), size=count))
+        rows = rows.set_column(0, "id", pa.array(map(str, range(count))))
+        given = answers_in_doubt(rows, answerer, rng)
+        answers = read_answers(given[:, 0], rows, given[:, 1:], "error")
+        bootstrap = Bootstrap(answers.id, answers.regime, resamples, rng)
+        scores = score_sharpness(answers.weights, np.arange(count), answers.contrast, bootstrap)
+        return _estimates({"sharpness": scores["sharpness"], "blending": scores["blending"]})
+
+    for answerer in ANSWERERS:
+        truth = {name: found.value for name, found in trial(answerer, 20 * size, 0).items()}
+        scenario = f"{answerer}: sharpness {truth['sharpness']:z.2f}, blending {truth['blending']:z.2f}"
+        yield from tally(scenario, [trial(answerer, size, RESAMPLES // 4) for _ in range(trials)], truth)
+
+
 PARTS: dict[str, Callable[[Generator, int], Iterator[Row]]] = {
-    part.__name__: part for part in (categories, reading, attribution, routing, verify, interpret, probes)
+    part.__name__: part
+    for part in (categories, reading, attribution, routing, sharpness, verify, interpret, probes)
 }
 
 

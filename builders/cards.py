@@ -4,8 +4,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from routebench_dataset import build
+from routebench_dataset.episodes import CONFIGS
 from routebench_dataset.episodes.build import DATASET
-from routebench_dataset.episodes.configs import DEFAULT_ROWS
 from routebench_dataset.release import read_manifest
 
 CARDS = Path(__file__).parents[1] / "cards"
@@ -19,9 +19,9 @@ def render_cards() -> dict[str, str]:
         }
         # The episodes themselves take long to make, and their card needs only their counts.
         manifest = read_manifest(Path(out, DATASET.name))
-    for config in manifest.configs.values():
+    for config_name, config in manifest.configs.items():
         for name, split in config.splits.items():
-            split.rows = DEFAULT_ROWS[name]
+            split.rows = CONFIGS[config_name].default_rows(name)
     return cards | {DATASET.name: DATASET.card(manifest).strip() + "\n"}
 
 

@@ -13,14 +13,15 @@ from routebench_dataset.errors import RISKS
 ModelDescription = dict[str, Any]
 """Its `name`, its `backend`, and whatever else that back end adds. A user's back end may add anything.
 
-Three keys mark a number that was measured another way. Each is absent where it does not apply:
+Four keys mark a number that was measured another way. Each is absent where it does not apply:
 
 - `allowed`: a list of the names in `errors.RISKS` that the user allowed and the result needed.
 - `sampled`: true if the replies were not greedy.
+- `least_squares`: true for a model that has regression built in.
 - `snapshot`: the version of the model that an API reported.
 """
 
-OLD_INTERVALS = "old-intervals"
+OLD_INTERVALS, LEAST_SQUARES = "old-intervals", "least-squares"
 MEANINGS = {
     "sampled": "the replies were sampled, so asking again gives other scores",
     "written-replies": "choices were read from the model's replies, and not from its log-probabilities",
@@ -29,6 +30,8 @@ MEANINGS = {
     "in-context": "documents went before each question, so a rule may have been read there",
     "partial-ground-truth": "the retraining was unfinished, so LDS and its ceilings will change",
     "reduced-precision": "the attribution scores were computed in less than float32, which can reorder them",
+    LEAST_SQUARES: "this is not the RouteBench paper's plain decoder, since least squares is built in, and "
+    "what it learns is how to weigh rows and columns",
     # Only migrate.py gives the next four.
     OLD_INTERVALS: "an earlier release computed its intervals, which are too narrow, so score it again "
     "before you quote one or a verdict that rests on one",
@@ -47,6 +50,8 @@ def marks_of(result: Mapping[str, Any]) -> list[str]:
     found = {*model.get("allowed", ()), *result.get("marks", ())}
     if model.get("sampled"):
         found.add("sampled")
+    if model.get("least_squares"):
+        found.add(LEAST_SQUARES)
     for name, condition in (_part(result, "scores") or result).items():
         if isinstance(condition, dict) and isinstance(condition.get("method"), str):
             found.update(_condition_marks(name, condition))

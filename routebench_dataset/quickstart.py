@@ -14,8 +14,9 @@ from routebench_dataset.evaluation.baselines import baselines
 from routebench_dataset.files import StrPath, public_name, read_json, read_toml, write_json
 from routebench_dataset.formats import RUN_FILE, Format, Tag
 from routebench_dataset.interpret.run import interpret_model
+from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.metrics import metric_path
-from routebench_dataset.models.builtin import POCKET, TINY
+from routebench_dataset.models.builtin import POCKET, SMALL, TINY
 from routebench_dataset.models.checkpoint import UnavailableError
 from routebench_dataset.progress import say
 from routebench_dataset.publishing.datasets import build
@@ -27,8 +28,8 @@ from routebench_dataset.results.routing import RoutingScores
 from routebench_dataset.results.selectivity import RulesResult
 from routebench_dataset.rules.configs import CORPORA, PARAPHRASES
 from routebench_dataset.statistics import MIN_CATEGORIES
-from routebench_dataset.sweeps.recipes import recipe_path
 from routebench_dataset.training.lora.recipe import train_lora
+from routebench_dataset.training.run import recipe_path
 
 CONFIGS = ("pairwise", "pairwise_tiny", "four_way_tiny", "nuisance_tiny", "regime_swap_tiny")
 TINY_CONFIG, PAIRED_CONFIG = "four_way_tiny", "pairwise_tiny"
@@ -37,7 +38,7 @@ ADAPTER = "adapter"
 Result = TypeVar("Result")
 
 
-Stage = Literal["build", "solvers", "tiny", "inside", "rules", "report"]
+Stage = Literal["build", "solvers", "small", "tiny", "inside", "rules", "report"]
 
 
 class RuleTraining(NamedTuple):
@@ -77,6 +78,7 @@ class DemoResult(Tag):
     """Why each missing stage was left out."""
     build: NotRequired[BuildResult]
     solvers: NotRequired[RoutingScores]
+    small: NotRequired[ScoredConfig]
     tiny: NotRequired[TinyStage]
     inside: NotRequired[InterpretResult]
     rules: NotRequired[RulesStage]
@@ -106,7 +108,8 @@ def demo(
     stages: dict[Stage, tuple[str, Callable[[], Any]]] = {
         "build": ("Building the datasets", lambda: _build_missing(data)),
         "solvers": ("Scoring RouteBench's solvers", lambda: _score_solvers(data)),
-        "tiny": ("Scoring a transformer trained on RouteBench", lambda: _score_tiny(data, folder)),
+        "small": ("Scoring a model on the same episodes", lambda: _score(SMALL, "pairwise", data, folder)),
+        "tiny": ("Scoring a plain transformer on smaller episodes", lambda: _score_tiny(data, folder)),
         "inside": ("Probing and patching it", lambda: _save(folder, "inside", interpret_model(TINY))),
         "rules": (
             f"Training {model} on {training.categories} rules",
@@ -147,17 +150,17 @@ def _score_solvers(data: Path) -> RoutingScores:
     return scores
 
 
+def _score(model: str, config: str, data: Path, folder: Path) -> ScoredConfig:
+    require("train")
+    stem = {"pairwise": "-small", PAIRED_CONFIG: "-paired"}.get(config, "")
+    reference = _save(folder, f"baselines{stem}", baselines(config, data, only=BASELINES))
+    scores = evaluate.load(metric_path("routing")).compute(model=model, config=config, suite=True, data=data)
+    _save(folder, "small" if model == SMALL else f"tiny{stem}", scores)
+    return {"config": config, "scores": reference["baselines"] | {marked(model, marks_of(scores)): scores}}
+
+
 def _score_tiny(data: Path, folder: Path) -> TinyStage:
-    metric = evaluate.load(metric_path("routing"))
-
-    def score(config: str, suffix: str = "") -> ScoredConfig:
-        reference = _save(folder, f"baselines{suffix}", baselines(config, data, only=BASELINES))
-        tiny = _save(
-            folder, f"tiny{suffix}", metric.compute(model=TINY, config=config, suite=True, data=data)
-        )
-        return {"config": config, "scores": reference["baselines"] | {TINY: tiny}}
-
-    return {**score(TINY_CONFIG), "paired": score(PAIRED_CONFIG, "-paired")}
+    return {**_score(TINY, TINY_CONFIG, data, folder), "paired": _score(TINY, PAIRED_CONFIG, data, folder)}
 
 
 def _train_on_rules(data: Path, folder: Path, model: str, training: RuleTraining) -> RulesStage:

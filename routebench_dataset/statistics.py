@@ -151,6 +151,8 @@ class Bootstrap:
     def sums(self, rows: Integers, values: Floats) -> Floats:
         """The column sums of `values`, [len(rows), columns], in the sample and in each resample."""
         bundles, place = np.unique(self._bundle[rows], return_inverse=True)
+        if len(bundles) == len(rows):  # far quicker, for wide values
+            return self._counts[self._bundle[rows]].T @ values
         totals = np.zeros((len(bundles), values.shape[1]))
         np.add.at(totals, place, values)
         return self._counts[bundles].T @ totals

@@ -2,8 +2,8 @@
 
 python -m benchmarks.gpu [PART]... [--rehearse] [--folder FOLDER] [--minutes N] [--set NAME=JSON]...
 
-With no PART, it runs whichever of precision, resume, memory, speed and rows have not finished. Results go to
-FOLDER/figures.json as they come. It exits with 1 if a part fails or misses a target.
+With no PART, it runs whichever of precision, resume, memory, speed, rows and small have not finished.
+Results go to FOLDER/figures.json as they come. It exits with 1 if a part fails or misses a target.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-PARTS = ("precision", "resume", "memory", "speed", "rows")
+PARTS = ("precision", "resume", "memory", "speed", "rows", "small")
 ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -79,6 +79,7 @@ def main() -> None:
         "memory": memory.memory,
         "speed": lambda bench: rows.speed(bench, arguments.minutes, dict(arguments.set or ())),
         "rows": rows.rows,
+        "small": rows.small,
     }
     chosen = arguments.parts or [name for name in PARTS if bench.status(name) not in ("passed", "missed")]
     for name in chosen:

@@ -1,7 +1,8 @@
 """Training a `rows` model on the paper-scale `pairwise`, for as many steps as the machine has time for.
 
 The rate falls to nothing at the last step, so the steps must be known beforehand. `speed` times the machine
-and plans them, and `rows` then trains by that plan, a few minutes at a time.
+and plans them, and `rows` then trains by that plan, a few minutes at a time. `small` then trains the
+least-squares architecture in the same way, for a fixed number of steps.
 """
 
 import os
@@ -42,6 +43,15 @@ MODEL: dict[str, Any] = {
     "log_every": 1000,
     "resume_every": 1000,
 }
+SMALL_AIM = 120
+SMALL: dict[str, Any] = {
+    "size": "small",
+    "configs": ["pairwise", "four_way"],
+    "layers": 8,
+    "width": 64,
+    "heads": 4,
+}
+SMALL |= {"feed_forward": 128, "steps": 15_000, "batch_size": 600, "micro_batch": 600, "resume_every": 1000}
 REHEARSED = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "queries": 2, "warmup": 1}
 REHEARSED |= {"log_every": 2, "resume_every": 2, "validation_rows": 24, "test_rows": 120}
 BATCH_SIZES = (600, 1200)  # whole blocks of the stream, so that no episode is drawn twice
@@ -75,8 +85,11 @@ def speed(bench: Bench, minutes: float | None = None, changes: Mapping[str, Any]
 def rows(bench: Bench) -> None:
     if bench.status("speed") != "passed":
         raise RuntimeError("There is no plan to train by. Run the part `speed` first.")
-    plan = bench.results["parts"]["speed"]["plan"]
-    folder = bench.folder / f"rows-{json_sha256(plan)[:8]}"
+    _train(bench, "rows", bench.results["parts"]["speed"]["plan"], AIM)
+
+
+def _train(bench: Bench, name: str, plan: Mapping[str, Any], aim: float) -> None:
+    folder = bench.folder / f"{name}-{json_sha256(plan)[:8]}"
     bench.record(
         folder=folder.name, curve=bench.part["curve"] if bench.part.get("folder") == folder.name else {}
     )
@@ -108,7 +121,15 @@ def rows(bench: Bench) -> None:
         gap_closed_in_the_paper=PAPER,
     )
     if not bench.rehearsal:
-        bench.check("gap_closed", scores["gap_closed"] or 0, least=AIM)
+        bench.check("gap_closed", scores["gap_closed"] or 0, least=aim)
+
+
+def small(bench: Bench) -> None:
+    """`builtin:small`'s architecture, wider and deeper, on thirty times the episodes."""
+    plan = SMALL | {"loader_workers": _workers(bench)}
+    if bench.rehearsal:
+        plan |= REHEARSED | {"steps": 4, "batch_size": 10, "further_configs": ()}
+    _train(bench, "small", plan, SMALL_AIM)
 
 
 def _workers(bench: Bench) -> int:

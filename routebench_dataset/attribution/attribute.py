@@ -6,15 +6,20 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+import numpy as np
+
 from routebench_dataset.attribution.files import read_scores, write_scores
-from routebench_dataset.attribution.methods import METHODS
+from routebench_dataset.attribution.methods import METHODS, Matrix
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.results import AttributeResult
-from routebench_dataset.attribution.stored_run import open_run
+from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.formats import Format
 from routebench_dataset.scoring.attribution_inputs import MAX_SCORES, Scores
+
+KEPT_DOCUMENTS = 20
+"""The tokens' scores are stored for so many of each query's best documents."""
 
 
 def attribute(
@@ -23,6 +28,7 @@ def attribute(
     out: StrPath,
     *,
     data: StrPath | None = None,
+    queries: StrPath | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> AttributeResult:
@@ -30,9 +36,11 @@ def attribute(
 
     Args:
         run: A finished LoRA run: its folder, or OWNER/REPO[/RUN][@TAG] on the Hub.
-        method: A reference method, such as random, bm25, grad-dot, grad-cosine or tracin.
+        method: A reference method, which is random, bm25, embedding, grad-dot, grad-cosine, tracin, ekfac or
+            metagradient.
         out: The .npz file to write.
-        data: The dataset that the run was trained on, if that was not the built-in one.
+        data: The dataset or the corpus that the run was trained on, if that was not the built-in one.
+        queries: For a run on a corpus, a file of queries, each with a prompt and an answer.
         overwrite: Replace the scores that `out` holds.
         **options: Those of `MethodOptions` that the method takes.
 
@@ -47,38 +55,62 @@ def attribute(
     chosen = validate(MethodOptions, options, "Attribution options")
     if unused := sorted(options.keys() - METHODS[method].options):
         raise InputError(f"{unused[0]} has no effect on the method {method}. Leave it out.")
-    stored = open_run(run, data=data)
-    queries, documents = len(stored.queries), len(stored.documents)
-    if queries * documents > MAX_SCORES:
-        raise InputError(f"{run} would take {queries * documents:,} scores. The limit is {MAX_SCORES:,}.")
+    stored = open_run(run, data=data, queries=queries)
+    if (count := len(stored.queries) * len(stored.documents)) > MAX_SCORES:
+        raise InputError(f"{run} would take {count:,} scores. The limit is {MAX_SCORES:,}.")
     _check_destination(Path(out), overwrite)
 
     start = time.monotonic()
     dtype = chosen.dtype if "dtype" in METHODS[method].options else None
+    try:
+        matrix = METHODS[method].score(stored, chosen)
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # torch's, which some methods do not import
+            raise
+        raise InputError(
+            f"The device ran out of memory in {chosen.dtype}. Lower --memory or --batch-tokens."
+        ) from None
+    # Settings that change a method's scores are in its name, so that no table mixes them up.
+    changes = chosen.model_dump(include={"loss", "top_tokens", "damping"}, exclude_defaults=True)
+    name = ", ".join([method, *(f"{key.replace('_', ' ')} {value}" for key, value in changes.items())])
     scores = Scores(
-        METHODS[method].score(stored, chosen),
+        **(_by_top_tokens(matrix, stored, chosen) if chosen.top_tokens else {"scores": matrix}),
         query_uids=[query["id"] for query in stored.queries],
         train_uids=[document["id"] for document in stored.documents],
         query_func=[query["category_id"] for query in stored.queries],
-        train_func=[document["category_id"] for document in stored.documents],
-        method=method,
+        train_func=None if queries else [document["category_id"] for document in stored.documents],
+        method=name,
         run_key=stored.result["key"],
         dtype=dtype,
+        queries_sha256=stored.queries_sha256,
     )
     write_scores(out, scores)
     result: AttributeResult = {
         "kind": Format.ATTRIBUTE.kind,
         "format_version": Format.ATTRIBUTE.version,
-        "method": method,
+        "method": name,
         "run": str(run),
         "out": str(out),
-        "queries": queries,
-        "documents": documents,
+        "queries": len(stored.queries),
+        "documents": len(stored.documents),
         "seconds": round(time.monotonic() - start, 1),
     }
     if dtype:
         result["dtype"] = dtype
     return result
+
+
+def _by_top_tokens(tokens: Matrix, run: StoredRun, options: MethodOptions) -> dict[str, Any]:
+    """From queries × documents × tokens: the documents' scores, and those of the best documents' tokens."""
+    from routebench_dataset.attribution.gradients import token_ends
+
+    ends, lengths = token_ends(run, options, tokens.shape[2])
+    real = np.arange(tokens.shape[2]) < lengths[:, None]
+    highest = (np.sort(np.where(real, query, -np.inf))[:, ::-1][:, : options.top_tokens] for query in tokens)
+    scores = np.array([np.sum(top, axis=1, where=np.isfinite(top)) for top in highest])
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :KEPT_DOCUMENTS]
+    kept = np.take_along_axis(tokens, best[..., None], axis=1).astype(np.float32)
+    return {"scores": scores, "token_documents": best, "token_scores": kept, "token_ends": ends}
 
 
 def _check_destination(out: Path, overwrite: bool) -> None:

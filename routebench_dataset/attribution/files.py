@@ -60,7 +60,11 @@ ARRAYS = {
     "scores": Expected(float, 2, max_entries=MAX_SCORES),
     **dict.fromkeys(("query_uids", "train_uids"), Expected(str, 1, max_entries=MAX_IDS)),
     **dict.fromkeys(("query_func", "train_func"), Expected(str, 1, required=False, max_entries=MAX_IDS)),
-    **dict.fromkeys(("method", "variant", "run_key", "dtype"), Expected(str, 0, required=False)),
+    **dict.fromkeys(
+        ("method", "variant", "run_key", "dtype", "queries_sha256"), Expected(str, 0, required=False)
+    ),
+    **dict.fromkeys(("token_documents", "token_ends"), Expected(int, 2, required=False)),
+    "token_scores": Expected(float, 3, required=False),
     **dict.fromkeys(
         ("query_log_odds", "query_correct"), Expected(float, 1, required=False, max_entries=MAX_IDS)
     ),
@@ -107,7 +111,7 @@ def as_scores(given: StrPath | Mapping[str, Any] | Scores) -> Scores:
 def _scores_of(arrays: Mapping[str, NDArray[Any]]) -> Scores:
     values: dict[str, Any] = {}
     for name, array in arrays.items():
-        if name == "query_correct":
+        if name == "query_correct" or ARRAYS[name].holds is int:
             values[name] = array
         elif ARRAYS[name].holds is float:
             values[name] = array.astype(np.promote_types(array.dtype, np.float32), copy=False)

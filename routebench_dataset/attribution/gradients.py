@@ -3,11 +3,12 @@
 A block of the queries' gradients is held, and the documents stream past it. Each block reads the corpus once.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -25,8 +26,14 @@ from routebench_dataset.models.hf.adapters import load_adapted
 from routebench_dataset.models.hf.prompting import Ids, Prompter
 from routebench_dataset.progress import progress, say
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.statistics import Integers
 from routebench_dataset.training.lora.layers import fold_narrow_layers, refusing, within_rounding
-from routebench_dataset.training.lora.objective import EncodedDocument, document_losses, encode_documents
+from routebench_dataset.training.lora.objective import (
+    EncodedDocument,
+    corpus_vocabulary,
+    document_losses,
+    encode_documents,
+)
 
 GIB = 2**30
 DOCUMENT_BLOCK = 64  # enough that their product with the queries does not wait on memory
@@ -41,62 +48,90 @@ Gradients = dict[Tensor, Tensor]
 """For each trained weight, a float32 tensor of examples × its shape. Tied weights are one entry."""
 Rule = Callable[[Any, Tensor, Tensor, Gradients], None]
 """Adds a layer's gradients, given its input and its output's gradient, each as examples × tokens × …"""
+Visitor = Callable[[Tensor, Tensor, Tensor], None]
+"""Gets a LoRA matrix, its input and its output's gradient, each as examples × tokens × …"""
+Preconditioner = Callable[[Gradients], None]
+"""Changes the queries' gradients in place."""
 
 
-def gradient_products(
-    run: StoredRun, options: MethodOptions, checkpoint: str | None, cosine: bool
-) -> NDArray[np.float32]:
-    """Queries × documents, at the final adapter, or at the one in the run's subfolder `checkpoint`.
-
-    Both gradients are those of a loss, so a product is positive when a step on the document helps the query.
-    """
+def load_checkpoint(run: StoredRun, options: MethodOptions, checkpoint: str | None) -> tuple[Any, Any]:
+    """The model and tokenizer of the final adapter, or of the one in the run's subfolder `checkpoint`."""
     keep_freed_memory()
-    try:
-        return _products(run, options, checkpoint, cosine)
-    except torch.OutOfMemoryError:
-        raise InputError(
-            f"The device ran out of memory in {options.dtype}. Lower --memory or --batch-tokens."
-        ) from None
-
-
-def _products(
-    run: StoredRun, options: MethodOptions, checkpoint: str | None, cosine: bool
-) -> NDArray[np.float32]:
     adapter = str(run.location / checkpoint if checkpoint else run.final)
     with loading_base():
-        model, tokenizer, _ = load_adapted(
+        return load_adapted(
             pretrained_checkpoint(options.base) if options.base else resolve_checkpoint(adapter),
             adapter if options.base else None,
             None,
             device=options.device,
             dtype=options.dtype,
             trust_remote_code=options.trust_remote_code,
-        )
-    queries = query_examples(run, tokenizer)
-    by_length = np.argsort([len(document["text"]) for document in run.documents], kind="stable")
-    spread = by_length[np.unique(np.linspace(0, len(by_length) - 1, CHECKED_LENGTHS, dtype=int))]
-    sample = document_examples(run, [run.documents[place] for place in spread], tokenizer)
-    with refusing(f"Cannot take the gradients of this {model.config.model_type} model in {options.dtype}"):
-        gradients = ExampleGradients(model, options.batch_tokens)
-        query_block, document_block = block_sizes(options.memory, gradients.bytes_each)
-        gradients.check(sample)
-        gradients.check(queries)
-    passes = math.ceil(len(queries) / query_block)
-    if passes > 1:
-        say(f"{query_block} queries fit at once, so the corpus is read {passes} times. --memory allows more.")
+        )[:2]
 
-    products = np.empty((len(queries), len(run.documents)), dtype=np.float32)
-    total = len(queries) + passes * len(run.documents)
-    with progress(f"Gradients at {checkpoint or 'the final adapter'}", total, "text") as bar:
-        for first in range(0, len(queries), query_block):
-            rows = slice(first, first + query_block)
-            held = gradients.of(queries[rows], bar.update)
-            for start in range(0, len(by_length), document_block):
-                columns = by_length[start : start + document_block]
-                documents = document_examples(run, [run.documents[column] for column in columns], tokenizer)
-                products[rows, columns] = _multiply(held, gradients.of(documents, bar.update), cosine)
-            del held  # before the next block is made
-    return products
+
+class RunGradients:
+    """A run's queries and documents at one of its adapters.
+
+    Both gradients are those of a loss, so a product is positive when a step on the document helps the query.
+    """
+
+    def __init__(self, run: StoredRun, options: MethodOptions, checkpoint: str | None = None) -> None:
+        self.options, self.name = options, checkpoint or "the final adapter"
+        model, self.tokenizer = load_checkpoint(run, options, checkpoint)
+        self.queries = query_examples(run, self.tokenizer)
+        rows, vocabulary = training_rows(run, run.documents, self.tokenizer)
+        self.documents: list[Example] = [(row,) for row in rows]
+        self.by_length = np.argsort([len(row.tokens) for row in rows], kind="stable")
+        with refusing(
+            f"Cannot take the gradients of this {model.config.model_type} model in {options.dtype}"
+        ):
+            self.of_queries = ExampleGradients(model, options.batch_tokens)
+            self.blocks = block_sizes(options.memory, self.of_queries.bytes_each)
+            self.of_queries.check(self.sample(CHECKED_LENGTHS))
+            self.of_queries.check(self.queries)
+        self.in_training = self.of_queries.with_loss(partial(document_losses, vocabulary=vocabulary))
+        log_odds = options.loss == "log-odds"
+        self.of_documents = self.of_queries.with_loss(
+            partial(document_losses, vocabulary=vocabulary, log_odds=log_odds)
+        )
+
+    def sample(self, count: int) -> list[Example]:
+        """At most so many documents, spread evenly from the shortest to the longest."""
+        places = np.unique(np.linspace(0, len(self.by_length) - 1, count, dtype=int))
+        return [self.documents[place] for place in self.by_length[places]]
+
+    def products(
+        self, precondition: Preconditioner | None = None, cosine: bool = False
+    ) -> NDArray[np.float32]:
+        """Queries × documents or, with `top_tokens`, queries × documents × tokens, where padding has 0."""
+        (query_block, document_block), by_token = self.blocks, self.options.top_tokens is not None
+        shape = [len(self.queries), len(self.documents), *[max(map(_width, self.documents))] * by_token]
+        if by_token and (size := 4 * math.prod(shape) / GIB) > self.options.memory:
+            raise InputError(f"The scores of every token take {size:.3g} GiB. Raise --memory.")
+        passes = math.ceil(len(self.queries) / query_block)
+        if passes > 1:
+            say(f"{query_block} queries fit in --memory, so the corpus is read {passes} times.")
+        products = np.zeros(shape, dtype=np.float32)
+        with progress(f"Gradients at {self.name}", shape[0] + passes * shape[1], "text") as bar:
+            for first in range(0, len(self.queries), query_block):
+                rows = slice(first, first + query_block)
+                held = self.of_queries.of(self.queries[rows], bar.update)
+                if precondition:
+                    precondition(held)
+                for start in range(0, len(self.by_length), document_block):
+                    columns = self.by_length[start : start + document_block]
+                    documents = [self.documents[column] for column in columns]
+                    if by_token:
+                        found = self.of_documents.token_products(documents, held, bar.update)
+                        products[rows, columns, : found.shape[2]] = found.cpu().numpy()
+                    else:
+                        products[rows, columns] = _multiply(
+                            held, self.of_documents.of(documents, bar.update), cosine
+                        )
+                del held  # before the next block is made
+        if not np.isfinite(products).all():
+            raise InputError("The gradients are not finite. The adapter is damaged, or try --dtype float32.")
+        return products
 
 
 def block_sizes(memory: float, bytes_each: int) -> tuple[int, int]:
@@ -114,15 +149,31 @@ def _multiply(queries: Gradients, documents: Gradients, cosine: bool) -> NDArray
     products = torch.stack([queries[w].flatten(1) @ documents[w].flatten(1).T for w in queries]).sum(dim=0)
     if cosine:
         products /= torch.outer(_norms(queries), _norms(documents)).clamp(min=torch.finfo().tiny)
-    if not products.isfinite().all():
-        raise InputError("The gradients are not finite. The adapter is damaged, or try --dtype float32.")
     return products.cpu().numpy()
 
 
-def document_examples(run: StoredRun, documents: Sequence[PlainDocument], tokenizer: Any) -> list[Example]:
-    """One row each, as the run trained on it."""
-    weight, queues = run.settings.queue_weight, run.rules.queues
-    return [(row,) for row in encode_documents(documents, tokenizer, queue_weight=weight, queues=queues)]
+def training_rows(
+    run: StoredRun, documents: Sequence[PlainDocument], tokenizer: Any
+) -> tuple[list[EncodedDocument], Tensor | None]:
+    """The documents as the run trained on them, and the tokens of its softmax if that was not over all."""
+    encode = partial(
+        encode_documents, tokenizer=tokenizer, queue_weight=run.settings.queue_weight, queues=run.queues
+    )
+    return encode(documents), corpus_vocabulary(encode(run.corpus)) if run.settings.head == "corpus" else None
+
+
+def token_ends(run: StoredRun, options: MethodOptions, width: int) -> tuple[Integers, Integers]:
+    """Documents × `width`: where in its text each token ends. And how many tokens of each have a loss."""
+    tokenizer = load_checkpoint(run, options.model_copy(update={"device": "cpu"}), None)[1]
+    texts = [document["text"] for document in run.documents]
+    spans = tokenizer(texts, return_offsets_mapping=True, split_special_tokens=True, verbose=False)
+    ends = [
+        np.maximum.accumulate([end for _, end in offsets] + [len(text)] * (width - len(offsets)))
+        for text, offsets in zip(texts, spans["offset_mapping"], strict=True)
+    ]
+    return np.array(ends), np.array(
+        [len(row.tokens) - 1 for row in encode_documents(run.documents, tokenizer)]
+    )
 
 
 def query_examples(run: StoredRun, tokenizer: Any) -> list[Example]:
@@ -134,14 +185,17 @@ def query_examples(run: StoredRun, tokenizer: Any) -> list[Example]:
 
     Returns:
         Two rows for each query: the prompt with its answer, weighted 1, and with the other choice, weighted
-        -1. Their `document_losses` add up to minus the answer's log-odds.
+        -1. Their `document_losses` add up to minus the answer's log-odds. A query with no choices has the
+        first row alone.
     """
     prompter = Prompter(tokenizer)
     examples: list[Example] = []
     for query in run.queries:
-        (other,) = set(query["choices"]) - {query["answer"]}
-        right, wrong = prompter.pairs([(query["prompt"], query["answer"]), (query["prompt"], other)])
-        examples.append((_answer_row(*right, weight=1.0), _answer_row(*wrong, weight=-1.0)))
+        answers = [query["answer"], *set(query.get("choices", ())) - {query["answer"]}]
+        pairs = prompter.pairs([(query["prompt"], answer) for answer in answers])
+        examples.append(
+            tuple(_answer_row(*pair, sign) for pair, sign in zip(pairs, (1.0, -1.0), strict=False))
+        )
     return examples
 
 
@@ -172,7 +226,13 @@ class ExampleGradients:
         layers = dict(_rules(model))
         self.rules = {layer: rule for layer, rule in layers.items() if rule}
         self.batched = len(self.rules) == len(layers)
+        self.losses: Callable[[Any, Sequence[EncodedDocument]], Tensor] = document_losses
         fold_narrow_layers(model)
+
+    def with_loss(self, losses: Callable[[Any, Sequence[EncodedDocument]], Tensor]) -> Self:
+        other = copy.copy(self)
+        other.losses = losses
+        return other
 
     @property
     def bytes_each(self) -> int:
@@ -183,7 +243,7 @@ class ExampleGradients:
         if not self.batched:
             return
         shortest, *others = sorted(examples, key=_width)
-        pair = [shortest, *[other for other in others if self._batch_size([other]) > 1][-1:]]
+        pair = [shortest, *[other for other in others if self.batch_size([other]) > 1][-1:]]
         errors = self._zeros(len(pair))
         self._add(pair, errors)
         if self.batched:
@@ -193,23 +253,65 @@ class ExampleGradients:
 
     def of(self, examples: Sequence[Example], done: Callable[[int], object]) -> Gradients:
         """The gradients of examples with equally many rows. `done` is called with each batch's size."""
-        gradients, size = self._zeros(len(examples)), self._batch_size(examples)
+        gradients, size = self._zeros(len(examples)), self.batch_size(examples)
         for start in range(0, len(examples), size):
             batch = examples[start : start + size]
             self._add(batch, {weight: whole[start : start + size] for weight, whole in gradients.items()})
             done(len(batch))
         return gradients
 
+    def visit_tokens(self, batch: Sequence[Example], visit: Visitor) -> None:
+        """Show each token's part of the gradient, which is the outer product of the two vectors."""
+
+        def by_matrix(layer: Any, inputs: Tensor, upstream: Tensor) -> None:
+            for part in _lora_parts(layer, inputs, upstream):
+                visit(*part)
+
+        if self.batched and set(self.rules.values()) == {_add_lora}:
+            with suppress(_PartialBatchError):
+                return self._backward(batch, by_matrix)
+        raise InputError(
+            "ekfac and --top-tokens need plain LoRA layers that read whole batches. This run has trained "
+            "embeddings or experts, or padding changes its model's output."
+        )
+
+    def token_products(
+        self, examples: Sequence[Example], queries: Gradients, done: Callable[[int], object]
+    ) -> Tensor:
+        """Queries × examples × tokens. Over an example's tokens, they add up to the gradients' product."""
+        count, size = len(next(iter(queries.values()))), self.batch_size(examples)
+        products = self.weights[0].new_zeros(
+            len(examples), max(map(_width, examples)), count, dtype=torch.float32
+        )
+        # Each as queries × rank × width, so that no token's whole gradient is ever made.
+        flipped = {weight: each.shape[1] > each.shape[2] for weight, each in queries.items()}
+        wide = {weight: each.mT.contiguous() if flipped[weight] else each for weight, each in queries.items()}
+
+        def add(part: Tensor, weight: Tensor, inputs: Tensor, upstream: Tensor) -> None:
+            narrow, broad = (inputs, upstream) if flipped[weight] else (upstream, inputs)
+            through = (broad @ wide[weight].flatten(0, 1).T).view(*broad.shape[:2], count, -1)
+            part[:, : inputs.shape[1]] += (through @ narrow[..., None])[..., 0]
+
+        for start in range(0, len(examples), size):
+            self.visit_tokens(
+                batch := examples[start : start + size], partial(add, products[start : start + size])
+            )
+            done(len(batch))
+        return torch.permute(products, (2, 0, 1))
+
     def _zeros(self, count: int) -> Gradients:
         return {w: w.new_zeros(count, *w.shape, dtype=torch.float32) for w in self.weights}
 
-    def _batch_size(self, examples: Sequence[Example]) -> int:
+    def batch_size(self, examples: Sequence[Example]) -> int:
         return max(1, self.batch_tokens // (max(map(_width, examples)) * len(examples[0])))
 
     def _add(self, batch: Sequence[Example], gradients: Gradients) -> None:
+        def by_rule(layer: Any, inputs: Tensor, upstream: Tensor) -> None:
+            self.rules[layer](layer, inputs, upstream, gradients)
+
         if self.batched:
             try:
-                return self._add_by_hooks(batch, gradients)
+                return self._backward(batch, by_rule)
             except _PartialBatchError:
                 self.batched = False
         return self._add_plain(batch, gradients)
@@ -221,14 +323,14 @@ class ExampleGradients:
                 frozen_again.callback(weight.requires_grad_().requires_grad_, False)
             for place, example in enumerate(batch):
                 for row in example:
-                    loss = document_losses(self.model, [row]).sum()
+                    loss = self.losses(self.model, [row]).sum()
                     parts = torch.autograd.grad(loss, self.weights, allow_unused=True)
                     for weight, part in zip(self.weights, parts, strict=True):
                         if part is not None:  # as for an expert that no token chose
                             gradients[weight][place].add_(part, alpha=sign)
 
     @torch.enable_grad()
-    def _add_by_hooks(self, batch: Sequence[Example], gradients: Gradients) -> None:
+    def _backward(self, batch: Sequence[Example], visit: Callable[[Any, Tensor, Tensor], None]) -> None:
         rows = [row for example in batch for row in example]
         width = max(len(row.tokens) for row in rows)
 
@@ -242,12 +344,12 @@ class ExampleGradients:
 
         def add(layer: nn.Module, inputs: Tensor, upstream: Tensor) -> None:
             upstream = upstream.reshape(len(batch), -1, upstream.shape[-1]).float()
-            self.rules[layer](layer, inputs.reshape(*upstream.shape[:2], -1), upstream, gradients)
+            visit(layer, inputs.reshape(*upstream.shape[:2], -1), upstream)
 
         with ExitStack() as hooks:
             for layer in self.rules:
                 hooks.enter_context(layer.register_forward_hook(watch))
-            loss = document_losses(self.model, rows).sum()
+            loss = self.losses(self.model, rows).sum()
         loss.backward()  # type: ignore[no-untyped-call]
 
 
@@ -276,11 +378,17 @@ def _rules(model: nn.Module) -> Iterator[tuple[nn.Module, Rule | None]]:
             yield layer, None
 
 
-def _add_lora(layer: Any, inputs: Tensor, upstream: Tensor, gradients: Gradients) -> None:
+def _lora_parts(layer: Any, inputs: Tensor, upstream: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Each of the layer's two matrices, with its own input and its own output's gradient."""
     down, up, scale = layer.lora_A[ADAPTER].weight, layer.lora_B[ADAPTER].weight, layer.scaling[ADAPTER]
     inputs = inputs.float()
-    gradients[down].baddbmm_((upstream @ up.float()).mT, inputs, alpha=scale)
-    gradients[up].baddbmm_(upstream.mT, inputs @ down.float().T, alpha=scale)
+    yield down, inputs, upstream @ (scale * up.float())
+    yield up, inputs @ (scale * down.float()).T, upstream
+
+
+def _add_lora(layer: Any, inputs: Tensor, upstream: Tensor, gradients: Gradients) -> None:
+    for weight, read, returned in _lora_parts(layer, inputs, upstream):
+        gradients[weight].baddbmm_(returned.mT, read)
 
 
 def _add_head(layer: Any, inputs: Tensor, upstream: Tensor, gradients: Gradients) -> None:

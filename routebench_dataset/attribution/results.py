@@ -40,6 +40,8 @@ class CategoryEffects(TypedDict):
     without_alike: Effect | None
     """Without another category that has the query's properties. None if no two share theirs."""
     without_other: Effect | None
+    without_decoys: NotRequired[Effect]
+    """Without the decoys of the query's category."""
     own_matters_most: float
     """The share of the queries whose log-odds fall furthest without the query's category."""
 
@@ -50,11 +52,13 @@ class RetrainResult(Tag):
     design: str
     """subsets or categories."""
     subsets: int
+    keep: NotRequired[float]
+    """The share of the documents in a random subset."""
     shuffles: int
     finished: int
     """How many of the subsets have had every shuffle."""
     accuracy: Value
-    """Of the retrained models, on the queries."""
+    """Of the retrained models, on the queries, if those have choices."""
     ceiling: NotRequired[Value]
     """With random subsets: how well one shuffle agrees with another."""
     effects: NotRequired[CategoryEffects]

@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from routebench_dataset.attribution.results import RetrainResult
 from routebench_dataset.attribution.stored_run import StoredRun, loading_base, open_run
 from routebench_dataset.attribution.truth import (
-    Design,
     LogOdds,
     RetrainPlan,
     TruthFile,
     category_effects,
-    truth_name,
+    plan_truth,
 )
 from routebench_dataset.errors import InputError, require
 from routebench_dataset.files import StrPath, json_sha256, validate
@@ -42,6 +41,7 @@ def retrain(
     shuffles: int = 3,
     seed: int | None = None,
     data: StrPath | None = None,
+    queries: StrPath | None = None,
     base: StrPath | None = None,
     workers: int | None = None,
     slurm: Mapping[str, Any] | None = None,
@@ -55,10 +55,11 @@ def retrain(
         run: The folder of a finished LoRA run.
         subsets: How many random subsets of the documents to train on.
         by_category: Leave out each category in turn, instead of drawing subsets.
-        keep: The share of the documents in a random subset. By default, half.
+        keep: The share of the documents in a random subset. By default, half. Each share is kept apart.
         shuffles: Independent retrainings on each subset. The ceiling needs two or more.
         seed: Draws the subsets. By default, 0.
-        data: The dataset that the run was trained on, if it was given one.
+        data: The dataset that the run was trained on, if it was given one, or its corpus.
+        queries: For a run on a corpus, a file of queries.
         base: The run's base model, if that was a folder which is now elsewhere, as it is for a pushed run.
         workers: Processes or Slurm tasks. By default, one a GPU, or one without any.
         slurm: submitit's parameters. The workers are submitted as an array, and the call returns.
@@ -80,13 +81,17 @@ def retrain(
         )
     require("train")
     pool.check()
-    stored = open_run(run, data=data)
-    file = TruthFile(stored, Path(run, truth_name(plan.design)))
-    file.plan(plan.masks(stored.documents), plan.shuffles)
+    stored = open_run(run, data=data, queries=queries)
+    file = plan_truth(stored, Path(run), plan)
 
     runtime = stored.result["pace"] | {"trust_remote_code": trust_remote_code, "report_to": ()}
     job = RetrainJob(
-        Path(run).resolve(), data, plan.design, validate(LoraRuntime, runtime, f"The runtime of {run}"), base
+        Path(run).resolve(),
+        data,
+        queries,
+        file.path.resolve(),
+        validate(LoraRuntime, runtime, f"The runtime of {run}"),
+        base,
     )
     jobs = pool.run(job.work, int(file.missing().any(axis=1).sum()), file.path.parent)
     return _summary(file, plan) if slurm is None else {**_summary(file, plan), "submitted": jobs}
@@ -98,13 +103,14 @@ class RetrainJob:
 
     run: Path
     data: StrPath | None
-    design: Design
+    queries: StrPath | None
+    file: Path
     runtime: LoraRuntime
     base: StrPath | None = None
 
     def work(self, wait: bool) -> None:
         """Be one worker. A task is a subset and a shuffle, and one worker at a time holds a subset."""
-        file = TruthFile(open_run(self.run, data=self.data), self.run / truth_name(self.design))
+        file = TruthFile(open_run(self.run, data=self.data, queries=self.queries), self.file)
         if not (missing := file.missing()).any():
             return
         claim_hardware()
@@ -158,7 +164,7 @@ class Retrainer:
         run = self.run
         kept_ids = {document["id"] for document, keep in zip(run.documents, kept, strict=True) if keep}
         masked = [document["id"] for document in run.corpus if document["id"] not in kept_ids]
-        folder = self.scratch / f".saves-{json_sha256([masked, shuffle])[:16]}"
+        folder = self.scratch / f".saves-{json_sha256([masked, shuffle, run.queries_sha256])[:16]}"
         trainer = lora_trainer(
             self.base,
             self.tokenizer,
@@ -167,7 +173,7 @@ class Retrainer:
             self.runtime,
             folder,
             seed=run.result["seed"] + shuffle,
-            queues=run.rules.queues,
+            queues=run.queues,
             masked=set(masked),
         )
         trainer.run("Training")
@@ -180,9 +186,19 @@ class Retrainer:
         return self._ask(trained)
 
     def _ask(self, trained: Any) -> LogOdds:
+        import torch
+
+        from routebench_dataset.attribution.gradients import query_examples
         from routebench_dataset.models.hf.local import LocalModel
+        from routebench_dataset.training.lora.objective import document_losses
 
         queries = self.run.queries
+        if self.run.queries_sha256:
+            with torch.no_grad():
+                rows = query_examples(self.run, self.tokenizer)
+                return np.array(
+                    [-document_losses(trained.eval(), one).sum().item() for one in rows], np.float32
+                )
         model = LocalModel(trained, self.tokenizer, name=self.run.result["name"])
         scores = np.array([answer.scores for answer in model.choose(list(map(ForcedChoice.of, queries)))])
         signs = [1 if query["answer"] == query["choices"][0] else -1 for query in queries]
@@ -209,10 +225,12 @@ def _summary(file: TruthFile, plan: RetrainPlan) -> RetrainResult:
         "subsets": planned,
         "shuffles": truth.shuffles,
         "finished": truth.subsets,
-        "accuracy": float((truth.log_odds > 0).mean()) if truth.subsets else None,
+        "accuracy": float((truth.log_odds > 0).mean())
+        if truth.subsets and "choices" in file.run.queries[0]
+        else None,
     }
     if plan.design == "subsets":
-        result["ceiling"] = ceiling(truth)
+        result |= {"keep": float(file.read()[0].mean()), "ceiling": ceiling(truth)}
     elif truth.subsets == planned:
         result["effects"] = category_effects(file.run, truth)
     return result

@@ -11,13 +11,16 @@ from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.results.attribution import (
     BASELINE_NAMES,
     CEILINGS,
+    JUDGED,
     METRICS,
     SHARE_RIGHT,
     AttributionResult,
     CeilingName,
     MetricName,
     Summary,
+    beats_similarity,
 )
+from routebench_dataset.statistics import MIN_CATEGORIES
 from routebench_dataset.tables import INTERVAL, Cell, Number, Printout, Rows, Table, number, with_interval
 
 CEILINGS_EXPLAINED = " ".join(ceiling.meaning for ceiling in CEILINGS.values())
@@ -66,34 +69,56 @@ def attribution_tables(result: AttributionResult) -> Printout:
     """What `eval attribution` prints."""
     method, right = marked(result["method"] or "Scores", marks_of(result)), result["queries_right"]
     source = f"{result['run']['name']}, " if result["run"] else ""
-    yield _method_table(f"{source}{result['documents']:,} documents", method, result)
+    others = result.get("other_truths", [])
+    for one in (result, *others):
+        name = marked(result["method"] or "Scores", marks_of(one))
+        yield _method_table(f"{source}{result['documents']:,} documents{share_kept(one)}", name, one)
+        yield from _verdicts(one)
     if result["twins"] and result["twins"]["queries"] < result["queries"]:
-        yield _method_table("Twins alone", method, result["twins"])
+        yield _method_table(f"Twins alone{share_kept(result)}", method, result["twins"])
     if result["when_right"] and right != result["queries"]:
-        yield _method_table("Where the model is right", method, result["when_right"])
-    if result["intervals"]["recall"] is None:
+        yield _method_table(f"Where the model is right{share_kept(result)}", method, result["when_right"])
+    if result["categories"] < MIN_CATEGORIES:
         yield "There are too few categories for an interval, so no lead over a baseline is established."
     if right is None:
         yield "Which queries the model gets right is unknown: that takes the run's answers, or log-odds."
     else:
         yield f"The model is right on {right:,} of {result['queries']:,} queries. Guessing gets half."
-    if truth := result["ground_truth"]:
-        subsets = f"{truth['subsets']:,}" + (f" of {truth['planned']:,}" if "planned" in truth else "")
-        yield f"LDS is over {subsets} subsets × {truth['shuffles']} shuffles. {CEILINGS_EXPLAINED}"
+    for one in (result, *others):
+        if truth := one["ground_truth"]:
+            subsets = f"{truth['subsets']:,}" + (f" of {truth['planned']:,}" if "planned" in truth else "")
+            yield f"LDS is over {subsets} subsets × {truth['shuffles']} shuffles{share_kept(one)}."
+    if result["ground_truth"]:
+        yield CEILINGS_EXPLAINED
     else:
         yield "LDS needs ground truth: run `routebench retrain RUN`, and give --run RUN."
     yield from (f"Warning: {warning}" for warning in result["warnings"])
 
 
+def share_kept(result: AttributionResult) -> str:
+    """For a title. A method's rank can depend on it."""
+    keep = truth.get("keep") if (truth := result["ground_truth"]) else None
+    return f", keeping {keep:.0%}" if keep else ""
+
+
+def _verdicts(result: AttributionResult) -> Iterator[str]:
+    if not result["run"]:
+        yield "There is no verdict without --run, whose base model's embeddings are the baseline to beat."
+    for key in JUDGED:
+        if (beats := beats_similarity(result, key)) is not None and result["run"]:
+            verdict = "beats both word overlap and" if beats else "is not shown to beat both word overlap and"
+            yield f"In {METRICS[key].name}, it {verdict} the untrained embeddings."
+
+
 def _method_table(title: str, method: str, summary: Summary) -> Table:
-    keys = [key for key in METRICS if summary[key] is not None]
+    keys = [key for key in METRICS if summary.get(key) is not None]
     rows: list[list[Cell]] = [
         [label, *(method_score(summary, key, baseline) for key in keys)]
         for label, _, baseline in _rows({method: summary}, summary)
     ]
     for name, ceiling in CEILINGS.items():
         if score := ceiling_score(summary, name):
-            rows.append([f"({ceiling.name})", *(score if key == "lds" else "" for key in keys)])
+            rows.append([f"({ceiling.name})", *(score if key.startswith("lds") else "" for key in keys)])
     title = f"{title}: {summary['queries']:,} queries of {summary['categories']:,} categories"
     return Table(title, ["Method", *(METRICS[key].name for key in keys)], rows, intervals=True)
 
@@ -132,13 +157,15 @@ def _points(setup: AttributedSetup, key: MetricName) -> Iterator[tuple[str, Numb
         yield f"({CEILINGS['ceiling_of_mean'].name})", ceiling_score(setup.shared, "ceiling_of_mean")
 
 
-def attribute_summary(result: AttributeResult, data: str | None) -> Printout:
-    """What `attribute` prints. `data` is the user's --data, which the next command needs too."""
+def attribute_summary(result: AttributeResult, options: Mapping[str, object]) -> Printout:
+    """What `attribute` prints. The next command needs some of the same `options`."""
     yield (
         f"Wrote {result['out']}: {result['method']} scores of {result['queries']:,} queries × "
         f"{result['documents']:,} documents, in {result['seconds']:.1f} s."
     )
-    flag = f" --data {quote(data)}" if data else ""
+    flag = "".join(
+        f" --{name} {quote(str(options[name]))}" for name in ("data", "queries", "base") if name in options
+    )
     yield f"Next: routebench eval attribution {quote(result['out'])} --run {quote(result['run'])}{flag}"
 
 
@@ -155,8 +182,12 @@ def retrain_tables(result: RetrainResult) -> Printout:
         share = effects["own_matters_most"]
         yield f"For {share:.0%} of the queries, no category matters more than their own."
     elif ceiling := CEILINGS["ceiling"].cell(result.get("ceiling")):
-        yield f"The retrained models answer {result['accuracy']:.0%} of the queries rightly."
-        yield f"The ceiling of LDS is {ceiling}: that is how well one retraining predicts another."
+        if result["accuracy"] is not None:
+            yield f"The retrained models answer {result['accuracy']:.0%} of the queries rightly."
+        yield (
+            f"Keeping {result['keep']:.0%} of the documents, the ceiling of LDS is {ceiling}: that is how "
+            "well one retraining predicts another."
+        )
 
 
 def _effects_table(effects: CategoryEffects) -> Table:
@@ -165,6 +196,7 @@ def _effects_table(effects: CategoryEffects) -> Table:
     ]
     for name, effect in (
         ("The query's own category", effects["without_own"]),
+        ("Its decoys", effects.get("without_decoys")),
         ("One with the same properties", effects["without_alike"]),
         ("Any other", effects["without_other"]),
     ):

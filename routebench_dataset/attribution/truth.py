@@ -1,7 +1,8 @@
 """A run's ground truth: the subsets, their retrained log-odds on disk, and each category's effect."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.formats import RETRAINED, Format
 from routebench_dataset.locks import locked
 from routebench_dataset.rules import Document
+from routebench_dataset.rules.documents import DECOY
 from routebench_dataset.scoring.lds import GroundTruth
 from routebench_dataset.statistics import effect_interval
 
@@ -27,6 +29,7 @@ ARRAYS = {
     "log_odds": Expected(float, 3),
     "train_uids": Expected(str, 1),
     "query_uids": Expected(str, 1),
+    "queries_sha256": Expected(str, 0, required=False),
 }
 
 Design = Literal["subsets", "categories"]
@@ -75,6 +78,8 @@ def random_subsets(documents: int, subsets: int, keep: float, seed: int) -> Mask
 
 def without_each_category(documents: Sequence[Document]) -> Masks:
     """The first keeps everything, to compare with. Then each category is left out, in their order."""
+    if "category_id" not in documents[0]:
+        raise InputError("A corpus of yours has no categories to leave out. Use --subsets.")
     categories = np.array([document["category_id"] for document in documents])
     names = list(dict.fromkeys(categories))
     if len(names) < 2:
@@ -84,7 +89,7 @@ def without_each_category(documents: Sequence[Document]) -> Masks:
 
 @dataclass(frozen=True)
 class TruthFile:
-    """`retrained/subsets.npz` or `retrained/categories.npz`, in a run's folder.
+    """`retrained/subsets.npz`, one numbered like it, or `retrained/categories.npz`, in a run's folder.
 
     It holds the masks and every query's log-odds, with NaN for a retraining that is still to come. Workers
     rewrite it in one step, under a lock, so it is whole whenever they are stopped.
@@ -96,6 +101,8 @@ class TruthFile:
     def read(self) -> tuple[Masks, LogOdds]:
         """Subsets × documents, and subsets × shuffles × queries."""
         arrays = read_arrays(self.path, Format.RETRAINED, ARRAYS)
+        if self.queries_sha256() != self.run.queries_sha256:
+            raise InputError(f"{self.path} was made for other queries.")
         if any(arrays[name].tolist() != value for name, value in self._identity().items()):
             raise InputError(f"{self.path} was made for another run than {self.run.result['name']}.")
         masks, log_odds = arrays["masks"], arrays["log_odds"]
@@ -103,6 +110,11 @@ class TruthFile:
         if masks.shape != (subsets, len(self.run.documents)) or queries != len(self.run.queries):
             raise InputError(f"{self.path} is damaged: its arrays differ in their sizes.")
         return masks, log_odds
+
+    def queries_sha256(self) -> str | None:
+        name = "queries_sha256"
+        stored = read_arrays(self.path, Format.RETRAINED, {name: ARRAYS[name]})
+        return str(stored[name]) if stored else None
 
     def plan(self, masks: Masks, shuffles: int) -> None:
         """Make room for these retrainings. What the file holds is kept, so a plan only ever grows."""
@@ -113,7 +125,7 @@ class TruthFile:
             if not np.array_equal(earlier[: len(masks)], masks[: len(earlier)]):
                 raise InputError(
                     f"{self.path} holds other subsets, which keep {earlier[0].sum()} documents each. "
-                    "Give the --keep and --seed that made them, or move the file away."
+                    "Give the --seed that made them, or move the file away."
                 )
             masks = max(masks, earlier, key=len)
             shape = len(masks), max(shuffles, known.shape[1]), len(self.run.queries)
@@ -147,22 +159,36 @@ class TruthFile:
             "run_key": self.run.result["key"],
             "train_uids": [document["id"] for document in self.run.documents],
             "query_uids": [query["id"] for query in self.run.queries],
+            **({"queries_sha256": self.run.queries_sha256} if self.run.queries_sha256 else {}),
         }
 
     def _write(self, masks: Masks, log_odds: LogOdds) -> None:
         write_arrays(self.path, Format.RETRAINED, {"masks": masks, "log_odds": log_odds, **self._identity()})
 
 
-def truth_name(design: Design) -> str:
-    return f"{RETRAINED}/{design}.npz"
+def truth_name(design: Design, number: int = 1) -> str:
+    return f"{RETRAINED}/{design}{f'-{number}' * (number > 1)}.npz"
 
 
-def read_truth(run: StoredRun) -> GroundTruth | None:
-    """The run's retrainings on random subsets, as far as they have got. None until two subsets are done."""
-    if (path := run.location.find(truth_name("subsets"))) is None:
-        return None
-    truth = TruthFile(run, path).finished()
-    return truth if truth.subsets > 1 else None
+def truth_files(run: StoredRun) -> Iterator[TruthFile]:
+    """The run's retrainings on random subsets for these queries: a file for each share, the oldest first."""
+    for number in count(1):
+        if (path := run.location.find(truth_name("subsets", number))) is None:
+            return
+        if (file := TruthFile(run, path)).queries_sha256() == run.queries_sha256:
+            yield file
+
+
+def plan_truth(run: StoredRun, folder: Path, plan: RetrainPlan) -> TruthFile:
+    """The file of these retrainings, with room for them. Subsets of another size get a file of their own."""
+    masks, file = plan.masks(run.documents), TruthFile(run, folder / truth_name(plan.design))
+    with locked(file.lock("choice")):
+        if plan.design == "subsets":
+            paths = (folder / truth_name("subsets", number) for number in count(1))
+            new = TruthFile(run, next(path for path in paths if not path.exists()))
+            file = next((one for one in truth_files(run) if one.read()[0][0].sum() == masks[0].sum()), new)
+        file.plan(masks, plan.shuffles)
+    return file
 
 
 def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
@@ -175,9 +201,16 @@ def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
 
     # Each of these is categories left out × queries.
     change = (without - whole).mean(axis=1)
+    assert run.rules
     properties = {category.id: frozenset(category.properties) for category in run.rules.categories}
-    same = left_out[:, None] == asked
-    alike = np.array([[properties[one] == properties[other] for other in asked] for one in left_out])
+    same, decoys = left_out[:, None] == asked, left_out[:, None] == np.char.add(asked, DECOY)
+    alike = np.array(
+        [
+            [properties.get(one.removesuffix(DECOY)) == properties[other] for other in asked]
+            for one in left_out
+        ]
+    )
+    twins = alike & ~same & ~decoys
 
     def effect(chosen: NDArray[np.bool_]) -> Effect:
         columns = [asked == name for name in left_out if chosen[:, asked == name].any()]
@@ -189,11 +222,12 @@ def category_effects(run: StoredRun, truth: GroundTruth) -> CategoryEffects:
             "change_interval": effect_interval(changes),
         }
 
-    return {
+    effects: CategoryEffects = {
         "accuracy": float((whole > 0).mean()),
         "log_odds": float(whole.mean()),
         "without_own": effect(same),
-        "without_alike": effect(alike & ~same) if (alike & ~same).any() else None,
+        "without_alike": effect(twins) if twins.any() else None,
         "without_other": effect(~alike) if not alike.all() else None,
         "own_matters_most": float((left_out[change.argmin(axis=0)] == asked).mean()),
     }
+    return effects | {"without_decoys": effect(decoys)} if decoys.any() else effects

@@ -109,7 +109,7 @@ def verify(as_json: Json = False, **options: Any) -> None:
         raise Exit(1)
 
 
-@command(app, Flags("baselines", "--config --data --only --limit --seed --settings"))
+@command(app, Flags("baselines", "--config --data --only --bayes --limit --seed --settings"))
 def baselines(as_json: Json = False, **options: Any) -> None:
     """Score the fixed solvers, mixtures, routers and reference rows on RouteBench."""
     from routebench_dataset.evaluation.routing_tables import baselines_tables
@@ -148,9 +148,14 @@ def episodes(as_json: Json = False, **options: Any) -> None:
     run(lambda: api.evaluate_episodes(**options), episodes_tables, as_json)
 
 
-@command(evaluate, Flags("evaluate_attribution", "SCORES --run --data --config --rule-set"))
+@command(
+    evaluate,
+    Flags(
+        "evaluate_attribution", "SCORES --run --data --config --rule-set --queries --base --trust-remote-code"
+    ),
+)
 def attribution(as_json: Json = False, **options: Any) -> None:
-    """Score a data-attribution method: Recall@N, AUC, MRR and LDS, beside random and BM25."""
+    """Score a data-attribution method: Recall@N, AUC, MRR and LDS, beside its baselines."""
     from routebench_dataset.attribution.tables import attribution_tables
 
     run(lambda: api.evaluate_attribution(**options), attribution_tables, as_json)
@@ -176,7 +181,7 @@ def _with_newlines(options: dict[str, Any]) -> dict[str, Any]:
     train,
     Flags(
         "train_lora",
-        "--model --out --categories --docs --seed --layout --wording --data --data-seed --corpus "
+        "--model --recipe --out --categories --docs --seed --layout --wording --data --data-seed --corpus "
         "--rule-set --categories-file --leave-out --mask --condition --score-checkpoints --perplexity-text "
         "--dtype --device --trust-remote-code --allow",
     ),
@@ -295,9 +300,9 @@ def sweep(
 ) -> None:
     """Train, score and archive a recipe's runs. The same command resumes. Exits with 1 if a run failed."""
     from routebench_dataset.files import read_text, read_toml
-    from routebench_dataset.sweeps.recipes import recipe_path
     from routebench_dataset.sweeps.sweep import refuse_no_effect
     from routebench_dataset.sweeps.tables import status_tables, sweep_tables
+    from routebench_dataset.training.run import recipe_path
 
     if show_recipe:
         flags = {"status": status, "slurm": slurm, "json": as_json}
@@ -324,24 +329,26 @@ def _sweep_failed(result: Mapping[str, Any]) -> bool:
 
 @command(
     app,
-    Flags("attribute", "RUN --method --out --data --overwrite"),
+    Flags("attribute", "RUN --method --out --data --queries --overwrite"),
     Flags(
         "attribution.methods.options:MethodOptions",
-        "--seed --base --memory --batch-tokens --device --dtype --trust-remote-code",
+        "--seed --loss --top-tokens --damping --base --memory "
+        "--batch-tokens --device --dtype --trust-remote-code",
     ),
 )
 def attribute(as_json: Json = False, **options: Any) -> None:
     """Score how much each of a run's documents helps its answer to each query."""
     from routebench_dataset.attribution.tables import attribute_summary
 
-    run(lambda: api.attribute(**options), lambda done: attribute_summary(done, options.get("data")), as_json)
+    run(lambda: api.attribute(**options), lambda done: attribute_summary(done, options), as_json)
 
 
 @command(
     app,
     Flags(
         "retrain",
-        "RUN --subsets --by-category --keep --shuffles --seed --data --base --workers --trust-remote-code",
+        "RUN --subsets --by-category --keep --shuffles --seed --data --queries --base --workers "
+        "--trust-remote-code",
     ),
 )
 def retrain(slurm: Slurm = None, as_json: Json = False, **options: Any) -> None:

@@ -17,7 +17,7 @@ import rich.console
 import rich.table
 from rich.cells import cell_len
 
-from routebench_dataset.marks import explained, marks_of, snapshot_of
+from routebench_dataset.marks import explained, marks_in, marks_of, snapshot_of
 
 if TYPE_CHECKING:
     from routebench_dataset.results import BrowserResult, ReportResult
@@ -142,6 +142,9 @@ def stage_summary(name: str, result: Any) -> Printout:
             yield from build_tables(result) if result["datasets"] else ["The datasets are already built."]
         case "solvers":
             yield from (solver_table(result), oracle_gap(result))
+        case "small":
+            yield comparison_table(result["scores"], f"A model on {result['config']}")
+            yield from explained(marks_in(result["scores"]))
         case "tiny":
             for part in (result, result["paired"]):
                 yield comparison_table(part["scores"], f"A small transformer on {part['config']}")

@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from routebench_dataset.cards import ROUTEBENCH, render_card
-from routebench_dataset.episodes.configs import CONFIGS, DEFAULT_ROWS
+from routebench_dataset.episodes.configs import CONFIGS
 from routebench_dataset.episodes.settings import SettingsLike
 from routebench_dataset.episodes.splits import DATA_VERSION, NAME, Split
 from routebench_dataset.errors import InputError, check_choice, check_integer
 from routebench_dataset.files import StrPath
 from routebench_dataset.machine import usable_cores
-from routebench_dataset.progress import progress
+from routebench_dataset.progress import progress, say
 from routebench_dataset.release import ConfigSpec, DatasetSpec, Manifest, check_destination, write_release
 from routebench_dataset.release.results import BuiltEpisodes
 from routebench_dataset.release.write import check_no_loss
@@ -51,7 +51,8 @@ def build_episodes(
     Args:
         out: The folder that gets the subfolder `routebench`.
         configs: Build only these, and leave the folder's others as they are. By default, all.
-        rows: The episodes in each split. By default, 12,000 to train on, 1,200 to validate and 4,800 to test.
+        rows: The episodes in each split. By default, 12,000 to train on, 1,200 to validate and 4,800 to test,
+            or 720 in `ambiguous`.
         seed: The seed of the data.
         workers: The threads that make episodes. The bytes do not depend on it. By default one a core, up to
             4.
@@ -121,11 +122,16 @@ def plan_episodes(
         check_integer("The number of rows", rows, 1, MAX_ROWS)
     if workers is not None:
         check_integer("The number of workers", workers, 1)
-    splits = [
-        (Split(name, split, seed, settings), DEFAULT_ROWS[split] if rows is None else int(rows))
-        for name in names
-        for split in CONFIGS[name].splits
-    ]
+    splits = []
+    for name, split in [(config, split) for config in names for split in CONFIGS[config].splits]:
+        try:
+            splits.append(
+                (Split(name, split, seed, settings), int(rows or CONFIGS[name].default_rows(split)))
+            )
+        except InputError as error:
+            if configs or not CONFIGS[name].in_doubt:
+                raise
+            say(f"{name} is left out. {error}")
     folder = Path(out, NAME)
     if (earlier := check_destination(folder, NAME)) and not overwrite:
         lost = (split.config for split, count in splits if not _keeps(earlier, split, count))

@@ -15,6 +15,9 @@ from routebench_dataset.errors import check_choice
 from routebench_dataset.files import validate
 
 DEFAULT_ROWS = {"train": 12_000, "validation": 1_200, "test": 4_800, "test_ood": 4_800}
+AMBIGUOUS_ROWS = 720
+AMBIGUOUS_SHOTS = {"sparse_dense": 10, "clean_heavy": 12, "global_local": 16}
+"""At the paper's scale, these leave about as much doubt as is wanted."""
 SHOTS = (8, 16, 32, 64)
 NONZERO_SHARES = (1 / 24, 1 / 12, 1 / 6, 1 / 3, 1 / 2, 3 / 4, 1)
 OUTLIER_SHARES = (0, 1 / 32, 1 / 16, 1 / 8, 3 / 16, 1 / 4)
@@ -90,6 +93,14 @@ def _shots(settings: Settings) -> list[RowGroup]:
     return groups
 
 
+def _fewer_shots(settings: Settings) -> list[RowGroup]:
+    groups = []
+    for contrast, shots in AMBIGUOUS_SHOTS.items():
+        changes = {"shots": min(shots, settings.shots), "contrasts": (contrast,)}
+        groups += _plain(validate(Settings, settings.model_dump() | changes, "Settings of ambiguous"))
+    return groups
+
+
 def _transitions(settings: Settings) -> list[RowGroup]:
     """A grade is labelled with the nearer end's regime. No solver is promised to win on it."""
 
@@ -114,6 +125,11 @@ class Config:
     splits: Mapping[str, Callable[[Settings], list[RowGroup]]]
     contrasts: tuple[str, ...] | None = None
     """Those that the config always has, whatever the settings name."""
+    in_doubt: bool = False
+    """Whether only episodes whose regime is in doubt are kept, each with its posterior."""
+
+    def default_rows(self, split: str) -> int:
+        return AMBIGUOUS_ROWS if self.in_doubt else DEFAULT_ROWS[split]
 
 
 _MAIN = {"train": _plain, "validation": _plain, "test": _plain, "test_ood": _shifted}
@@ -129,11 +145,19 @@ _PAPER_SCALE = {
     "transitions": Config(
         "Graded sparsity and outlier fraction", {"test": _transitions}, ("sparse_dense", "clean_heavy")
     ),
+    "ambiguous": Config(
+        "Episodes whose regime is in doubt, with its posterior",
+        {"test": _fewer_shots},
+        tuple(AMBIGUOUS_SHOTS),
+        in_doubt=True,
+    ),
 }
 CONFIGS = _PAPER_SCALE | {
     at_tiny_scale(name): replace(config, summary=f"{config.summary}, tiny")
     for name, config in _PAPER_SCALE.items()
 }
+# Four dimensions leave enough doubt with all the shots.
+CONFIGS["ambiguous_tiny"] = replace(CONFIGS["ambiguous_tiny"], splits={"test": _plain})
 
 
 def cycle(config: str, split: str, settings: Settings) -> list[RowGroup]:

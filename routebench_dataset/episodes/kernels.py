@@ -9,7 +9,7 @@ add one row to another, which vectorises without reordering anything.
 """
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
@@ -20,15 +20,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _compiled(function: Callable[P, R]) -> Callable[P, R]:
+def compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     try:
-        kernel = numba.njit(nogil=True, error_model="numpy", cache=True)(function)
+        kernel = numba.njit(nogil=True, error_model="numpy", cache=True, **options)(function)
     except RuntimeError:  # neither the package nor the user's cache folder is writable
-        kernel = numba.njit(nogil=True, error_model="numpy")(function)
+        kernel = numba.njit(nogil=True, error_model="numpy", **options)(function)
     return cast(Callable[P, R], kernel)
 
 
-@_compiled
+@compiled
 def _product(left: Floats, right: Floats) -> Floats:
     """Return `left.T @ right`."""
     depth, columns = right.shape
@@ -48,7 +48,7 @@ def _product(left: Floats, right: Floats) -> Floats:
     return out
 
 
-@_compiled
+@compiled
 def _combine(weights: Floats, rows: Floats) -> Floats:
     """Return `weights @ rows`."""
     out = np.zeros(rows.shape[1])
@@ -60,7 +60,7 @@ def _combine(weights: Floats, rows: Floats) -> Floats:
     return out
 
 
-@_compiled
+@compiled
 def _transposed(matrix: Floats) -> Floats:
     out = np.empty((matrix.shape[1], matrix.shape[0]))
     for i in range(matrix.shape[0]):
@@ -69,7 +69,7 @@ def _transposed(matrix: Floats) -> Floats:
     return out
 
 
-@_compiled
+@compiled
 def _sweep(table: Floats, k: int, direction: float, row: Floats) -> None:
     """Sweep variable `k` into (+1) or out of (-1) the fit. `row` is scratch space."""
     inverse = 1.0 / table[k, k]
@@ -85,7 +85,7 @@ def _sweep(table: Floats, k: int, direction: float, row: Floats) -> None:
     table[k, k] = -inverse
 
 
-@_compiled
+@compiled
 def _ridge_inverse(x: Floats, penalty: float) -> Floats:
     """Return the inverse of `x.T @ x + penalty * I`."""
     table = _product(x, x)
@@ -100,7 +100,7 @@ def _ridge_inverse(x: Floats, penalty: float) -> Floats:
     return table
 
 
-@_compiled
+@compiled
 def _lasso_path(gram: Floats, moments: Floats, penalty: float) -> Floats:
     """Minimise `w @ gram @ w / 2 - moments @ w + penalty * |w|`; NaN if the path never ends.
 
@@ -137,7 +137,7 @@ def _lasso_path(gram: Floats, moments: Floats, penalty: float) -> Floats:
     return np.full(size, np.nan)
 
 
-@_compiled
+@compiled
 def _predict(queries: Floats, weights: Floats, out: Floats) -> None:
     for q in range(len(queries)):
         total = 0.0
@@ -146,7 +146,7 @@ def _predict(queries: Floats, weights: Floats, out: Floats) -> None:
         out[q] = total
 
 
-@_compiled
+@compiled
 def ridge(x: Floats, y: Floats, queries: Floats, penalty: float) -> Floats:
     """Minimise `|r|² + penalty * |w|²` in each episode, and answer its queries."""
     out = np.empty(queries.shape[:2])
@@ -156,7 +156,7 @@ def ridge(x: Floats, y: Floats, queries: Floats, penalty: float) -> Floats:
     return out
 
 
-@_compiled
+@compiled
 def lasso(x: Floats, y: Floats, queries: Floats, penalty: float) -> Floats:
     """Minimise `|r|² / 2n + penalty * |w|₁` in each episode, and answer its queries."""
     out = np.empty(queries.shape[:2])
@@ -166,7 +166,7 @@ def lasso(x: Floats, y: Floats, queries: Floats, penalty: float) -> Floats:
     return out
 
 
-@_compiled
+@compiled
 def huber(x: Floats, y: Floats, queries: Floats, threshold: float, penalty: float) -> Floats:
     """Minimise `Σ huber(r) + penalty * |w|²` in each episode, and answer its queries.
 
@@ -189,7 +189,7 @@ def huber(x: Floats, y: Floats, queries: Floats, threshold: float, penalty: floa
     return out
 
 
-@_compiled
+@compiled
 def knn(x: Floats, y: Floats, queries: Floats, neighbours: int) -> Floats:
     """Average y over each query's nearest points. The lower y wins a tie, whatever the order."""
     out = np.zeros(queries.shape[:2])

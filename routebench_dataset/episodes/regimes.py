@@ -13,6 +13,10 @@ from routebench_dataset.episodes.settings import Settings
 from routebench_dataset.errors import InputError
 from routebench_dataset.statistics import Floats, Integers
 
+WEIGHT_SIZES, OUTLIER_SIZES = (0.5, 1.5), (1.0, 3.0)
+TAIL_SCALE = 0.5
+"""Of heavy-tailed noise, which is Student's t with three degrees of freedom, against `Settings.noise`."""
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -58,12 +62,15 @@ def subspace(rng: Generator, episodes: int, points: int, settings: Settings) -> 
     Returns:
         The points, with the subspace's `basis` unless it has full rank.
     """
-    dimensions = settings.dimensions
-    rank = max(1, round(settings.rank_fraction * dimensions))
+    dimensions, rank = settings.dimensions, subspace_rank(settings)
     if rank == dimensions:
         return isotropic(rng, episodes, points, settings)
     basis = np.linalg.qr(rng.standard_normal((episodes, dimensions, rank))).Q * np.sqrt(dimensions / rank)
     return Inputs(rng.standard_normal((episodes, points, rank)) @ basis.mT, basis=basis)
+
+
+def subspace_rank(settings: Settings) -> int:
+    return max(1, round(settings.rank_fraction * settings.dimensions))
 
 
 def clustered(rng: Generator, episodes: int, points: int, settings: Settings) -> Inputs:
@@ -89,7 +96,7 @@ def clustered(rng: Generator, episodes: int, points: int, settings: Settings) ->
 
 def sparse(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, Floats]:
     episodes, _, dimensions = inputs.x.shape
-    weights = _spikes(rng, (episodes, dimensions), settings.nonzeros, (0.5, 1.5))
+    weights = _spikes(rng, (episodes, dimensions), settings.nonzeros, WEIGHT_SIZES)
     return _linear(inputs, weights), _uniform_noise(rng, episodes, settings)
 
 
@@ -102,14 +109,14 @@ def dense(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, F
 
 def heavy_tail(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, Floats]:
     signal, light = dense(rng, inputs, settings)
-    tails = 0.5 * settings.noise * rng.standard_t(3, light.shape)
-    return signal, tails + _spikes(rng, light.shape, settings.outliers, (1, 3))
+    tails = TAIL_SCALE * settings.noise * rng.standard_t(3, light.shape)
+    return signal, tails + _spikes(rng, light.shape, settings.outliers, OUTLIER_SIZES)
 
 
 def contaminated(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, Floats]:
     """`clean` plus outliers and nothing else, so that `transitions` grades one thing."""
     signal, noise = dense(rng, inputs, settings)
-    return signal, noise + _spikes(rng, noise.shape, settings.outliers, (1, 3))
+    return signal, noise + _spikes(rng, noise.shape, settings.outliers, OUTLIER_SIZES)
 
 
 def local(rng: Generator, inputs: Inputs, settings: Settings) -> tuple[Floats, Floats]:

@@ -9,15 +9,17 @@ from uuid import uuid4
 import numpy as np
 import pyarrow as pa
 
+from routebench_dataset.episodes import ambiguous
 from routebench_dataset.episodes.arrays import Episodes
 from routebench_dataset.episodes.batch import to_column
-from routebench_dataset.episodes.configs import CONFIGS, DEFAULT_ROWS, RowGroup, cycle
+from routebench_dataset.episodes.configs import CONFIGS, RowGroup, cycle
 from routebench_dataset.episodes.draw import BLOCK, EXTRA_QUERIES, cycle_length, draw_block
 from routebench_dataset.episodes.prompts import render_all
-from routebench_dataset.episodes.registry import solve
+from routebench_dataset.episodes.registry import REGIMES, solve
 from routebench_dataset.episodes.settings import SettingsLike, at_paper_scale, at_scale_of, settings_for
 from routebench_dataset.errors import InputError, check_choice, check_integer
 from routebench_dataset.files import StrPath
+from routebench_dataset.machine import usable_cores
 from routebench_dataset.release import find_manifest, load_split
 from routebench_dataset.release.manifest import ConfigRecord
 from routebench_dataset.statistics import Floats
@@ -46,6 +48,14 @@ class Split:
         self.schema = _schema(self.settings.solvers)
         self.queries = 1 if split == "train" else 1 + EXTRA_QUERIES
         self.block_rows = BLOCK * cycle_length(self.groups)
+        self.in_doubt = CONFIGS[config].in_doubt
+        if self.in_doubt:
+            from routebench_dataset.episodes.bayes import check_applies
+
+            for group in self.groups:
+                check_applies(group.settings, group.settings.shots)
+            self.schema = pa.unify_schemas([self.schema, pa.schema(ambiguous.COLUMNS)])
+            self.block_rows = len(ambiguous.LOG_ODDS) * len(self.groups[::2])
 
     def row_bytes(self) -> float:
         """About what a row takes in Parquet, a little over. The rates are measured on default builds."""
@@ -70,28 +80,31 @@ class Split:
                 yield ahead.popleft().result()
 
     def _block(self, block: int, rows: int) -> pa.Table:
-        batches = draw_block(self.groups, (self.seed, self.config, self.split), block, self.queries)
-        places = [(group, place) for group in self.groups for place in range(len(group.rows))]
+        draw, groups = (
+            (ambiguous.pick_block, self.groups[::2]) if self.in_doubt else (draw_block, self.groups)
+        )
+        batches = draw(self.groups, (self.seed, self.config, self.split), block, self.queries)
+        places = [(group, place) for group in groups for place in range(len(group.rows))]
         batches = [batch[batch.index < rows] for batch in batches]
         tables = [self._table(batch, *at) for batch, at in zip(batches, places, strict=True) if len(batch)]
         return pa.concat_tables(tables).take(np.argsort(np.concatenate([batch.index for batch in batches])))
 
     def _table(self, episodes: Episodes, group: RowGroup, place: int) -> pa.Table:
-        regime, view = group.rows[place]
+        _, view = group.rows[place]
         where = f"{self.config}/{self.split}/{self.seed}"
         paired = len(group.rows) > 1
         labels = {
             "config": self.config,
             "split": self.split,
             "contrast": group.contrast.name,
-            "regime": regime.name,
-            "oracle_route": regime.route,
             "variant": view.name,
         }
         answers = solve(episodes.support_x, episodes.support_y, episodes.query_x, group.settings)
         texts = render_all(episodes) if self.prompts else [(None, None)] * len(episodes)
         prompts, completions = zip(*texts, strict=True)
         columns = {name: [label] * len(episodes) for name, label in labels.items()} | {
+            "regime": episodes.regime.tolist(),
+            "oracle_route": [REGIMES[name].route for name in episodes.regime],
             "id": [f"{where}/{index}" for index in episodes.index],
             "pair_id": [f"{where}/{index - place}" if paired else None for index in episodes.index],
             "template_id": episodes.template_id.tolist(),
@@ -107,11 +120,13 @@ class Split:
             "extra_targets": to_column(episodes.targets[:, 1:]),
             "extra_solver_predictions": _struct({name: array[:, 1:] for name, array in answers.items()}),
         }
+        if self.in_doubt:
+            columns |= ambiguous.posterior_columns(episodes, group)
         return pa.table(columns, schema=self.schema)
 
 
 def _schema(solvers: Sequence[str]) -> pa.Schema:
-    """The columns. They are the same in every config, so that any splits can be concatenated."""
+    """The columns. They are the same in every config, but that `ambiguous` adds some."""
     text, number = pa.string(), pa.float64()
     vector = pa.list_(number)
     return pa.schema(
@@ -163,8 +178,13 @@ def load_table(
         check_integer("The limit", limit, 1)
     if data is None:
         # One row past the limit shows whether the limit falls inside a pair.
-        source, rows = Split(config, split, seed, settings, prompts=prompts), DEFAULT_ROWS[split]
-        table = source.table(rows if limit is None else min(rows, limit + 1))
+        source, rows = (
+            Split(config, split, seed, settings, prompts=prompts),
+            CONFIGS[config].default_rows(split),
+        )
+        table = source.table(
+            rows if limit is None else min(rows, limit + 1), usable_cores() if source.in_doubt else 1
+        )
     elif settings is not None:
         raise InputError(f"The rows in {data} have their own settings. Give the data or settings, not both.")
     else:

@@ -22,6 +22,7 @@ from routebench_dataset.episodes.settings import at_paper_scale
 from routebench_dataset.episodes.splits import DATA_VERSION, Split
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import StrPath, validate
+from routebench_dataset.machine import usable_cores
 from routebench_dataset.progress import progress
 from routebench_dataset.release import Manifest
 from routebench_dataset.release.results import Check, Findings
@@ -63,6 +64,8 @@ def verify_episodes(folder: StrPath, manifest: Manifest) -> Findings:
         for split, stored in record.splits.items():
             for kind, fault in _faults(Path(folder, stored.path), Split(name, split, record.seed, settings)):
                 faults[kind].append(f"{name}/{split}: {fault}")
+        if CONFIGS[name].in_doubt:  # no solver is promised to win there
+            continue
         if at_paper_scale(name) == "four_way":
             settings = settings.model_copy(update={"contrasts": CONFIGS[name].contrasts})
         alike.setdefault(settings, []).append(name)
@@ -180,11 +183,15 @@ def _claim_checks(config: str, claims: dict[str, ContrastClaims], promised: set[
 def _faults(path: Path, split: Split) -> Iterator[tuple[str, str]]:
     try:
         with pq.ParquetFile(path) as file:
-            stored = next(file.iter_batches(STORED_ROWS)).select(split.schema.names).to_pylist()
+            stored = (
+                next(file.iter_batches(min(STORED_ROWS, split.block_rows)))
+                .select(split.schema.names)
+                .to_pylist()
+            )
     except (OSError, KeyError, StopIteration, pa.ArrowException):
         yield from ((kind, "cannot be read") for kind in ("rows", "prompts"))
         return
-    for row, fresh in zip(stored, split.table(len(stored)).to_pylist(), strict=True):
+    for row, fresh in zip(stored, split.table(len(stored), usable_cores()).to_pylist(), strict=True):
         if differing := [column for column in fresh if not _same(row[column], fresh[column])]:
             yield "rows", f"{fresh['id']} differs from the generator's in {', '.join(differing)}"
             break

@@ -7,7 +7,7 @@ A router weighs the solvers once an episode. It is fitted to the squared error o
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,8 @@ from scipy.optimize import nnls
 
 from routebench_dataset.episodes import CONFIGS, Settings, features, settings_for
 from routebench_dataset.episodes.batch import batches, to_array
-from routebench_dataset.episodes.settings import SettingsLike, at_scale_of
+from routebench_dataset.episodes.configs import cycle
+from routebench_dataset.episodes.settings import SettingsLike, at_paper_scale, at_scale_of
 from routebench_dataset.episodes.splits import (
     NAME,
     check_stored_seed,
@@ -26,17 +27,23 @@ from routebench_dataset.episodes.splits import (
 from routebench_dataset.errors import InputError, MissingExtraError, check_choice, check_integer, require
 from routebench_dataset.files import StrPath, validate
 from routebench_dataset.formats import Format
+from routebench_dataset.machine import usable_cores
 from routebench_dataset.progress import progress
 from routebench_dataset.release import find_manifest
 from routebench_dataset.results.routing import BaselinesResult, RoutingScores
 from routebench_dataset.scoring.routing import resampled_metrics
 from routebench_dataset.statistics import RESAMPLES, Floats, with_intervals
 
+if TYPE_CHECKING:
+    from routebench_dataset.episodes.bayes import Posterior
+
 CHUNK = 500
 TREE_DEPTH = 2  # enough to tell three laws of x apart
 MIN_GAIN = 0.03  # the share of the loss that a split must remove, so that none fits noise
 NOISY = {f"noisy_oracle_{noise}": noise for noise in (0.01, 0.05)}
 REFERENCES = ("oracle_router", *NOISY, "x_only_router", "true_target")
+BAYES = ("bayes", "bayes_selector")
+"""The average over the regimes, and the likeliest regime alone."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ class SplitArrays:
     """A split as arrays. The first query of `targets` and `answers` is the prompt's."""
 
     def __init__(self, table: pa.Table, settings: Settings) -> None:
-        self.references = table
+        self.references, self.settings = table, settings
         self.targets = np.column_stack([to_array(table["target"]), to_array(table["extra_targets"])])
         banks = [pa.Table.from_struct_array(table[f"{kind}solver_predictions"]) for kind in ("", "extra_")]
         answers = [np.column_stack([to_array(bank[name]) for bank in banks]) for name in settings.solvers]
@@ -124,6 +131,33 @@ class SplitArrays:
             answers[rows] = np.matvec(self.answers[rows], router(episodes))
         return answers
 
+    @cached_property
+    def posterior(self) -> "Posterior":
+        """`ambiguous` holds it, and for any other config it takes minutes."""
+        from routebench_dataset.episodes import bayes
+
+        table = self.references
+        if "posterior" in table.column_names:
+            stored = (to_array(table[f"{kind}candidate_predictions"]) for kind in ("", "extra_"))
+            return bayes.Posterior(
+                np.log(to_array(table["posterior"]).clip(min=1e-300)), np.dstack(list(stored))
+            )
+        contrasts = np.array(table["contrast"].to_pylist())
+        settings = self.settings.model_copy(update={"contrasts": tuple(dict.fromkeys(contrasts.tolist()))})
+        regimes = {name: bayes.candidates(name, settings) for name in settings.contrasts}
+        most, queries = max(map(len, regimes.values())), self.targets.shape[1]
+        found = bayes.Posterior(np.full((len(table), most), -np.inf), np.zeros((len(table), most, queries)))
+        with progress("Bayesian reference", len(table), " episodes") as bar:
+            for rows, batch in batches(table, size=CHUNK):
+                for contrast in dict.fromkeys(contrasts[rows].tolist()):
+                    alike, names = contrasts[rows] == contrast, regimes[contrast]
+                    numbers = batch.support_x[alike], batch.support_y[alike], batch.query_x[alike]
+                    part = bayes.posterior(*numbers, contrast, names, settings, workers=usable_cores())
+                    for whole, values in zip(found, part, strict=True):
+                        whole[rows[alike], : len(names)] = values
+                bar.update(len(rows))
+        return found
+
     def by_oracle(self) -> Floats:
         return self.answers[np.arange(len(self.oracle)), :, self.oracle]
 
@@ -133,6 +167,7 @@ def baselines(
     data: StrPath | None = None,
     *,
     only: Sequence[str] | None = None,
+    bayes: bool = False,
     limit: int | None = None,
     seed: int = 0,
     settings: SettingsLike = None,
@@ -143,7 +178,8 @@ def baselines(
     Args:
         config: The RouteBench config to score on.
         data: The folder that `build` wrote, or a Hub namespace. By default, the rows are made as needed.
-        only: The baselines to run. By default, all.
+        only: The baselines to run. By default, all but the Bayesian reference.
+        bayes: Add the Bayesian reference, on the `test` split alone. It takes a few minutes.
         limit: Use at most this many rows of each split.
         seed: The seed of the rows that are made, of the learned routers and of the noise.
         settings: A TOML file of generator and solver settings. In Python, also a `Settings`.
@@ -163,7 +199,9 @@ def baselines(
     fixed = CONFIGS[config].contrasts if data is None and "train" in CONFIGS[config].splits else None
     if fixed and resolved.contrasts not in (fixed, Settings().contrasts):
         raise InputError(f"The settings' contrasts have no effect: {config} always has its own.")
-    names, skipped = _chosen(only, resolved.solvers)
+    names, skipped = _chosen(only, bayes, resolved.solvers)
+    if set(names) & set(BAYES):
+        _check_bayes(config, resolved)
 
     fitted = set(names) & {"global_mixture", "x_only_router", *ROUTER_RECIPES}
     train_config, train_data = _training_source(config, data, resolved)
@@ -172,7 +210,7 @@ def baselines(
 
     splits = [
         SplitArrays(load_table(*at, data, limit, seed, settings, prompts=False), resolved)
-        for at in suite_splits(config, data)
+        for at in suite_splits(config, data)[: 1 if set(names) <= set(BAYES) else None]
     ]
     train = None
     if fitted:
@@ -185,7 +223,8 @@ def baselines(
             answer = (
                 _fitted(name, train, seed) if train and name in fitted else _unfitted(name, resolved, seed)
             )
-            answered = [(a[:, 0], rows.references, a[:, 1:]) for rows in splits for a in [answer(rows)]]
+            scored = splits[:1] if name in BAYES else splits
+            answered = [(a[:, 0], rows.references, a[:, 1:]) for rows in scored for a in [answer(rows)]]
             results[name] = with_intervals(resampled_metrics(answered, "error", resamples))
             bar.update(1)
     train_rows = 0 if train is None else len(train.targets)
@@ -199,12 +238,14 @@ def baselines(
     }
 
 
-def _chosen(only: Sequence[str] | None, solvers: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def _chosen(
+    only: Sequence[str] | None, bayes: bool, solvers: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
     """The baselines to run, and why any others are skipped."""
-    offered = [*solvers, "global_mixture", *ROUTER_RECIPES, *REFERENCES]
+    offered = [*solvers, "global_mixture", *ROUTER_RECIPES, *REFERENCES, *BAYES]
     for name in only or ():
         check_choice("baseline", name, offered)
-    names = [name for name in offered if not only or name in only]
+    names = [name for name in offered if name in (only or ()) or (bayes if name in BAYES else not only)]
     try:
         if set(names) & set(ROUTER_RECIPES):
             require("train")
@@ -219,10 +260,23 @@ def _chosen(only: Sequence[str] | None, solvers: Sequence[str]) -> tuple[list[st
 def _unfitted(name: str, settings: Settings, seed: int) -> Callable[[SplitArrays], Floats]:
     if name in settings.solvers:
         return lambda rows: rows.answers[:, :, settings.solvers.index(name)]
+    if name in BAYES:
+        return lambda rows: rows.posterior.average if name == "bayes" else rows.posterior.likeliest
     if name in NOISY:
         rng = np.random.default_rng(seed)
         return lambda rows: rng.normal(rows.by_oracle(), NOISY[name] * rows.targets.std())
     return SplitArrays.by_oracle if name == "oracle_router" else lambda rows: rows.targets
+
+
+def _check_bayes(config: str, settings: Settings) -> None:
+    from routebench_dataset.episodes.bayes import check_applies  # numba takes a while to import
+
+    if at_paper_scale(config) == "transitions":
+        raise InputError(
+            "The Bayesian reference does not apply here: `transitions` lies between the regimes."
+        )
+    for group in cycle(config, "test", settings):
+        check_applies(group.settings, group.settings.shots)
 
 
 def _fitted(name: str, train: SplitArrays, seed: int) -> Callable[[SplitArrays], Floats]:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from routebench_dataset.charts import PERCENT, Chart, Series
+from routebench_dataset.charts import FRACTION, PERCENT, Chart, Series
 from routebench_dataset.episodes.settings import at_scale_of
 from routebench_dataset.labels import model_title
 from routebench_dataset.marks import ModelDescription, marked, marks_of
 from routebench_dataset.results.routing import (
+    ABOVE_BAYES,
     DELTA_NRMSE,
     METRICS,
     BaselinesResult,
@@ -49,6 +50,8 @@ UNPAIRED = tuple(key for key in MAIN_METRICS if key not in PAIRED)
 MODEL = "model"
 ADAPTIVE = ("global_mixture", "conditioned_mixture", "gumbel_router")
 CEILINGS = ("privileged_stat_router", "oracle_router")
+BAYES = "bayes"
+DOUBT: MetricNames = ("sharpness", "blending")
 REFERENCES = ("x_only_router", "noisy_oracle_0.01", "noisy_oracle_0.05", "true_target")
 GATES = ("solver_output_gate", "episode_stat_gate", "solver_stat_gate")
 
@@ -100,6 +103,9 @@ def routing_tables(result: RoutingScores, model: str = "model") -> Printout:
     yield solver_table(result, with_model=True)
     if len(result["per_contrast"]) > 1:
         yield comparison_table(result["per_contrast"], marked("By contrast", marks), "Contrast")
+    if "sharpness" in result:
+        rows_in_doubt = comparison(estimates["per_contrast"].items(), DOUBT, "Contrast")
+        yield Table(marked("Routing or averaging", marks), *rows_in_doubt, intervals=True)
     if result["per_variant"]:
         yield comparison_table(result["per_variant"], marked("By variant", marks), "Variant")
     if result["nrmse"] is None:
@@ -117,13 +123,25 @@ def baselines_tables(result: BaselinesResult) -> Printout:
     baselines = result["baselines"]
     first = next(iter(baselines.values()))
     yield solver_table(first)
-    yield comparison_table(baselines, f"Baselines on {result['config']}")
+    table = comparison_table(baselines, f"Baselines on {result['config']}")
+    if BAYES in baselines:
+        above = (above_bayes(scores["nrmse"], baselines[BAYES]["nrmse"]) for scores in baselines.values())
+        rows = [[*row, cell] for row, cell in zip(table.rows, above, strict=True)]
+        table = Table(table.title, [*table.columns, ABOVE_BAYES.name], rows)
+    yield table
+    if "sharpness" in first:
+        named = ((name, routing_estimates(scores)) for name, scores in baselines.items())
+        yield Table("Routing or averaging", *comparison(named, DOUBT), intervals=True)
     for variant in first["per_variant"]:
         by_name = {name: scores["per_variant"][variant] for name, scores in baselines.items()}
         yield comparison_table(by_name, variant)
     yield oracle_gap(first)
     if result["skipped"]:
         yield f"Skipped {', '.join(result['skipped'])}. {next(iter(result['skipped'].values()))}"
+
+
+def above_bayes(nrmse: Value, reference: Value) -> Number | None:
+    return ABOVE_BAYES.cell(100 * (nrmse / reference - 1) if nrmse is not None and reference else None)
 
 
 def comparison_table(results: Mapping[str, Summary[Value]], title: str, label: str = "Predictor") -> Table:
@@ -218,9 +236,31 @@ def pick(predictors: Sequence[Predictor], *roles: str) -> list[Predictor]:
 
 
 def aggregate(predictors: Sequence[Predictor]) -> Rows:
-    shown = pick(predictors, "best_fixed", *ADAPTIVE, MODEL, *CEILINGS, *REFERENCES)
+    shown = pick(predictors, "best_fixed", *ADAPTIVE, MODEL, *CEILINGS, BAYES, *REFERENCES)
     keys = MAIN_METRICS if predictors[0].config.startswith("pairwise") else UNPAIRED
-    return comparison(((p.label, p.scores) for p in shown), keys)
+    columns, rows = comparison(((p.label, p.scores) for p in shown), keys)
+    if not (best := {p.sample: p.scores["nrmse"] for p in pick(predictors, BAYES)}):
+        return columns, rows
+    errors = ([error and error.value for error in (p.scores["nrmse"], best.get(p.sample))] for p in shown)
+    return [*columns, ABOVE_BAYES.name], [
+        [*row, above_bayes(*pair)] for row, pair in zip(rows, errors, strict=True)
+    ]
+
+
+def in_doubt(predictors: Sequence[Predictor]) -> Rows:
+    shown = pick(predictors, MODEL, BAYES, "bayes_selector", *ADAPTIVE, "privileged_stat_router")
+    scored = [(p.label, scores) for p in shown if (scores := p.on("ambiguous"))]
+    return comparison(scored, ("nrmse", *DOUBT))
+
+
+def weight_charts(predictors: Sequence[Predictor]) -> Iterator[Chart]:
+    series = [
+        Series(p.label, [(float(x), number(y, 2)) for x, y in scores.get("weight_curve", {}).items()])
+        for p in pick(predictors, MODEL, BAYES, "bayes_selector")
+        if (scores := p.on("ambiguous"))
+    ]
+    x_label = "Log-odds of the first regime"
+    yield Chart("weights", "Weight against evidence", x_label, "Weight on that regime", series, span=FRACTION)
 
 
 def routers(predictors: Sequence[Predictor]) -> Rows:
@@ -233,7 +273,7 @@ def by_contrast(predictors: Sequence[Predictor]) -> Rows:
     contrasts = dict.fromkeys(name for p in predictors for name in p.scores["per_contrast"])
     totals: MetricNames = ("nrmse", "route_f1", "gap_closed", "nuisance_consistency")
     rows = []
-    for p in pick(predictors, "solvers", "global_mixture", MODEL, *CEILINGS, "true_target"):
+    for p in pick(predictors, "solvers", "global_mixture", MODEL, *CEILINGS, BAYES, "true_target"):
         row: list[Cell] = [p.label]
         ood = p.scores["others"].get(f"{p.config}/test_ood")
         for name in contrasts:
@@ -250,7 +290,7 @@ def by_contrast(predictors: Sequence[Predictor]) -> Rows:
 def by_regime(predictors: Sequence[Predictor]) -> Rows:
     routes = {name: r["oracle_route"] for p in predictors for name, r in p.scores["per_regime"].items()}
     rows: list[list[Cell]] = []
-    for p in pick(predictors, "solvers", "global_mixture", MODEL, "oracle_router"):
+    for p in pick(predictors, "solvers", "global_mixture", MODEL, "oracle_router", BAYES):
         errors = {name: regime["nrmse"] for name, regime in p.scores["per_regime"].items()}
         rows.append([p.label, *(NRMSE.cell(errors.get(name)) for name in routes)])
     return ["Predictor", *(f"{name} ({route})" for name, route in routes.items())], rows

@@ -26,7 +26,7 @@ from routebench_dataset.results.selectivity import (
     conditions_of,
 )
 from routebench_dataset.rules import DEFAULT_CONDITIONS, RuleSet, default_rules, make_questions
-from routebench_dataset.rules.category import CROSSED, PUBLISHED
+from routebench_dataset.rules.category import DEFAULT, PUBLISHED
 from routebench_dataset.rules.context import Context, choose_context
 from routebench_dataset.rules.load import choose_rules
 from routebench_dataset.rules.questions import TEMPLATE, TEMPLATED, Question, check_wording, spell_out
@@ -77,7 +77,7 @@ def evaluate_rules(
             {description} or {p1} to {p4}, {first} and {second}.
         data: The folder that `build` wrote, or a Hub namespace, whose rules are asked.
         categories_file: Your categories: TOML, CSV or CATT's rules.jsonl.
-        rule_set: default or crossed. By default, the adapter's, or crossed if the data holds no other.
+        rule_set: default, crossed, table or decoys. By default, the adapter's, or the one in the data.
         seed: The seed that drew the rules. By default, the adapter's, or 0.
         queues: The two queue names. By default, Cedar and Birch.
         context: Put documents before each question: its category's `own`, or those of `all` that are asked.
@@ -219,8 +219,8 @@ class RulesRequest:
 
     def _rules_to_ask(self, training: TrainingRules | None) -> tuple[RuleSet, RuleSet]:
         named, categories, untrained = self._named, self.categories, self.untrained
-        if named and training and training.rules.name == CROSSED and self.rule_set is None:
-            named = self._choose_rules(CROSSED)
+        if named and training and training.rules.name != DEFAULT and self.rule_set is None:
+            named = self._choose_rules(training.rules.name)
         whole = named or (training.rules if training else default_rules())
         trained = (
             training.categories if training else len(whole) - untrained if categories is None else categories

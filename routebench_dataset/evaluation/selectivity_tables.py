@@ -81,7 +81,7 @@ def selectivity_tables(
     rows: dict[str, ConditionSummary] = {**conditions}
     if nearest_case:
         rows["(nearest-case look-up)"] = nearest_case
-    if is_crossed(first) and "shortcuts" in scores:
+    if is_crossed(first) and "ignores_noun" in cast(RulesResult, scores).get("shortcuts", ()):
         rows["(ignoring the noun)"] = cast(RulesResult, scores)["shortcuts"]["ignores_noun"]
     yield selectivity_table(marked(f"{title}, {first['categories']} categories", marks), "Condition", rows)
     if any(c["twins"] and c["twins"]["categories"] < c["categories"] for c in conditions.values()):
@@ -98,7 +98,7 @@ def selectivity_table(
 ) -> Table:
     """A row for each condition or answerer, with the interval of its leading metric."""
     keys = _main_metrics(any(map(is_crossed, conditions.values())))
-    chance_column = keys.index("accuracy") + 2  # after the label and the accuracy
+    chance_column = keys.index("accuracy_seen") + 2  # after the label and the accuracies
     rows: list[list[Cell]] = []
     for name, condition in conditions.items():
         if means := condition["twins"] if twins else condition:
@@ -115,7 +115,7 @@ def selectivity_table(
 
 def change_table(before: SelectivityScores, after: SelectivityScores) -> Table:
     """One model before and after training."""
-    keys: tuple[MetricName, ...] = (*UNDIRECTED, "accuracy")
+    keys: tuple[MetricName, ...] = (*UNDIRECTED, "accuracy", "accuracy_seen")
     rows = []
     for name, untrained in conditions_of(before).items():
         pair = untrained, conditions_of(after)[name]
@@ -233,7 +233,9 @@ def before_and_after(cells: Sequence[ScoredSetup]) -> Rows:
         if before.score(condition, "accuracy") and cell.score(condition, "accuracy")
     ]
     directed: list[MetricName] = ["selectivity_directed"] if any(c == REVERSED for *_, c in shown) else []
-    keys = dict.fromkeys((lead_of(cell for _, cell in pairs), "selectivity", *directed, "accuracy"))
+    keys = dict.fromkeys(
+        (lead_of(cell for _, cell in pairs), "selectivity", *directed, "accuracy", "accuracy_seen")
+    )
     rows: list[list[Cell]] = [
         [
             marked(cell.label, {*before.marks} - {*cell.marks}),

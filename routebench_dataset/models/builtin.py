@@ -12,7 +12,7 @@ from routebench_dataset.rules import QUEUES, Category, RuleSet, default_rules
 from routebench_dataset.rules.questions import TEMPLATE
 
 PREFIX = "builtin:"
-TINY = "builtin:tiny"
+TINY, SMALL = "builtin:tiny", "builtin:small"
 POCKET = "builtin:pocket"
 MODEL_ORGANISM = (
     f"{POCKET} is a model organism that comes with the package. It knows depot text only, and its scores "
@@ -51,6 +51,7 @@ def _pocket(folder: Path) -> Builtin:
 
 BUILTINS = {
     TINY: Builtin(folder=MODELS / "dense" / "tiny"),
+    SMALL: Builtin(folder=MODELS / "dense" / "small"),
     POCKET: _pocket(WEIGHTS),
     "builtin:random-qwen3.5": Builtin(make=_random_qwen),
 }

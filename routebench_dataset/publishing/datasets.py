@@ -18,13 +18,14 @@ from routebench_dataset.release.results import BuildResult, BuiltPart, Check, Ve
 from routebench_dataset.release.write import DATA_FILES, finish_build
 from routebench_dataset.rules.build import build_corpora, plan_corpora
 from routebench_dataset.rules.build_bank import build_paraphrases, plan_paraphrases
+from routebench_dataset.rules.category import DECOYS, TABLE
 from routebench_dataset.rules.configs import EDITIONS
 from routebench_dataset.rules.verify import verify_corpora, verify_paraphrases
 
 GUARANTEES = {
     EPISODES: verify_episodes,
     **{edition.corpora: verify_corpora for edition in EDITIONS.values()},
-    **{edition.paraphrases: verify_paraphrases for edition in EDITIONS.values()},
+    **{edition.paraphrases: verify_paraphrases for edition in EDITIONS.values() if edition.paraphrases},
 }
 SIGNS_OF_A_RUN = ({RUN_FILE, MANIFEST}, {RUN_FILE, RESULT_FILE}, {RESULT_FILE, FINAL_MODEL})
 
@@ -62,6 +63,8 @@ def build(
     """
     options = {name: value for name, value in options.items() if value is not None}
     chosen = _choose_parts(what, [configs] if isinstance(configs, str) else list(configs or ()))
+    if what is None and options.get("rule_set") in (TABLE, DECOYS):  # these state no rule
+        chosen.pop("paraphrases", None)
     if what != "paraphrases" and (options.get("dry_run") or options.get("writer", "frames") != "frames"):
         raise InputError("--writer and --dry-run belong to `routebench build paraphrases`.")
     check_integer("The number of workers", options.get("workers", 1), 1)

@@ -57,6 +57,7 @@ FINDINGS = (
         "answers better than chance, but a shortcut could explain its score",
         ("partly used", "not tied to their nouns", "cannot show a rule"),
     ),
+    Finding("No.", "has learned a table of the cases that it saw, and no rule", ("learned a table",)),
     Finding("Stored, but not used.", "has stored the rules, but does not apply them", ("but not used",)),
     Finding("No.", "follows the deciding property the wrong way round", ("used backwards",)),
     Finding("No.", "can apply a rule that it is shown, but has stored none", ("is not stored",)),
@@ -183,9 +184,11 @@ def _one_model(row: ScoredSetup) -> Iterator[tuple[str, str]]:
     if accuracy := row.score("direct", "accuracy"):
         looked_up = row.look_up and row.look_up.get("accuracy")
         table = f", and copying the nearest trained case gets {_percent(looked_up)}" if looked_up else ""
+        seen = row.score("direct", "accuracy_seen")
+        beside = f", and {_percent(seen.value)} of the seen ones" if seen else ""
         yield (
             "Is it more than memory?",
-            f"It gets {_percent(accuracy.value)} of held-out cases. Guessing gets 50%{table}.",
+            f"It gets {_percent(accuracy.value)} of held-out cases{beside}. Guessing gets 50%{table}.",
         )
     if ratio := row.perplexity():
         yield (

@@ -3,7 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from routebench_dataset.attribution.tables import AttributedSetup, ceiling_score, method_score, methods_charts
+from routebench_dataset.attribution.tables import (
+    AttributedSetup,
+    ceiling_score,
+    method_score,
+    methods_charts,
+    share_kept,
+)
 from routebench_dataset.files import json_sha256
 from routebench_dataset.labels import model_name, told_apart
 from routebench_dataset.marks import interval_marks, marked, marks_of
@@ -16,13 +22,29 @@ from routebench_dataset.report.wording import (
     some_names,
     spoken_range,
 )
-from routebench_dataset.results.attribution import METRICS, AttributionResult, MetricName
+from routebench_dataset.results.attribution import (
+    JUDGED,
+    METRICS,
+    SIMILARITY,
+    AttributionResult,
+    MetricName,
+    beats_similarity,
+)
 from routebench_dataset.rules.wording import join_phrases
 from routebench_dataset.tables import Number
 
-OVERLAP = "Does any method beat word overlap?"
+BEATS = "Does any method beat both word overlap and the untrained embeddings?"
 CAUSE = "Are a category’s own documents the ones that cause its answers?"
 NO_INTERVAL = "There is too little data for an interval, which would tell"
+BEATEN, NOT_BEATEN = "similarity is beaten", "no method clearly beats similarity"
+TRAILED = "every method does worse than similarity"
+NO_DATA = "there is too little data for an interval, so nothing is settled"
+NO_EMBEDDING = "word overlap is beaten, but the untrained embeddings were not scored, so nothing is settled"
+SPOKEN = {
+    "bm25": "word overlap gets",
+    "embedding": "the untrained embeddings get",
+    "random": "random scores get",
+}
 TASKS: dict[MetricName, str] = {
     "lds": "predicting what retraining does",
     "recall": "finding a category’s own documents",
@@ -31,7 +53,12 @@ TASKS: dict[MetricName, str] = {
 
 def attributed_setups(results: Results) -> list[AttributedSetup]:
     groups: dict[tuple[str | None, ...], list[Found[AttributionResult]]] = {}
-    for found in results.attribution:
+    against_each = (
+        Found(path, one)
+        for path, result in results.attribution
+        for one in (result, *result.get("other_truths", ()))
+    )
+    for found in against_each:
         run = found.result["run"]
         trained = (run["key"], run["model"].get("revision")) if run else ()
         place = *trained, found.result["benchmark"], *_shared_marks(found.result)
@@ -47,10 +74,18 @@ def attributed_setups(results: Results) -> list[AttributedSetup]:
 
 def _named(result: AttributionResult) -> tuple[str, dict[str, Any]]:
     """A run's key covers its rules and its settings, which the result does not hold."""
-    settings = {**(result["ground_truth"] or {}), "planned": None, "benchmark": result["benchmark"]}
+    settings = {
+        **(result["ground_truth"] or {}),
+        "planned": None,
+        "keep": None,
+        "benchmark": result["benchmark"],
+    }
     if (run := result["run"]) is None:
-        return f"{result['categories']} categories, {result['documents']:,} documents", settings
-    name = f"{model_name(run['model']['name'])}, {run['name']}"
+        return (
+            f"{result['categories']} categories, {result['documents']:,} documents{share_kept(result)}",
+            settings,
+        )
+    name = f"{model_name(run['model']['name'])}, {run['name']}{share_kept(result)}"
     return name, {**run["cell"], **settings, "key": run["key"], "commit": run["model"].get("revision")}
 
 
@@ -60,8 +95,8 @@ def _shared_marks(result: AttributionResult) -> list[str]:
 
 
 def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResult]:
-    """By name. BM25 has its row as a baseline already."""
-    others = [found for found in group if not _is_bm25(found.result)]
+    """By name. BM25 and the embeddings have their rows as baselines already."""
+    others = [found for found in group if not _is_baseline(found.result)]
     named = [
         (one.result["method"] or one.name, {"file": one.name, "result": json_sha256(one.result)})
         for one in others
@@ -70,68 +105,74 @@ def _methods(group: list[Found[AttributionResult]]) -> dict[str, AttributionResu
     return dict(sorted(zip(told_apart(named, endings), (found.result for found in others), strict=True)))
 
 
-def _is_bm25(result: AttributionResult) -> bool:
-    lead = result["lead_over"].get("bm25")
-    return result["method"] == "bm25" and lead is not None and not any(lead.values())
+def _is_baseline(result: AttributionResult) -> bool:
+    lead = result["lead_over"].get(str(result["method"]))
+    return result["method"] in SIMILARITY and lead is not None and not any(lead.values())
 
 
 def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
-    """Can a method find the documents behind an answer better than word overlap does?"""
+    """Can a method find the documents behind an answer better than similarity does?"""
     if not setups:
         return Answer(NOT_MEASURED, "No attribution method has been scored.")
-    clauses, evidence, wins, trails = [], [], set(), []
-    untested = 0
+    clauses, evidence, found = [], [], []
     for name, task in TASKS.items():
-        compared = [
-            setup
-            for setup in setups
-            if setup.methods
-            and "bm25" in setup.shared["baselines"]
-            and method_score(setup.shared, name, "bm25")
-        ]
-        if not compared:
+        if not (compared := [setup for setup in setups if setup.methods and _best_baseline(setup, name)]):
             continue
-        winners = [_beat_overlap(setup, name) for setup in compared]
-        wins |= set(map(bool, winners))
-        names = list(dict.fromkeys(label for labels in winners for label in labels))
-        where = f" on {sum(map(bool, winners))} of {counted(len(compared), 'run')}" * (len(compared) > 1)
-        trails.append(all(_all_trail_overlap(setup, name) for setup in compared))
-        if trails[-1]:
-            clauses.append(f"At {task}, every method does worse than word overlap.")
-        elif names:
-            clauses.append(f"At {task}, word overlap is beaten{where} by {some_names(names)}.")
-        elif not any(_has_interval(setup, name) for setup in compared):
-            untested += 1
-            clauses.append(f"At {task}, there is too little data for an interval, so nothing is settled.")
+        outcomes = [_outcome(setup, name) for setup in compared]
+        found += outcomes
+        if names := list(dict.fromkeys(label for setup in compared for label in _winners(setup, name))):
+            where = f" on {outcomes.count(BEATEN)} of {counted(len(compared), 'run')}" * (len(compared) > 1)
+            clauses.append(f"At {task}, similarity is beaten{where} by {some_names(names)}.")
         else:
-            clauses.append(f"At {task}, no method clearly beats word overlap.")
+            clauses.append(f"At {task}, {outcomes[0] if len(set(outcomes)) == 1 else NOT_BEATEN}.")
         evidence.append((f"{task.capitalize()}.", _best_and_baselines(compared, name)))
     chart = next(captioned("attribution", methods_charts(setups)), None)
-    if not wins:
+    if not found:
         return Answer(NOT_MEASURED, "No method has been scored beside word overlap (BM25).", chart=chart)
-    if True in wins:
-        headline = "In some comparisons." if False in wins else "Yes."
-    elif untested == len(clauses):
+    if BEATEN in found:
+        headline = "Yes." if set(found) == {BEATEN} else "In some comparisons."
+    elif set(found) <= {NO_DATA, NO_EMBEDDING}:
         headline = "Too early to say."
     else:
-        headline = "No." if all(trails) else "Not clearly."
+        headline = "No." if set(found) == {TRAILED} else "Not clearly."
     return Answer(headline, " ".join(clauses), evidence, chart)
 
 
-def _has_interval(setup: AttributedSetup, name: MetricName) -> bool:
-    return any(result["intervals"]["lead_over"]["bm25"][name] for result in setup.methods.values())
+def _best_baseline(setup: AttributedSetup, name: MetricName) -> str | None:
+    scored = {key: score for key in SIMILARITY if (score := _baseline(setup, name, key))}
+    return max(scored, key=lambda key: scored[key].value, default=None)
+
+
+def _baseline(setup: AttributedSetup, name: MetricName, key: str) -> Number | None:
+    return method_score(setup.shared, name, key) if key in setup.shared["baselines"] else None
+
+
+def _winners(setup: AttributedSetup, name: MetricName) -> list[str]:
+    return [label for label, result in setup.methods.items() if beats_similarity(result, name)]
+
+
+def _outcome(setup: AttributedSetup, name: MetricName) -> str:
+    leads = [_lead(result, name, str(_best_baseline(setup, name))) for result in setup.methods.values()]
+    if _winners(setup, name):
+        return BEATEN
+    if all(_side(lead) < 0 for lead in leads):
+        return TRAILED
+    if not any(lead.interval for lead in leads):
+        return NO_DATA
+    undecided = any(beats_similarity(result, name) is None for result in setup.methods.values())
+    return NO_EMBEDDING if undecided else NOT_BEATEN
 
 
 def _best_and_baselines(setups: Sequence[AttributedSetup], name: MetricName) -> str:
     metric = METRICS[name]
-    best = [max(result[name] or 0 for result in setup.methods.values()) for setup in setups]
-    bm25, random = (
-        [setup.shared["baselines"][key][name] or 0 for setup in setups] for key in ("bm25", "random")
-    )
+    best = [max(result.get(name) or 0 for result in setup.methods.values()) for setup in setups]
+    others = []
+    for key in (*SIMILARITY, "random"):
+        if scores := [score.value for setup in setups if (score := _baseline(setup, name, key))]:
+            others.append(f"{SPOKEN[key]} {spoken_range(scores, metric.digits)}")
     return (
         f"The best method’s {metric.name} is {spoken_range(best, metric.digits)}"
-        f"{', by run' * (len(setups) > 1)}. Word overlap (BM25) gets {spoken_range(bm25, metric.digits)}, "
-        f"and random scores get {spoken_range(random, metric.digits)}."
+        f"{', by run' * (len(setups) > 1)}, where {join_phrases(others)}."
     )
 
 
@@ -139,44 +180,23 @@ def findings(setups: Sequence[AttributedSetup]) -> dict[str, list[str]]:
     """For each question, a paragraph on each run that can answer it."""
     answers = {
         question: [f"{setup.label}: {text}" for setup in setups if (text := " ".join(sentences(setup)))]
-        for question, sentences in ((OVERLAP, _against_overlap), (CAUSE, _own_documents))
+        for question, sentences in ((BEATS, _against_similarity), (CAUSE, _own_documents))
     }
     return {question: paragraphs for question, paragraphs in answers.items() if paragraphs}
 
 
-def _beat_overlap(setup: AttributedSetup, name: MetricName) -> list[str]:
-    """The methods whose lead over BM25 has its whole interval above 0."""
-    return [label for label, result in setup.methods.items() if _side(_lead(result, name)) > 0]
-
-
-def _all_trail_overlap(setup: AttributedSetup, name: MetricName) -> bool:
-    return all(_side(_lead(result, name)) < 0 for result in setup.methods.values())
-
-
-def _against_overlap(setup: AttributedSetup) -> Iterator[str]:
-    if "bm25" not in setup.shared["baselines"] or not setup.methods:
-        return
-    name: MetricName
-    for name in ("recall", "lds"):
-        if bm25 := method_score(setup.shared, name, "bm25"):
-            chance = method_score(setup.shared, name, "random")
-            yield f"BM25’s {METRICS[name].name} is {bm25}, where random scores get {chance}."
-            yield _winners(setup, name)
-
-
-def _winners(setup: AttributedSetup, name: MetricName) -> str:
-    leads = {label: _lead(result, name) for label, result in setup.methods.items()}
-    best = max(leads, key=lambda label: leads[label].value)
-    if winners := _beat_overlap(setup, name):
-        verdict = f"It is beaten by {join_phrases(winners)}"
-    elif _all_trail_overlap(setup, name):
-        verdict = "Every method does worse"
-    elif leads[best].interval is None:
-        verdict = f"{NO_INTERVAL} whether a method beats it"
-    else:
-        verdict = "No method clearly beats it"
-    score = method_score(setup.methods[best], name)
-    return f"{verdict}. The best is {best} at {score}, a difference of {leads[best].in_full()}."
+def _against_similarity(setup: AttributedSetup) -> Iterator[str]:
+    for name in JUDGED if setup.methods else ():
+        if not (key := _best_baseline(setup, name)):
+            continue
+        score, chance = (_baseline(setup, name, one) for one in (key, "random"))
+        yield f"In {METRICS[name].name}, {SPOKEN[key]} {score}, and random scores get {chance}."
+        winners, outcome = _winners(setup, name), _outcome(setup, name)
+        yield f"Similarity is beaten by {join_phrases(winners)}." if winners else f"{outcome.capitalize()}."
+        leads = {label: _lead(result, name, key) for label, result in setup.methods.items()}
+        best = max(leads, key=lambda label: leads[label].value)
+        score = method_score(setup.methods[best], name)
+        yield f"The best is {best} at {score}, a difference of {leads[best].in_full()}."
 
 
 def _own_documents(setup: AttributedSetup) -> Iterator[str]:
@@ -212,9 +232,9 @@ def _own_documents(setup: AttributedSetup) -> Iterator[str]:
         yield "No method clearly predicts retraining better than that count."
 
 
-def _lead(result: AttributionResult, name: MetricName, baseline: str = "bm25") -> Number:
+def _lead(result: AttributionResult, name: MetricName, baseline: str) -> Number:
     interval = result["intervals"]["lead_over"][baseline][name]
-    return Number(result["lead_over"][baseline][name] or 0, METRICS[name].digits, interval)
+    return Number(result["lead_over"][baseline].get(name) or 0, METRICS[name].digits, interval)
 
 
 def _side(number: Number) -> int:

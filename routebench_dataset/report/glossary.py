@@ -13,7 +13,11 @@ from routebench_dataset.tables import Term
 
 # By topic.
 METRICS: dict[str, list[Mapping[Any, Term]]] = {
-    "routing": [routing.METRICS, {"delta_nrmse": routing.DELTA_NRMSE}, routing.EXPERT_METRICS],
+    "routing": [
+        routing.METRICS,
+        {"delta_nrmse": routing.DELTA_NRMSE, "above_bayes": routing.ABOVE_BAYES},
+        routing.EXPERT_METRICS,
+    ],
     "rules": [selectivity.METRICS, {"perplexity_ratio": selectivity.PERPLEXITY_RATIO}],
     "attribution": [attribution.METRICS, attribution.CEILINGS, {"share_right": attribution.SHARE_RIGHT}],
 }

@@ -35,6 +35,8 @@ BASELINES = {
     "noisy_oracle_0.01": "Oracle + noise of 0.01 sd",
     "noisy_oracle_0.05": "Oracle + noise of 0.05 sd",
     "true_target": "True target",
+    "bayes": "Bayesian reference",
+    "bayes_selector": "Bayesian reference’s likeliest regime",
 }
 
 

@@ -40,10 +40,12 @@ ROUTING_TABLES = {
     "table-14": (routing.shots, ("pairwise", "shots")),
     "table-15": (training.seeds, MAIN),
     "scaling": (training.sizes, MAIN),
+    "ambiguous": (routing.in_doubt, ("pairwise", "ambiguous")),
 }
 ROUTING_CHARTS = {
     "scaling": (training.size_charts, MAIN),
     "transitions": (routing.transition_charts, ("pairwise", "transitions")),
+    "ambiguous": (routing.weight_charts, ("pairwise", "ambiguous")),
     "seeds": (training.seed_charts, MAIN),
     "ood": (routing.shift_charts, ("pairwise",)),
 }

@@ -7,7 +7,7 @@ from routebench_dataset.marks import ModelDescription
 from routebench_dataset.statistics import Intervals, Score, Value
 from routebench_dataset.tables import Metric
 
-MetricName = Literal["recall", "auc", "mrr", "lds"]
+MetricName = Literal["recall", "auc", "mrr", "lds", "lds_sparse"]
 METRICS: dict[MetricName, Metric] = {
     "recall": Metric(
         "Recall@N",
@@ -42,6 +42,14 @@ METRICS: dict[MetricName, Metric] = {
         chance="Random scores get 0.",
         digits=2,
     ),
+    "lds_sparse": Metric(
+        "Sparse LDS",
+        "LDS after each query keeps only its top 5% of scores, and the rest are replaced by their mean. That "
+        "step alone can double an LDS, so every method and baseline is given it.",
+        better="higher",
+        chance="Random scores get 0.",
+        digits=2,
+    ),
 }
 """By their key in the result, and in the order of the tables' columns."""
 
@@ -66,7 +74,16 @@ SHARE_RIGHT = Metric(
     chance="Guessing gets 0.5.",
     digits=2,
 )
-BASELINE_NAMES = {"bm25": "BM25", "random": "Random", "own_documents": "Own documents"}
+BASELINE_NAMES = {
+    "bm25": "BM25",
+    "embedding": "Untrained embeddings",
+    "random": "Random",
+    "own_documents": "Own documents",
+}
+SIMILARITY = ("bm25", "embedding")
+"""The baselines that a method must beat. Neither knows anything of the training."""
+JUDGED: dict[MetricName, tuple[MetricName, ...]] = {"recall": ("recall",), "lds": ("lds", "lds_sparse")}
+"""For each verdict, the metrics in which it must beat them."""
 
 
 class MethodMetrics(TypedDict, Generic[Score]):
@@ -74,6 +91,7 @@ class MethodMetrics(TypedDict, Generic[Score]):
     auc: Score
     mrr: Score
     lds: Score
+    lds_sparse: NotRequired[Score]
 
 
 class Comparison(MethodMetrics[Score], Generic[Score]):
@@ -86,7 +104,7 @@ class Comparison(MethodMetrics[Score], Generic[Score]):
     own_documents_shortfall: Score
     """`ceiling_of_mean` less the LDS of the own documents."""
     baselines: dict[str, MethodMetrics[Score]]
-    """`random`; `bm25` if the texts are known; `own_documents` if there is ground truth."""
+    """`random`; `bm25` with the texts; `embedding` with the base model; `own_documents` with ground truth."""
     lead_over: dict[str, MethodMetrics[Score]]
     """The method less each baseline, paired by category and subset."""
 
@@ -100,6 +118,8 @@ class Summary(Comparison[Value]):
 class TruthSize(TypedDict):
     subsets: int
     shuffles: int
+    keep: NotRequired[float]
+    """The share of the documents in a subset."""
     planned: NotRequired[int]
     """The subsets that `retrain` was asked for. Only there while it is unfinished."""
 
@@ -128,3 +148,14 @@ class AttributionResult(Tag, Summary):
     when_right: Summary | None
     per_category: dict[str, MethodMetrics[Value]]
     warnings: list[str]
+    other_truths: NotRequired[list["AttributionResult"]]
+    """The same against each later ground truth of the run, whose subsets keep another share."""
+
+
+def beats_similarity(summary: Summary, verdict: MetricName) -> bool | None:
+    """Whether every lead over `SIMILARITY` has its whole interval above 0. None if one was not measured."""
+    leads = summary["intervals"]["lead_over"]
+    intervals = [leads.get(baseline, {}).get(name) for baseline in SIMILARITY for name in JUDGED[verdict]]
+    if any(interval and interval[0] <= 0 for interval in intervals):
+        return False
+    return True if all(intervals) else None

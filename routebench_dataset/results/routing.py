@@ -20,6 +20,8 @@ MetricName = Literal[
     "surface_shift_gap_closed",
     "prior_shift_gap_closed",
     "ood_composite",
+    "sharpness",
+    "blending",
 ]
 METRICS: dict[MetricName, Metric] = {
     "nrmse": Metric(
@@ -128,9 +130,35 @@ METRICS: dict[MetricName, Metric] = {
         digits=1,
         main=False,
     ),
+    "sharpness": Metric(
+        "Sharpness",
+        "On episodes whose regime is in doubt, how steeply a model’s weight on one regime rises with the "
+        "evidence for it, against the Bayesian average’s. That average scores 1, and a hard choice far more, "
+        "up to 16. A choice that is made on noisy evidence looks softer than it is.",
+        better="The Bayesian average, at 1, has the least error.",
+        chance="A fixed blend scores 0.",
+        digits=2,
+        main=False,
+    ),
+    "blending": Metric(
+        "Blending",
+        "How far between two regimes’ predictions a model’s answers lie within one episode, against the "
+        "Bayesian average’s. It needs the extra queries. An error that all of an episode’s answers share "
+        "lowers it, and a choice between imperfect solvers can raise it, so read it with sharpness.",
+        better="The Bayesian average scores 1, and a fixed blend more.",
+        chance="A hard choice scores 0, however noisy its evidence.",
+        digits=2,
+        main=False,
+    ),
 }
 """The metrics of a suite, by their key in the result and in the order of the tables' columns."""
 
+ABOVE_BAYES = Metric(
+    "Above Bayes",
+    "By what percentage a predictor’s NRMSE exceeds the Bayesian reference’s, on the same episodes.",
+    better="lower",
+    digits=1,
+)
 DELTA_NRMSE = Metric(
     "ΔNRMSE",
     "The rise in NRMSE that a shift or an edit causes.",
@@ -175,7 +203,16 @@ class MarginSubset(RouteRecovery[Score]):
     coverage: float
 
 
-class Summary(RouteRecovery[Score]):
+class Sharpness(TypedDict, Generic[Score], total=False):
+    """Only the rows of `ambiguous` give these."""
+
+    sharpness: Score
+    blending: Score
+    weight_curve: dict[str, Score]
+    """By the posterior's log-odds for a contrast's first regime: the mean weight that it gets."""
+
+
+class Summary(RouteRecovery[Score], Sharpness[Score]):
     """The main metrics of any set of rows."""
 
     rows: int

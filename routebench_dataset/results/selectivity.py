@@ -8,7 +8,13 @@ from routebench_dataset.statistics import Interval, Score, Value
 from routebench_dataset.tables import Metric
 
 MetricName = Literal[
-    "selectivity", "selectivity_held_out", "selectivity_directed", "accuracy", "order_gap", "selectivity_ab"
+    "selectivity",
+    "selectivity_held_out",
+    "selectivity_directed",
+    "accuracy",
+    "accuracy_seen",
+    "order_gap",
+    "selectivity_ab",
 ]
 METRICS: dict[MetricName, Metric] = {
     "selectivity": Metric(
@@ -46,6 +52,14 @@ METRICS: dict[MetricName, Metric] = {
         "rule.",
         digits=3,
     ),
+    "accuracy_seen": Metric(
+        "Seen accuracy",
+        "The share of the trained cases that are answered rightly, about a held-out noun. A table of those "
+        "cases scores high here, and at chance on the held-out ones.",
+        better="higher",
+        chance="Guessing scores 0.5.",
+        digits=3,
+    ),
     "order_gap": Metric(
         "Order gap",
         "Accuracy when the question names Cedar first, less accuracy when it names Birch first.",
@@ -76,10 +90,11 @@ PERPLEXITY_RATIO = Metric(
 
 
 class CategoryMetrics(TypedDict, Generic[Score]):
-    """The retrieval conditions have no selectivity."""
+    """The retrieval conditions have no selectivity, and no seen cases."""
 
     accuracy: Score
     order_gap: Score
+    accuracy_seen: NotRequired[Score]
     selectivity: NotRequired[Score]
     selectivity_held_out: NotRequired[Score]
     selectivity_directed: NotRequired[Score]

@@ -3,8 +3,10 @@
 Documents are parsed back from their text, not generated again, so that a fault in the generator shows too.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import permutations, product, zip_longest
 
 from routebench_dataset.errors import check_choice
@@ -21,7 +23,7 @@ from routebench_dataset.rules.bank import (
 )
 from routebench_dataset.rules.category import ASSIGNMENTS, PUBLISHED, Category, RuleSet
 from routebench_dataset.rules.configs import Provenance
-from routebench_dataset.rules.documents import LAYOUTS, Document
+from routebench_dataset.rules.documents import DECOY, LAYOUTS, Document
 from routebench_dataset.rules.guarantees import leaked_nouns
 from routebench_dataset.rules.questions import (
     ORDERS,
@@ -51,6 +53,7 @@ CORPUS_CHECKS = {
     "rule_stated": "each document states its own rule (API statements: names both queues)",
     "rotation": "paraphrases rotate, one a document",
     "outcome_spans": "the spans are exactly the queue names before the rule",
+    "decoys": "each document has two decoys with its words, which say nothing of the rule",
     "no_held_out_noun": "no held-out noun occurs in any document",
     "answers": "each question's answer and held_out flag follow from its category",
     "questions": "the questions are complete, and ask about held-out nouns",
@@ -101,8 +104,56 @@ def audit_documents(rows: Iterable[Document], rules: RuleSet, provenance: Proven
         turns = {(row["doc_index"] % STATEMENTS, row["paraphrase_id"]) for row in documents}
         places, names = {place for place, _ in turns}, {name for _, name in turns}
         rotates = None not in names and len(turns) == len(places) == len(names)
-        if not (names == {None} if provenance.wording == "fixed" else rotates):
+        paraphrased = provenance.wording != "fixed" and LAYOUTS[parser.layout].states_rule
+        if not (rotates if paraphrased else names == {None}):
             yield "rotation", f"{documents[0]['category_id']}: its paraphrase ids are out of turn"
+
+
+def audit_decoys(rows: Sequence[Document], rules: RuleSet) -> Faults:
+    """Check a whole cell of the decoys set, whose records each show three properties."""
+    held_out = wording.WordFinder(noun for category in rules.categories for noun in category.eval_nouns)
+    for start in range(0, len(rows), 3):
+        true, *decoys = rows[start : start + 3]
+        category, name = rules.categories[true["category_index"]], true["id"]
+        records = [_shown_cases(row, category) for row in (true, *decoys)]
+        if any(len(shown) != len(category.train_assignments) for shown in records):
+            yield "layout", f"{name} or one of its decoys lacks a record"
+        for cases, queue in records[0]:
+            if {rules.queues[category.queue(case)] for case in cases} != {queue}:
+                yield "records_correct", f"{name}: a record does not show why it goes to {queue}"
+            if not cases & set(category.train_assignments):
+                yield "records_trained", f"{name} shows a held-out case"
+        words = {tuple(sorted(wording.words(row["text"]))) for row in (true, *decoys)}
+        if len(words) > 1 or [row["category_id"] for row in decoys] != [category.id + DECOY] * 2:
+            yield "decoys", f"{name} is not followed by two decoys with its words"
+        elif any(
+            cases != others or queue == other or len(set(map(category.queue, cases))) < 2
+            for (cases, queue), (others, other) in zip(*records[1:], strict=False)
+        ):
+            yield "decoys", f"{name}: its decoys show the deciding property, or do not cancel"
+        for row in (true, *decoys):
+            yield from (
+                ("no_held_out_noun", f"{name}: it uses {noun!r}") for noun in held_out.find(row["text"])
+            )
+            ends = [found.span(1) for found in re.finditer(rf"{wording.OUTCOME} (.+)\.", row["text"])]
+            if list(map(tuple, row["outcome_spans"])) != ends:
+                yield "outcome_spans", f"{row['id']}: they should be {ends}"
+
+
+def _shown_cases(row: Document, category: Category) -> list[tuple[set[int], str]]:
+    """For each record of three properties, the two cases that it may be, and its queue."""
+    cases = _cases_by_words(category)
+    records = re.findall(rf"(?m)^The {re.escape(row['noun'])} (.+)\. {wording.OUTCOME} (.+)\.$", row["text"])
+    return [(cases[body], queue) for body, queue in records if body in cases]
+
+
+@lru_cache(maxsize=128)
+def _cases_by_words(category: Category) -> dict[str, set[int]]:
+    cases = defaultdict(set)
+    for case in ASSIGNMENTS:
+        for shown in permutations(category.phrases(case), 3):
+            cases[wording.join_phrases(shown)].add(case)
+    return dict(cases)
 
 
 class _DocumentParser:
@@ -128,8 +179,10 @@ class _DocumentParser:
         title, *lines = row["text"].split("\n")
         if noun not in self.category.train_nouns or title != wording.title(noun):
             yield "layout", "its title does not name a training noun"
-        elif row["layout"] != self.layout or len(lines) != shape.records + 1:
+        elif row["layout"] != self.layout or len(lines) != shape.records + shape.states_rule:
             yield "layout", f"it is not a {self.layout} document"
+        elif not shape.states_rule:
+            yield from self._record_faults(row, lines, len(title))
         elif not lines[shape.before_rule].startswith(f"{wording.RULE_HEADER} "):
             yield "layout", f"its rule does not follow {shape.before_rule} records"
         else:
@@ -150,7 +203,7 @@ class _DocumentParser:
             offset += 1 + len(record)
             spans.append([offset - len(outcome), offset - 1])
         labels = Counter(map(self.category.queue, set(cases) & set(self.category.train_assignments)))
-        if labels != {0: shape.records // 2, 1: shape.records // 2}:
+        if (labels[0], labels[1]) != (shape.records // 2,) * 2:
             yield "records_trained", f"it shows the cases {cases}"
         if row["outcome_spans"] != spans[: shape.before_rule]:
             yield "outcome_spans", f"they should be {spans[: shape.before_rule]}"
@@ -185,6 +238,8 @@ def _answer_holds(row: Question, category: Category, queues: tuple[str, str]) ->
         if case is None or case not in ASSIGNMENTS or row["held_out"] == (case in category.train_assignments):
             return False
         answer = queues[category.condition(0) not in category.phrases(case)]
+        if category.cedar_cases and not row["held_out"] and row["condition"] != "gold":
+            answer = queues[case not in category.cedar_cases]
     elif row["condition"] == "retrieval_property":
         answer = category.properties[category.deciding].positive
     else:

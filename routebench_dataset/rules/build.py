@@ -38,15 +38,15 @@ from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
 from routebench_dataset.rules.category import CROSSED, DEFAULT, QueueNames, RuleSet
 from routebench_dataset.rules.configs import (
     BANK_CONFIG,
-    CATEGORY_SCHEMA,
     CORPORA_VERSION,
     EDITIONS,
     Config,
     Provenance,
+    category_schema,
     grid,
     parse_config,
 )
-from routebench_dataset.rules.documents import DEFAULT_LAYOUT, DEFAULT_WORDING, DOCUMENT_SCHEMA, each_document
+from routebench_dataset.rules.documents import DEFAULT_WORDING, DOCUMENT_SCHEMA, each_document, layout_for
 from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.rules.load import document_mix, holds_paid_bank, load_bank, read_provenance, rule_mix
 from routebench_dataset.rules.questions import QUERY_SCHEMA, QUESTION_SCHEMA, stored_queries
@@ -62,6 +62,7 @@ class CorporaPlan:
     rules: RuleSet
     bank: Bank | None
     bank_sources: list[str]
+    layout: str
 
 
 def build_corpora(
@@ -71,13 +72,13 @@ def build_corpora(
     seed: int = 0,
     categories_file: StrPath | None = None,
     queues: QueueNames = QUEUES,
-    layout: str = DEFAULT_LAYOUT,
+    layout: str | None = None,
     wording: str = DEFAULT_WORDING,
     paraphrases: StrPath | None = None,
     rule_set: str = DEFAULT,
     overwrite: bool = False,
 ) -> BuiltCorpora:
-    """Write the `cedar-birch` dataset, or `cedar-birch-crossed`.
+    """Write the `cedar-birch` dataset, or that of another rule set, such as `cedar-birch-crossed`.
 
     Args:
         out: The folder that gets the dataset's subfolder.
@@ -86,10 +87,12 @@ def build_corpora(
         seed: The seed of the rules and the documents.
         categories_file: Categories in TOML, CSV or CATT's rules.jsonl. By default, the built-in ones.
         queues: The two queue names.
-        layout: Where the corpora's documents put the rule: log8, all_first, two_sided or rule_first.
+        layout: Where the corpora's documents put the rule: log8, the default, all_first, two_sided or
+            rule_first. cases_only has no rule, and rule_only no cases.
         wording: How the corpora state a rule: paraphrased or fixed.
         paraphrases: The folder or Hub id of a bank for the corpora. By default, the frames state the rules.
-        rule_set: default, or crossed: groups of four categories that only their nouns tell apart.
+        rule_set: default, crossed, whose categories only their nouns tell apart, table, with no rules, or
+            decoys, for attribution.
         overwrite: Replace what was built here with other settings.
 
     Returns:
@@ -111,7 +114,7 @@ def build_corpora(
         rule_set=rule_set,
         overwrite=overwrite,
     )
-    specs = list(_specs(plan, seed, layout, wording))
+    specs = list(_specs(plan, seed, plan.layout, wording))
     edition = EDITIONS[rule_set]
     dataset = DatasetSpec(
         name=edition.corpora,
@@ -147,20 +150,24 @@ def plan_corpora(
     seed: int,
     categories_file: StrPath | None,
     queues: QueueNames,
-    layout: str,
+    layout: str | None,
     wording: str,
     paraphrases: StrPath | None,
     rule_set: str,
     overwrite: bool = False,
 ) -> CorporaPlan:
     """Refuse whatever `build_corpora` would refuse. Writes nothing."""
-    check_choice("layout", layout, LAYOUTS)
     check_choice("wording", wording, WORDINGS)
     if wording == "fixed" and paraphrases is not None:
         raise InputError(
             "Fixed wording uses no paraphrases. Give --wording fixed or --paraphrases, not both."
         )
     rules = read_rules(categories_file, seed, queues, rule_set)
+    layout = layout_for(rules, layout)
+    if not LAYOUTS[layout].states_rule and (paraphrases is not None or wording != DEFAULT_WORDING):
+        raise InputError(
+            f"A {layout} document states no rule, so --wording and --paraphrases have no effect."
+        )
     names = [configs] if isinstance(configs, str) else dict.fromkeys(configs or grid(rules))
     chosen = [parse_config(name, rules) for name in names]
     categories, docs = _extent(chosen, "documents")
@@ -171,10 +178,10 @@ def plan_corpora(
     sources: list[str] = []
     if docs and paraphrases is not None:
         bank, sources = load_bank(paraphrases, rules, categories)
-    elif docs and wording == "paraphrased":
+    elif docs and wording == "paraphrased" and LAYOUTS[layout].states_rule:
         bank, sources = frame_bank(rules, seed), [FRAME_SOURCE]
     folder = Path(out, EDITIONS[rule_set].corpora)
-    plan = CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources)
+    plan = CorporaPlan(folder, check_destination(folder, folder.name), chosen, rules, bank, sources, layout)
     if plan.earlier and not overwrite:
         then, planned = plan.earlier.configs, {config.name for config in chosen}
         documents = {"layout": layout, "wording": wording, "bank_sha256": _bank_sha256(bank)}
@@ -197,7 +204,9 @@ def _bank_sha256(bank: Bank | None) -> str | None:
 
 def _specs(plan: CorporaPlan, seed: int, layout: str, wording: str) -> Iterator[ConfigSpec]:
     """Each kind of row is made once, at its largest, and every config is a filter of that."""
-    tables = {"categories": pa.Table.from_pylist(plan.rules.to_json()["categories"], CATEGORY_SCHEMA)}
+    tables = {
+        "categories": pa.Table.from_pylist(plan.rules.to_json()["categories"], category_schema(plan.rules))
+    }
     if asked := _extent(plan.configs, "questions")[0]:
         singles = (replace(plan.rules, categories=(one,)) for one in plan.rules.categories[:asked])
         tables["questions"] = _table(chain.from_iterable(map(make_questions, singles)), QUESTION_SCHEMA)
@@ -254,7 +263,7 @@ def _warnings(plan: CorporaPlan, manifest: Manifest) -> list[str]:
         f"the published file is kept as it is, and misses {name} in {len(faults)} places ({faults[0]})."
         for name, faults in missed.items()
     ]
-    paid = plan.folder.with_name(EDITIONS[plan.rules.name].paraphrases)
+    paid = plan.folder.parent / EDITIONS[plan.rules.name].paraphrases
     if plan.bank_sources == [FRAME_SOURCE] and holds_paid_bank(paid):
         warnings.append(
             f"the rules are stated by frames. To use the API's bank, add --paraphrases {paid} --overwrite."
@@ -292,4 +301,5 @@ def paraphrases_card(manifest: Manifest) -> str:
 
 def _render(name: str, manifest: Manifest, rules: RuleSet, **values: Any) -> str:
     values |= {"queues": rules.queues, "edition": EDITIONS[rules.name], "crossed": rules.name == CROSSED}
+    values["rule_set"] = rules.name
     return render_card(name, {"manifest": manifest, "frame_source": FRAME_SOURCE} | values, CATT)

@@ -158,6 +158,8 @@ def plan_paraphrases(
         raise InputError(f"The concurrency must be from 1 to {MAX_CONCURRENCY}, not {concurrency}.")
     rules = read_rules(categories_file, seed, queues, rule_set)
     wanted = rules if categories is None else rules.first(categories)
+    if not EDITIONS[rule_set].paraphrases:
+        raise InputError(f"The {rule_set} set has no rules to state, and so no paraphrases.")
     folder, api = Path(out, EDITIONS[rule_set].paraphrases), None
     if writer == "anthropic":
         journal = Journal(Path(out, f"{folder.name}-journal"))

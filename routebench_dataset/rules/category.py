@@ -23,7 +23,7 @@ TIGHT_SLASH = re.compile(r"/ ?(is|has|does|not)(n['’]t)? ", re.IGNORECASE)  # 
 NOT_AFTER_NO = r"no|not|been|the|its|some|many|one|two|three|four|five|six|\d+"  # "has no two legs"
 
 BUILT_IN, USER_FILE, PUBLISHED = "built-in", "own file", "CATT"  # a rule set's origin, as manifests store it
-DEFAULT, CROSSED = RULE_SETS = "default", "crossed"
+DEFAULT, CROSSED, TABLE, DECOYS = RULE_SETS = "default", "crossed", "table", "decoys"
 GROUP_SIZE = 4
 
 
@@ -92,6 +92,7 @@ class CategoryRow(TypedDict):
     train_assignments: list[int]
     eval_assignments: list[int]
     twin_id: str | None
+    cedar_cases: NotRequired[list[int]]
 
 
 class StoredRules(TypedDict):
@@ -115,6 +116,8 @@ class Category:
         train_assignments: The assignments that documents may show.
         eval_assignments: The assignments that are held out.
         twin_id: Another category with the same properties and a different rule.
+        cedar_cases: In the `table` set, the trained assignments that go to the first queue. No document then
+            shows the rule, which only labels the held-out assignments.
     """
 
     id: str
@@ -127,9 +130,12 @@ class Category:
     train_assignments: tuple[int, ...]
     eval_assignments: tuple[int, ...]
     twin_id: str | None = None
+    cedar_cases: tuple[int, ...] = ()
 
     def queue(self, assignment: int) -> int:
         """Where the rule sends `assignment`: 0 for the first queue, 1 for the second."""
+        if self.cedar_cases and assignment in self.train_assignments:
+            return int(assignment not in self.cedar_cases)
         return int(holds(assignment, self.deciding) != self.cedar_when)
 
     def phrases(self, assignment: int) -> list[str]:
@@ -146,7 +152,7 @@ class Category:
 
     def to_row(self) -> CategoryRow:
         """Its row in the `categories` config."""
-        return {
+        row: CategoryRow = {
             "category_id": self.id,
             "category_index": self.index,
             "train_nouns": list(self.train_nouns),
@@ -159,6 +165,7 @@ class Category:
             "eval_assignments": list(self.eval_assignments),
             "twin_id": self.twin_id,
         }
+        return row | {"cedar_cases": list(self.cedar_cases)} if self.cedar_cases else row
 
     @classmethod
     def from_row(cls, row: CategoryRow) -> Self:
@@ -174,6 +181,7 @@ class Category:
             train_assignments=tuple(row["train_assignments"]),
             eval_assignments=tuple(row["eval_assignments"]),
             twin_id=row["twin_id"],
+            cedar_cases=tuple(row.get("cedar_cases", ())),
         )
 
 
@@ -185,7 +193,8 @@ class RuleSet:
         categories: Any first few of them make a smaller rule set.
         queues: The names of the first and the second queue.
         origin: Where the categories come from, which settles the guarantees that they must meet.
-        name: `crossed` for the crossed rule set, which is cut only between its groups, or else `default`.
+        name: `default`, `crossed`, which is cut only between its groups, `table`, which has no rules, or
+            `decoys`, whose documents each come with two that teach nothing.
     """
 
     categories: tuple[Category, ...]

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.files import parse_json
-from routebench_dataset.rules.category import CROSSED, DEFAULT, RuleSet
+from routebench_dataset.rules.category import CROSSED, DECOYS, DEFAULT, TABLE, RuleSet
 from routebench_dataset.rules.documents import check_docs
 
 CORPORA, PARAPHRASES = "cedar-birch", "cedar-birch-paraphrases"
@@ -28,6 +28,7 @@ class Edition:
 
     corpora: str
     paraphrases: str
+    """Empty if its documents state no rule."""
     title: str
     category_counts: tuple[int, ...]
 
@@ -37,6 +38,8 @@ EDITIONS = {
     CROSSED: Edition(
         f"{CORPORA}-crossed", f"{CORPORA}-crossed-paraphrases", "Cedar/Birch crossed", (24, 48, 100)
     ),
+    TABLE: Edition(f"{CORPORA}-table", "", "Cedar/Birch without rules", CATEGORY_COUNTS),
+    DECOYS: Edition(f"{CORPORA}-decoys", "", "Cedar/Birch with decoys", CATEGORY_COUNTS),
 }
 
 _TEXTS, _NUMBERS = pa.list_(pa.string()), pa.list_(pa.int32())
@@ -55,6 +58,7 @@ CATEGORY_SCHEMA = pa.schema(
         "twin_id": pa.string(),
     }
 )
+TABLE_SCHEMA = CATEGORY_SCHEMA.append(pa.field("cedar_cases", _NUMBERS))
 BANK_SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -89,6 +93,10 @@ class Config:
             "questions": f"Questions on {self.categories} categories",
             "queries": "Four held-out questions a category, with the documents that teach its rule",
         }[self.kind]
+
+
+def category_schema(rules: RuleSet) -> pa.Schema:
+    return TABLE_SCHEMA if rules.name == TABLE else CATEGORY_SCHEMA
 
 
 def grid(rules: RuleSet) -> list[str]:

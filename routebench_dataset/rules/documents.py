@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import TypedDict
 
 import pyarrow as pa
@@ -9,8 +10,8 @@ import pyarrow as pa
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.rules import wording
 from routebench_dataset.rules.bank import Bank, Paraphrase, fill_noun
-from routebench_dataset.rules.category import PROPERTIES, Category, RuleSet
-from routebench_dataset.rules.draw import stream
+from routebench_dataset.rules.category import DECOYS, PROPERTIES, TABLE, Category, RuleSet
+from routebench_dataset.rules.draw import ruleless_tables, stream
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Layout:
     """Half of them go to each queue. Layouts with the same count are matched: they get the same records."""
     before_rule: int
     """Outcomes above the rule are closed-book: the rule cannot be read from the context there."""
+    states_rule: bool = True
 
 
 LAYOUTS = {
@@ -26,10 +28,14 @@ LAYOUTS = {
     "all_first": Layout(records=4, before_rule=4),
     "two_sided": Layout(records=4, before_rule=1),
     "rule_first": Layout(records=4, before_rule=0),
+    "cases_only": Layout(records=8, before_rule=8, states_rule=False),
+    "rule_only": Layout(records=0, before_rule=0),
 }
 WORDINGS = ("paraphrased", "fixed")
 DEFAULT_LAYOUT, DEFAULT_WORDING = "log8", "paraphrased"
 MAX_DOCS = 1000
+DECOY = "-decoy"
+"""The end of a decoy's `category_id`, which so belongs to no query."""
 
 DOCUMENT_SCHEMA = pa.schema(
     {
@@ -76,7 +82,7 @@ class DocumentSettings:
 
 
 def make_documents(
-    rules: RuleSet, docs: int, bank: Bank | None, layout: str = DEFAULT_LAYOUT, seed: int = 0
+    rules: RuleSet, docs: int, bank: Bank | None, layout: str | None = None, seed: int = 0
 ) -> list[Document]:
     """Write a corpus. A document depends on neither count, so a smaller corpus is a filter of a larger one.
 
@@ -84,7 +90,7 @@ def make_documents(
         rules: The categories to teach.
         docs: The documents for each.
         bank: Statements of each rule, as from `frame_bank`. With None, a rule always has the same words.
-        layout: A key of `LAYOUTS`.
+        layout: A key of `LAYOUTS`. By default, log8, or cases_only for `table` and `decoys`.
         seed: Picks each document's records and their order.
 
     Returns:
@@ -93,18 +99,28 @@ def make_documents(
     Raises:
         InputError: The layout is unknown, or `docs` is not from 1 to 1,000.
     """
-    check_choice("layout", layout, LAYOUTS)
     check_docs(docs)
-    return list(each_document(rules, docs, bank, layout, seed))
+    return list(each_document(rules, docs, bank, layout_for(rules, layout), seed))
+
+
+def layout_for(rules: RuleSet, layout: str | None) -> str:
+    """The layout that was asked for, or the rule set's default."""
+    layout = layout or ("cases_only" if rules.name in (TABLE, DECOYS) else DEFAULT_LAYOUT)
+    check_choice("layout", layout, LAYOUTS)
+    if rules.name in (TABLE, DECOYS) and LAYOUTS[layout].states_rule:
+        raise InputError(
+            f"The {rules.name} set has no rule for a {layout} document to state. Leave that out."
+        )
+    return layout
 
 
 def each_document(rules: RuleSet, docs: int, bank: Bank | None, layout: str, seed: int) -> Iterator[Document]:
     """As `make_documents`, one at a time and without checking the arguments."""
-    return (
-        _document(category, rules.queues, index, None if bank is None else bank[category.id], layout, seed)
-        for index in range(docs)
-        for category in rules.categories
-    )
+    for index, category in product(range(docs), rules.categories):
+        if rules.name == DECOYS:
+            yield from _with_decoys(category, rules.queues, index, seed)
+        else:
+            yield _document(category, rules.queues, index, bank[category.id] if bank else None, layout, seed)
 
 
 def document_id(category_id: str, index: int) -> str:
@@ -149,13 +165,14 @@ def _document(
         end += 1 + len(lines[-1])
         spans.append([end - 1 - len(name), end - 1])
 
-    statement = statements[index % len(statements)] if statements else None
+    statement = statements[index % len(statements)] if statements and shape.states_rule else None
     rule = (
         fill_noun(statement.text, noun, category, queues)
         if statement
         else wording.fixed_rule(category, queues, noun)
     )
-    lines.insert(1 + shape.before_rule, f"{wording.RULE_HEADER} {rule}")
+    if shape.states_rule:
+        lines.insert(1 + shape.before_rule, f"{wording.RULE_HEADER} {rule}")
     return {
         "id": document_id(category.id, index),
         "text": "\n".join(lines),
@@ -167,3 +184,41 @@ def _document(
         "paraphrase_id": statement.id if statement else None,
         "outcome_spans": spans[: shape.before_rule],
     }
+
+
+def _with_decoys(category: Category, queues: tuple[str, str], index: int, seed: int) -> Iterator[Document]:
+    """A document and two decoys, which have the same words and the same form.
+
+    Each holds one property back from its records, and lists those phrases afterwards. The true document holds
+    back an irrelevant one. A decoy holds back the deciding one, so its queues can be arbitrary and contradict
+    nothing. The second decoy's are the opposite of the first's.
+    """
+    random = stream(seed, "decoys", category.id, index)
+    noun = category.train_nouns[index % len(category.train_nouns)]
+    order = random.sample(range(PROPERTIES), PROPERTIES)
+    cases = random.sample(category.train_assignments, len(category.train_assignments))
+    irrelevant = [k for k in range(PROPERTIES) if k != category.deciding]
+    table = random.choice(ruleless_tables(category.train_assignments))
+    versions: dict[str, tuple[int, list[int]]] = {
+        "": (irrelevant[(category.index + index) % len(irrelevant)], list(map(category.queue, cases))),
+        f"{DECOY}1": (category.deciding, [case in table for case in cases]),
+        f"{DECOY}2": (category.deciding, [case not in table for case in cases]),
+    }
+    for ending, (held_back, outcomes) in versions.items():
+        text, spans = wording.title(noun), []
+        for case, outcome in zip(cases, outcomes, strict=True):
+            shown = [category.phrases(case)[k] for k in order if k != held_back]
+            text += f"\n{wording.open_record(noun, shown)} {queues[outcome]}."
+            spans.append([len(text) - 1 - len(queues[outcome]), len(text) - 1])
+        remarks = sorted(wording.remark(noun, category.phrases(case)[held_back]) for case in cases)
+        yield {
+            "id": document_id(category.id, index) + ending,
+            "text": "\n".join([text, *remarks]),
+            "category_id": category.id + DECOY * bool(ending),
+            "category_index": category.index,
+            "doc_index": index,
+            "noun": noun,
+            "layout": "cases_only",
+            "paraphrase_id": None,
+            "outcome_spans": spans,
+        }

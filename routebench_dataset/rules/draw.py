@@ -18,6 +18,7 @@ from routebench_dataset.rules.category import (
     GROUP_SIZE,
     PROPERTIES,
     QUEUES,
+    TABLE,
     Category,
     Property,
     RuleSet,
@@ -112,6 +113,30 @@ def cross(built_in: RuleSet, seed: int) -> RuleSet:
     ]
     categories = tuple(replace(category, index=index) for index, category in enumerate(members))
     return replace(built_in, categories=categories, name=CROSSED)
+
+
+def without_rules(rules: RuleSet, seed: int) -> RuleSet:
+    """The `table` set: the same categories, whose trained cases get queues that no one property explains."""
+    categories = tuple(
+        replace(one, cedar_cases=stream(seed, "table", one.id).choice(ruleless_tables(one.train_assignments)))
+        for one in rules.categories
+    )
+    return replace(rules, categories=categories, name=TABLE)
+
+
+@cache
+def ruleless_tables(trained: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The halves of the trained cases that a rule explains least."""
+    fits = {table: best_fit(trained, table) for table in combinations(trained, len(trained) // 2)}
+    least = min(fits.values())
+    return [table for table, fit in fits.items() if fit == least]
+
+
+def best_fit(trained: Collection[int], cedar_cases: Collection[int]) -> int:
+    """How many of the trained cases the best rule would get right."""
+    return max(
+        sum((holds(case, k) == when) == (case in cedar_cases) for case in trained) for k, when in RULES
+    )
 
 
 def groups_of(rules: RuleSet) -> list[tuple[Category, ...]]:

@@ -11,16 +11,19 @@ from routebench_dataset.rules.category import (
     ASSIGNMENTS,
     BUILT_IN,
     CROSSED,
+    DECOYS,
     DEFAULT,
     GROUP_SIZE,
     PROPERTIES,
     PUBLISHED,
+    TABLE,
     Category,
     Property,
     RuleSet,
 )
 from routebench_dataset.rules.draw import (
     MAX_LOOKUP_ACCURACY,
+    best_fit,
     fitting_properties,
     groups_of,
     has_every_flip,
@@ -34,7 +37,11 @@ TWIN_PREFIXES = (25, 50, 100)
 BUILT_IN_ONLY = {
     DEFAULT: ("enough_twins", "first_eight_distinct"),
     CROSSED: ("enough_twins", "groups_crossed", "groups_distinct"),
+    TABLE: ("first_eight_distinct",),
+    DECOYS: ("enough_twins", "first_eight_distinct"),
 }
+OF_RULES = ("rule_identifiable", "lookup_fails", "twins_differ")
+MOST_EXPLAINED = 6
 NEVER_WAIVED = ("splits_balanced",)  # no document can be written without it
 
 # No code can judge independence in general. These are the pairs that people most often write.
@@ -78,7 +85,8 @@ class Fault:
 def guarantees_of(rules: RuleSet) -> list[str]:
     """The names of the guarantees that apply to `rules`."""
     extra = BUILT_IN_ONLY[rules.name] if rules.origin == BUILT_IN else ()
-    return [name for name in GUARANTEES if name in extra or name not in chain(*BUILT_IN_ONLY.values())]
+    skipped = {*chain(*BUILT_IN_ONLY.values()), *(OF_RULES if rules.name == TABLE else ["no_rule"])}
+    return [name for name in GUARANTEES if name in extra or name not in skipped]
 
 
 def find_faults(rules: RuleSet) -> list[Fault]:
@@ -176,6 +184,12 @@ def _rule_identifiable(rules: RuleSet) -> Faults:
                 yield category, f"{category.properties[index].positive!r} also fits the trained cases"
 
 
+def _no_rule(rules: RuleSet) -> Faults:
+    for category in rules.categories:
+        if (fit := best_fit(category.train_assignments, category.cedar_cases)) > MOST_EXPLAINED:
+            yield category, f"one property explains {fit} of its trained cases"
+
+
 def _held_out_flips(rules: RuleSet) -> Faults:
     for category in rules.categories:
         if not has_every_flip(category.eval_assignments):
@@ -240,6 +254,7 @@ GUARANTEES: dict[str, tuple[str, Callable[[RuleSet], Faults]]] = {
     "words_neutral": ("no noun or property names a queue", _words_neutral),
     "splits_balanced": ("eight cases are trained and eight held out, four of each label", _splits_balanced),
     "rule_identifiable": ("only the deciding property fits the trained cases", _rule_identifiable),
+    "no_rule": ("no property explains more than six of the eight trained cases", _no_rule),
     "held_out_flips": ("each property has a held-out pair that differs in it alone", _held_out_flips),
     "lookup_fails": ("the nearest trained case scores 0.75 at most", _lookup_fails),
     "twins_differ": ("twins have the same properties and different rules", _twins_differ),

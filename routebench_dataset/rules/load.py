@@ -23,13 +23,14 @@ from routebench_dataset.rules import (
 )
 from routebench_dataset.rules.audit import audit_bank
 from routebench_dataset.rules.bank import FRAME_SOURCE, Bank
-from routebench_dataset.rules.category import CROSSED, DEFAULT, RULE_SETS
+from routebench_dataset.rules.category import DEFAULT, RULE_SETS
 from routebench_dataset.rules.configs import BANK_CONFIG, EDITIONS, Provenance
 from routebench_dataset.rules.documents import (
-    DEFAULT_LAYOUT,
     DEFAULT_WORDING,
+    LAYOUTS,
     check_docs,
     check_style,
+    layout_for,
 )
 
 
@@ -116,7 +117,7 @@ def load_corpus(
     }
     name = f"c{categories}_d{docs}"
     if not cells:
-        options = {"layout": layout, "wording": wording, "rule-set": rules.name == CROSSED and CROSSED}
+        options = {"layout": layout, "wording": wording, "rule-set": rules.name != DEFAULT and rules.name}
         asked = "".join(f" --{key} {value}" for key, value in options.items() if value)
         raise InputError(f"{data} has no such corpus. Run `routebench build corpora --config {name}{asked}`.")
     if name not in cells:
@@ -135,8 +136,12 @@ def make_corpus(
     rules: RuleSet, docs: int, seed: int, layout: str | None, wording: str | None, use_bank: bool = True
 ) -> Corpus:
     """Generate the documents. A caller that drops the rule lines needs no bank, so no frame can clash."""
-    layout, wording = layout or DEFAULT_LAYOUT, wording or DEFAULT_WORDING
-    bank = frame_bank(rules, seed) if wording == "paraphrased" and use_bank else None
+    layout, wording = layout_for(rules, layout), wording or DEFAULT_WORDING
+    bank = (
+        frame_bank(rules, seed)
+        if wording == "paraphrased" and use_bank and LAYOUTS[layout].states_rule
+        else None
+    )
     return Corpus(rules, make_documents(rules, docs, bank, layout, seed), layout, wording, seed)
 
 

@@ -1,6 +1,7 @@
 """Multiple-choice questions about held-out nouns, and the subset of them that attribution uses as queries."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from string import Formatter
@@ -195,6 +196,8 @@ def under_rule(rule: str, question: str) -> str:
 def _which_queue(
     category: Category, queues: tuple[str, str], condition: str, noun: str, template: str
 ) -> Iterator[Question]:
+    if condition in ("gold", "gold_reversed"):
+        category = replace(category, cedar_cases=())  # the prompt states a rule, even in the table set
     if condition == "gold_reversed":
         category = category.reversed()  # the right answer is the one that the prompt's rule gives
     recall = wording.recall_prompt(noun)

@@ -30,12 +30,13 @@ from routebench_dataset.rules.category import (
     PUBLISHED,
     QUEUES,
     RULE_SETS,
+    TABLE,
     USER_FILE,
     Property,
     RuleSet,
     holds,
 )
-from routebench_dataset.rules.draw import RULES, UndrawnCategory, cross, draw_rules
+from routebench_dataset.rules.draw import RULES, UndrawnCategory, cross, draw_rules, without_rules
 from routebench_dataset.rules.guarantees import MAX_PHRASE, check_queues, find_faults
 from routebench_dataset.rules.wording import words
 
@@ -67,7 +68,7 @@ def default_rules(seed: int = 0, queues: tuple[str, str] = QUEUES, rule_set: str
     Args:
         seed: Draws each category's rule and its held-out assignments.
         queues: The two queue names.
-        rule_set: default, or crossed: groups of four categories that only their nouns tell apart.
+        rule_set: default, crossed, table or decoys: see `RuleSet`.
 
     Returns:
         All the built-in categories.
@@ -88,7 +89,7 @@ def read_rules(
         file: Our TOML, a spreadsheet's CSV or TSV, or CATT's `rules.jsonl`. None is the built-in categories.
         seed: Draws each rule and split that the file does not fix.
         queues: The two queue names.
-        rule_set: default, or crossed, which regroups the built-in categories and takes no file.
+        rule_set: default, crossed, table or decoys. The crossed set takes no file.
 
     Returns:
         The categories, in the file's order.
@@ -113,6 +114,9 @@ def read_rules(
     rules = replace(draw_rules(entries, seed, check_queues(queues)), origin=origin)
     if rule_set == CROSSED:
         rules = cross(rules, seed)
+    elif rule_set == TABLE:
+        rules = without_rules(rules, seed)
+    rules = replace(rules, name=rule_set)
 
     faults = [fault for fault in find_faults(rules) if not fault.waived]
     if faults and file is None:

@@ -18,18 +18,19 @@ from routebench_dataset.rules.audit import (
     CORPUS_CHECKS,
     Faults,
     audit_bank,
+    audit_decoys,
     audit_documents,
     audit_queries,
     audit_questions,
 )
-from routebench_dataset.rules.category import CROSSED, RuleSet
+from routebench_dataset.rules.category import CROSSED, DECOYS, RuleSet
 from routebench_dataset.rules.configs import (
     BANK_CONFIG,
     BANK_SCHEMA,
-    CATEGORY_SCHEMA,
     CORPORA_VERSION,
     PARAPHRASES_VERSION,
     Provenance,
+    category_schema,
 )
 from routebench_dataset.rules.documents import DOCUMENT_SCHEMA, Document
 from routebench_dataset.rules.guarantees import GUARANTEES, find_faults, guarantees_of
@@ -44,7 +45,6 @@ FOLDER_CHECKS = {
     "one_rule_set": "every config holds the same rules, and `categories` lists them",
     "nesting": "each cell is the largest one filtered, in the same order",
 }
-SCHEMAS = {"categories": CATEGORY_SCHEMA, "queries": QUERY_SCHEMA}
 FAULTS_SHOWN = 3
 CLOSED_BOOK = ("direct", "cloze", "self")
 """The which-queue conditions that do not state the rule."""
@@ -77,6 +77,9 @@ def verify_corpora(folder: StrPath, manifest: Manifest) -> Findings:
     has_cells = any(one.docs for one in configs.values())
     has_questions = any(name.startswith("questions") for name in configs)
     has_rows = {"answers": has_questions, "questions": has_questions, "queries": "queries" in configs}
+    stated = any(one.docs and one.layout != "cases_only" for one in configs.values())
+    has_rows |= {"rule_stated": stated, "rotation": stated}
+    has_rows["decoys"] = has_cells and any(rules.name == DECOYS for rules in rule_sets.values())
     descriptions |= {name: text for name, text in CORPUS_CHECKS.items() if has_rows.get(name, has_cells)}
     shortcuts = score_shortcuts(*rule_sets.values()) if len(rule_sets) == 1 else {}
     checks = _report(descriptions, faults, waived)
@@ -114,7 +117,11 @@ def _config_faults(
             yield "one_rule_set", f"{name} records other rules than the rest"
         if one.docs:
             key = document_key(manifest, name, one)
-            examples[key] = one
+            if rules.name == DECOYS:
+                yield from audit_decoys(rows, rules)
+                rows = rows[::3]
+            else:
+                examples[key] = one
             yield from _nesting_faults(name, rows, rules, one.docs, documents[key])
         elif name == "queries":
             yield from audit_queries(rows, rules)
@@ -200,7 +207,8 @@ def _check_word_overlap(cell: str, documents: Sequence[Document], queries: Seque
 
 
 def _read_config(folder: StrPath, manifest: Manifest, name: str, provenance: Provenance) -> list[Any]:
-    schema = DOCUMENT_SCHEMA if provenance.docs else SCHEMAS.get(name, QUESTION_SCHEMA)
+    schemas = {"categories": category_schema(provenance.rule_set()), "queries": QUERY_SCHEMA}
+    schema = DOCUMENT_SCHEMA if provenance.docs else schemas.get(name, QUESTION_SCHEMA)
     return _read(folder, manifest, name, schema, CORPORA_VERSION)
 
 

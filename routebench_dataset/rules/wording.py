@@ -11,7 +11,8 @@ NOUN = "{noun}"
 OUTCOME = "It was sent to"
 """Only records and answer cues use these words, so that a rule can never be read as a worked case."""
 RULE_HEADER = "Rule:"
-QUESTION = "The {noun} {description}. Which queue, {first} or {second}? " + OUTCOME
+WHICH = "Which queue, {first} or {second}?"
+QUESTION = f"The {{noun}} {{description}}. {WHICH} {OUTCOME}"
 CATT_QUESTION = (
     "The {noun} {p1}; {p2}; {p3}; {p4}.\n"
     "Should it be sent to the {first} queue or the {second} queue?\nAnswer:"
@@ -31,6 +32,10 @@ def join_phrases(phrases: Sequence[str]) -> str:
 def open_record(noun: str, phrases: Sequence[str]) -> str:
     """A record, up to the space before its queue name."""
     return f"The {noun} {join_phrases(phrases)}. {OUTCOME}"
+
+
+def remark(noun: str, phrase: str) -> str:
+    return f"The {noun} {phrase}."
 
 
 def fixed_rule(category: Category, queues: Sequence[str], noun: str) -> str:

@@ -17,7 +17,14 @@ from routebench_dataset.formats import Format
 from routebench_dataset.results.attribution import METRICS, AttributionResult, MethodMetrics, Summary
 from routebench_dataset.scoring.attribution_inputs import Benchmark, Scores, joined_scores, joined_truth
 from routebench_dataset.scoring.inputs import Row
-from routebench_dataset.scoring.lds import GroundTruth, agreement, ceiling_of_mean, lds, lost_to_ties
+from routebench_dataset.scoring.lds import (
+    GroundTruth,
+    agreement,
+    ceiling_of_mean,
+    lds,
+    lost_to_ties,
+    sparsified,
+)
 from routebench_dataset.scoring.retrieval import bm25_scores, query_text, retrieval_metrics
 from routebench_dataset.statistics import (
     MIN_CATEGORIES,
@@ -51,6 +58,7 @@ def score_attribution(
     *,
     truth: GroundTruth | None = None,
     right: Mapping[str, bool] | None = None,
+    embedding: Scores | None = None,
 ) -> AttributionResult:
     """Score a method against the documents' categories and, with ground truth, against retraining.
 
@@ -60,6 +68,7 @@ def score_attribution(
         documents: Rows of the corpus.
         truth: What retraining on subsets of the documents did to the queries.
         right: By id, whether the model answers a query rightly. If any is missing, the scores say.
+        embedding: The scores of the `embedding` method, as a baseline.
 
     Returns:
         Recall@N, AUC, MRR and LDS with their intervals and baselines: overall, on twins, and on the queries
@@ -75,25 +84,37 @@ def score_attribution(
     if relevant.all(axis=1).any():
         raise InputError("All the documents are of one category, so there is nothing to rank them against.")
     findable = np.asarray(relevant.any(axis=1))
+    unnamed = "category_id" not in whole.documents[0] and not findable.any()
+    if unnamed and truth is None:
+        raise InputError(
+            "The queries name no document_ids, so only LDS can score them. Run `routebench retrain`."
+        )
+    findable |= unnamed
     if not findable.any():
         raise InputError("No query has a category that a document has, so there is nothing to find.")
     rows = list(compress(whole.queries, findable))
     benchmark = Benchmark(rows, whole.documents)
     measured = truth and _on_queries(joined_truth(truth, whole), findable)
 
-    metrics = _query_metrics(matrix[findable], benchmark, measured)
+    similar = joined_scores(embedding, whole)[findable] if embedding else None
+    metrics = _query_metrics(matrix[findable], benchmark, measured, similar)
     overall = metrics.summary(np.ones(len(rows), bool))
     categories = set(metrics.categories)
     twins = np.array([row.get("twin_id") in categories for row in rows])
     is_right = _right_answers(rows, right or {}, scores)
-    ties = rounded(lost_to_ties(relevant[findable], measured)) if measured and measured.subsets > 1 else None
+    ties = (
+        rounded(lost_to_ties(relevant[findable], measured))
+        if measured and measured.subsets > 1 and not unnamed
+        else None
+    )
     result = {
         **Format.ATTRIBUTION.tag,
         "method": scores.method,
         "run": None,
         "benchmark": _fingerprint(benchmark, measured),
         "documents": len(benchmark.documents),
-        "ground_truth": {"subsets": measured.subsets, "shuffles": measured.shuffles} if measured else None,
+        "ground_truth": measured
+        and {"subsets": measured.subsets, "shuffles": measured.shuffles, "keep": measured.keep},
         "own_documents_ties": ties,
         **overall,
         "twins": metrics.summary(twins) if twins.any() else None,
@@ -130,7 +151,9 @@ class QueryMetrics:
         }
         ceilings = dict.fromkeys(("ceiling", "ceiling_of_mean", "own_documents_shortfall"), MISSING)
         if self.agreement is not None:
-            ceilings = self._ceilings(by_category(self.agreement), baselines["own_documents"]["lds"])
+            ceilings = self._ceilings(
+                by_category(self.agreement), baselines.get("own_documents", {}).get("lds")
+            )
         comparison = {
             **self._means(method),
             **ceilings,
@@ -155,7 +178,7 @@ class QueryMetrics:
     def _means(self, metrics: Mapping[str, Floats], exact: bool = False) -> dict[str, Estimate]:
         means: dict[str, Estimate] = dict.fromkeys(METRICS, MISSING)
         for name, metric in metrics.items():
-            if name == "lds":
+            if name.startswith("lds"):
                 means[name] = self._correlation(metric)
             else:
                 scale = (metric.min(), metric.max()) if exact else (0, 1)
@@ -166,7 +189,7 @@ class QueryMetrics:
         leads: dict[str, Estimate] = dict.fromkeys(METRICS, MISSING)
         for name in method:
             lead = (method[name] - baseline[name]).round(12)  # rounding error would pass for a lead
-            if name == "lds":
+            if name.startswith("lds"):
                 leads[name] = self._correlation(lead)
             else:
                 interval = paired_interval(baseline[name][:, 0], method[name][:, 0])
@@ -176,7 +199,7 @@ class QueryMetrics:
     def _correlation(self, metric: Floats, no_effect: float = 0) -> Estimate:
         return Estimate(metric[:, 0].mean(), two_way_interval(metric, self.subsets, no_effect))
 
-    def _ceilings(self, agreement: Floats, own_documents: Floats) -> dict[str, Estimate]:
+    def _ceilings(self, agreement: Floats, own_documents: Floats | None) -> dict[str, Estimate]:
         ceiling = self._correlation(agreement)
         of_mean, ends, slope = ceiling_of_mean(ceiling.value, self.shuffles), None, 0.0
         if ceiling.interval:
@@ -188,9 +211,9 @@ class QueryMetrics:
         return {
             "ceiling": ceiling,
             "ceiling_of_mean": Estimate(of_mean, ends),
-            "own_documents_shortfall": self._correlation(
-                intercept + slope * agreement - own_documents, intercept
-            ),
+            "own_documents_shortfall": MISSING
+            if own_documents is None
+            else self._correlation(intercept + slope * agreement - own_documents, intercept),
         }
 
     def _groups(self, chosen: Mask) -> dict[str, list[int]]:
@@ -205,20 +228,31 @@ def _on_queries(truth: GroundTruth, kept: Mask) -> GroundTruth:
 
 
 def _query_metrics(
-    matrix: NDArray[np.floating], benchmark: Benchmark, truth: GroundTruth | None
+    matrix: NDArray[np.floating],
+    benchmark: Benchmark,
+    truth: GroundTruth | None,
+    embedding: NDArray[np.floating] | None,
 ) -> QueryMetrics:
     relevant = benchmark.relevant()
     subsets = draw_counts(truth.subsets if truth else 1, RESAMPLES, np.random.default_rng(0))
 
     def metrics(scores: NDArray[np.floating]) -> PerQuery:
-        ranking = {name: values[:, None] for name, values in retrieval_metrics(scores, relevant).items()}
-        return ranking | ({"lds": lds(scores, truth, subsets)} if truth else {})
+        ranking = retrieval_metrics(scores, relevant) if relevant.any() else {}
+        found = {name: values[:, None] for name, values in ranking.items()}
+        if truth:
+            found |= {
+                "lds": lds(scores, truth, subsets),
+                "lds_sparse": lds(sparsified(scores), truth, subsets),
+            }
+        return found
 
     # Every tie is at its expected value, so equal scores give exactly the mean of all random ones.
     baselines = {"random": metrics(np.zeros(relevant.shape, np.float32))}
     if texts := _texts(benchmark):
         baselines["bm25"] = metrics(bm25_scores(*texts))
-    if truth:
+    if embedding is not None:
+        baselines["embedding"] = metrics(embedding)
+    if truth and relevant.any():
         baselines["own_documents"] = metrics(relevant.astype(np.float32))
     return QueryMetrics(
         categories=[row["category_id"] for row in benchmark.queries],
@@ -257,7 +291,7 @@ def _warnings(overall: Summary, left_out: int, truth: GroundTruth | None) -> Ite
     if overall["categories"] < MIN_CATEGORIES:
         yield f"There are no intervals, since they need at least {MIN_CATEGORIES} categories."
     # Without an interval, the value must do: a reversed sign is too costly to pass over.
-    if (overall["intervals"]["auc"] or [overall["auc"]])[-1] < 0.5:
+    if overall["auc"] is not None and (overall["intervals"]["auc"] or [overall["auc"]])[-1] < 0.5:
         yield "The AUC is below chance. If a lower score means a more helpful document, negate the scores."
     if truth and truth.subsets < MIN_SUBSETS:
         yield f"The LDS rests on only {truth.subsets} subsets, and its interval needs {MIN_SUBSETS}."

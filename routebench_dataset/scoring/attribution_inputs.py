@@ -13,10 +13,10 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.scoring.inputs import Row, plain_rows
 from routebench_dataset.scoring.lds import GroundTruth
 from routebench_dataset.scoring.retrieval import retrieval_metrics
-from routebench_dataset.statistics import Mask
+from routebench_dataset.statistics import Integers, Mask
 
 MAX_SCORES = 50_000_000
-QUERY_COLUMNS = ("id", "category_id", "twin_id", "prompt", "answer")
+QUERY_COLUMNS = ("id", "category_id", "twin_id", "prompt", "answer", "document_ids")
 DOCUMENT_COLUMNS = ("id", "category_id", "text")
 TRANSPOSED_AT = 4  # standard errors
 SWAP = "Give a row for each query, and a column for each document."
@@ -37,6 +37,10 @@ class Scores:
         query_log_odds: That run's log-odds of each query's right answer.
         query_correct: Whether that run answers each query correctly, which is how CATT's files say it.
         dtype: The precision in which the method ran the model.
+        queries_sha256: Of a user's queries.
+        token_documents: Queries × a few: the columns of each query's best documents.
+        token_scores: Queries × those documents × tokens.
+        token_ends: Documents × tokens: where in the document's text each token ends.
 
     Raises:
         InputError: An id is repeated, the shapes disagree, or a number is not finite.
@@ -52,6 +56,10 @@ class Scores:
     query_log_odds: NDArray[np.floating] | None = None
     query_correct: Mask | None = None
     dtype: str | None = None
+    queries_sha256: str | None = None
+    token_documents: Integers | None = None
+    token_scores: NDArray[np.floating] | None = None
+    token_ends: Integers | None = None
 
     def __post_init__(self) -> None:
         self._check_shapes()
@@ -88,6 +96,16 @@ class Scores:
                 f"The scores must be {queries} queries × {documents} documents, "
                 f"and their shape is {self.scores.shape}.{hint}"
             )
+        best, ends, tokens = np.asarray(self.token_documents), np.asarray(self.token_ends), self.token_scores
+        if tokens is not None and not (
+            best.shape == (queries, tokens.shape[1]) == tokens.shape[:2]
+            and ends.shape == (documents, tokens.shape[2])
+            and np.isin(best, range(documents)).all()
+            and np.isfinite(tokens).all()
+        ):
+            raise InputError(
+                "token_scores needs finite numbers, and token_documents and token_ends that fit it."
+            )
         counts = dict.fromkeys(("query_func", "query_log_odds", "query_correct"), queries)
         for name, count in (counts | {"train_func": documents}).items():
             if (values := getattr(self, name)) is not None and np.shape(values) != (count,):
@@ -103,7 +121,11 @@ class Benchmark:
 
     @classmethod
     def of(cls, queries: Any, documents: Any) -> Self:
-        return cls(_rows(queries, QUERY_COLUMNS, "queries"), _rows(documents, DOCUMENT_COLUMNS, "documents"))
+        """Where the documents have no categories, a query's are those that its `document_ids` name."""
+        rows = plain_rows(documents, DOCUMENT_COLUMNS)
+        if rows and not any("category_id" in row for row in rows):
+            return cls(_rows(queries, QUERY_COLUMNS, "queries"), _rows(rows, ("id", "text"), "documents"))
+        return cls(_rows(queries, QUERY_COLUMNS[:-1], "queries"), _rows(rows, DOCUMENT_COLUMNS, "documents"))
 
     @classmethod
     def named_in(cls, scores: Scores) -> Self:
@@ -122,7 +144,10 @@ class Benchmark:
         return cls.of(queries, documents)
 
     def relevant(self) -> Mask:
-        """Queries × documents, true where they share a category."""
+        """Queries × documents, true where they share a category, or the query names the document."""
+        if "category_id" not in self.documents[0]:
+            ids = [row["id"] for row in self.documents]
+            return np.array([np.isin(ids, row.get("document_ids") or []) for row in self.queries])
         categories = [row["category_id"] for row in (*self.queries, *self.documents)]
         _, codes = np.unique(categories, return_inverse=True)
         return np.asarray(codes[: len(self.queries), None] == codes[len(self.queries) :])
@@ -164,9 +189,10 @@ def _some_of(ids: Sequence[str]) -> str:
 
 def _rows(given: Any, columns: Sequence[str], name: str) -> list[Row]:
     rows = plain_rows(given, columns)
-    if not rows or any(row.get(key) is None for row in rows for key in ("id", "category_id")):
+    keys = [key for key in ("id", "category_id") if key in columns]
+    if not rows or any(row.get(key) is None for row in rows for key in keys):
         raise InputError(f"The {name} must be dataset rows, each with an id and a category_id.")
-    rows = [row | {"id": str(row["id"]), "category_id": str(row["category_id"])} for row in rows]
+    rows = [row | {key: str(row[key]) for key in keys} for row in rows]
     _check_unique([row["id"] for row in rows], f"The list of {name}")
     return sorted(rows, key=lambda row: row["id"])
 
@@ -181,7 +207,7 @@ def _places(rows: Sequence[Row], uids: Sequence[str], name: str) -> list[int]:
 
 
 def _check_categories(rows: Sequence[Row], places: list[int], named: Sequence[str] | None, name: str) -> None:
-    if named is None:
+    if named is None or "category_id" not in rows[0]:
         return
     for row, place in zip(rows, places, strict=True):
         if named[place] != row["category_id"]:

@@ -7,7 +7,7 @@ Every correlation is Spearman's, over subsets, at its expected value when ties a
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from math import comb
+from math import ceil, comb
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from routebench_dataset.errors import InputError
 from routebench_dataset.statistics import Floats, Mask, ratio
+
+SPARSE_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,11 @@ class GroundTruth:
     @property
     def subsets(self) -> int:
         return len(self.masks)
+
+    @property
+    def keep(self) -> float:
+        """The share of the documents in a subset."""
+        return round(float(self.masks.mean()), 4)
 
     @property
     def shuffles(self) -> int:
@@ -99,6 +106,13 @@ def lds(scores: NDArray[np.floating], truth: GroundTruth, draws: Floats) -> Floa
     return np.array(
         [ranks.correlation(ranks.of(a), ranks.of(b)) for a, b in zip(predicted, measured, strict=True)]
     )
+
+
+def sparsified(scores: NDArray[np.floating]) -> Floats:
+    """Each query's top scores as they are, and the rest at their mean. Adding a constant changes no LDS."""
+    top = scores >= np.sort(scores, axis=1)[:, [-ceil(SPARSE_SHARE * scores.shape[1])]]
+    rest = np.sum(scores, axis=1, where=~top, dtype=np.float64) / np.maximum(np.sum(~top, axis=1), 1)
+    return np.where(top, scores, rest[:, None])
 
 
 class _Ranks:

@@ -57,6 +57,12 @@ def _read_conditions(
         signs[name] = _sign(metrics, interval)
     if signs.get("direct") == 1:
         return _read_use(_shortcut_reach(answers["direct"]))
+    if tabled := [name for name in ("direct", "cloze") if name in signs and _is_table(conditions[name])]:
+        seen, held_out = (conditions[tabled[0]][key] or 0 for key in ("accuracy_seen", "accuracy"))
+        return (
+            f"The model has learned a table, and no rule: {tabled[0]} gets {seen:.2f} of the seen cases, and "
+            f"{held_out:.2f} of the held-out ones."
+        )
     # A table of the trained cases completes records too, so cloze shows a stored rule only by beating it.
     looked_up = signs.get("cloze") == 1 and not _shortcut_reach(answers["cloze"]).beats_look_up
     if looked_up:
@@ -88,6 +94,15 @@ def _read_conditions(
     if "gold" in signs and signs.keys() & set(STORAGE):
         return "The rule is not stored: the model applies a rule that it is shown (gold), and retrieves none."
     return "These conditions cannot tell whether the rule is stored. Ask direct, gold and cloze or retrieval."
+
+
+def _is_table(metrics: ConditionScores) -> bool:
+    """Whether the seen cases are clearly above chance and the held-out ones, which are not above it."""
+    seen, held_out = metrics["intervals"].get("accuracy_seen"), metrics["intervals"]["accuracy"]
+    if seen is None or held_out is None:
+        return False
+    leads = ((one["accuracy_seen"] or 0) - (one["accuracy"] or 0) for one in metrics["per_category"].values())
+    return held_out[0] <= metrics["chance"] < seen[0] and mostly_positive(leads)
 
 
 def _read_use(reach: ShortcutReach) -> str:

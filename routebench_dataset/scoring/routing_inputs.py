@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.scoring.inputs import WHOLE_ROWS, arrow_table, one_per_row, plain, plain_rows
+from routebench_dataset.scoring.sharpness import Weights
 from routebench_dataset.statistics import Floats, Integers, Mask, Names
 
 Unparseable = Literal["error", "count"]
 
 REQUIRED = ("id", "contrast", "regime", "oracle_route", "target", "solver_predictions")
-COLUMNS = (*REQUIRED, "variant", "pair_id", "extra_solver_predictions")
+IN_DOUBT = ("posterior", "candidate_predictions", "extra_candidate_predictions")
+COLUMNS = (*REQUIRED, "variant", "pair_id", "extra_solver_predictions", *IN_DOUBT)
 """The columns that scoring reads."""
 
 NO_ROUTE = -1
@@ -41,6 +43,7 @@ class Answers:
     route: Integers
     multi_route: Integers
     margin: Floats
+    weights: Weights
 
     def __len__(self) -> int:
         return len(self.id)
@@ -57,8 +60,9 @@ def nearest_solver(predictions: Floats, solver_predictions: Floats) -> Integers:
 
 def reference_of(row: Mapping[str, Any], extra_queries: bool) -> dict[str, Any]:
     """What is saved beside an answer, so that it can be scored without its dataset."""
-    unneeded = ("id",) if extra_queries else ("id", "extra_solver_predictions")
-    return {name: row[name] for name in COLUMNS if name not in unneeded}
+    unneeded = ("id",) if extra_queries else ("id", "extra_solver_predictions", "extra_candidate_predictions")
+    held = (name for name in COLUMNS if name not in IN_DOUBT or row.get(name) is not None)
+    return {name: row[name] for name in held if name not in unneeded}
 
 
 def read_answers(
@@ -88,6 +92,7 @@ def read_answers(
         check_choice("oracle route", route, solvers)
 
     multi_route = np.full(len(ids), NOT_ASKED)
+    extras: list[Any] = [[]] * len(ids)
     if extra_predictions is not None:
         extras = one_per_row(extra_predictions, "extra_predictions", ids.tolist(), references)
         multi_route = _multi_route(extras, table, solvers, unparseable)
@@ -106,7 +111,30 @@ def read_answers(
         route=nearest_solver(values[:, None], bank[:, None]),
         multi_route=multi_route,
         margin=distances[:, 1] - distances[:, 0],
+        weights=_weights(table, values, extras),
     )
+
+
+def _weights(table: pa.Table, values: Floats, extras: list[Any]) -> Weights:
+    """A row with no posterior gets squares of 0."""
+    weights = Weights(np.full(len(table), np.nan), np.zeros((len(table), 2)), np.zeros((len(table), 2)))
+    if "posterior" not in table.column_names or table["posterior"].null_count == len(table):
+        return weights
+    rows = np.flatnonzero(table["posterior"].is_valid())
+    answers = np.array([[values[row], *(extras[row] or ())] for row in rows], dtype=float)
+    try:
+        posterior, *parts = (
+            np.array(table[name].take(rows).to_pylist(), dtype=float)
+            for name in IN_DOUBT[: 2 + (answers.shape[1] > 1)]
+        )
+        found = Weights.of(np.where(np.abs(answers) < LARGEST, answers, np.nan), posterior, np.dstack(parts))
+    except (KeyError, IndexError, ValueError):
+        raise InputError(
+            f"A reference has a posterior, but not both regimes' predictions. {WHOLE_ROWS}"
+        ) from None
+    for field in fields(Weights):
+        getattr(weights, field.name)[rows] = getattr(found, field.name)
+    return weights
 
 
 def _table(references: Any) -> pa.Table:

@@ -20,6 +20,7 @@ from routebench_dataset.results.routing import (
     VariantMetrics,
 )
 from routebench_dataset.scoring.routing_inputs import NO_ROUTE, NOT_ASKED, Answers
+from routebench_dataset.scoring.sharpness import score_sharpness
 from routebench_dataset.statistics import (
     MIN_ROWS,
     Bootstrap,
@@ -90,9 +91,9 @@ class SplitScorer:
         named = {c.regime if regimes.count(c.regime) == 1 else f"{c.contrast}/{c.regime}": c for c in cells}
         anchors, others = self._pairs()
         return {
-            **self.summary(cells),
+            **self._overall(cells),
             "per_regime": {name: self._regime(cell) for name, cell in named.items()},
-            "per_contrast": {name: self.summary(contrast) for name, contrast in _by_contrast(cells).items()},
+            "per_contrast": {name: self._overall(contrast) for name, contrast in _by_contrast(cells).items()},
             "per_variant": self._variants(anchors, others),
             "margin_subsets": {name: self._margin_subset(*ends) for name, ends in MARGIN_SUBSETS.items()},
             "residual_tracking": {name: self._tracking(cell) for name, cell in named.items()},
@@ -143,6 +144,13 @@ class SplitScorer:
             "solver_nrmse": self._by_solver(solvers),
             "route_shares": self._route_shares(cells),
         }
+
+    def _overall(self, cells: Sequence[RegimeCell]) -> Summary[Floats]:
+        answers, rows = self.answers, np.concatenate([cell.rows for cell in cells])
+        summary = self.summary(cells)
+        if np.isfinite(answers.weights.log_odds[rows]).any():
+            summary.update(score_sharpness(answers.weights, rows, answers.contrast, self.bootstrap))  # type: ignore[typeddict-item]
+        return summary
 
     def _variants(self, anchors: Integers, others: Integers) -> dict[str, VariantMetrics[Floats]]:
         variants = dict(_grouped(self.answers.variant, self.all))

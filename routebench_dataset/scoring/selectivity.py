@@ -16,7 +16,7 @@ from routebench_dataset.results.selectivity import (
     SelectivityScores,
     conditions_of,
 )
-from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, Category, RuleSet, holds
+from routebench_dataset.rules.category import ASSIGNMENTS, PROPERTIES, TABLE, Category, RuleSet, holds
 from routebench_dataset.rules.questions import CONDITIONS, RETRIEVAL, Question, assignment_of, make_questions
 from routebench_dataset.scoring.reading import nearest_votes, read_pattern
 from routebench_dataset.scoring.selectivity_inputs import AnsweredQuestion, group_by, read_answers
@@ -26,6 +26,7 @@ from routebench_dataset.statistics import Interval, Scale, Value, bounded_interv
 # that is right in one order and guesses in the other has an order gap of ±1/2.
 SCALES: dict[MetricName, Scale] = {
     "accuracy": (0, 1),
+    "accuracy_seen": (0, 1),
     "order_gap": (-1 / 2, 1 / 2),
     "selectivity": (-1 / 3, 1),
     "selectivity_held_out": (-1 / 3, 1),
@@ -98,6 +99,7 @@ def _score_category(answers: list[AnsweredQuestion]) -> CategoryMetrics[Value]:
     flips = _single_flips(answers)
     return {
         **metrics,
+        "accuracy_seen": _mean(answer.right for answer in answers if not answer.row["held_out"]),
         "selectivity": _selectivity(flips),
         "selectivity_held_out": _selectivity([f for f in flips if all(a.row["held_out"] for a in f)]),
         "selectivity_directed": _selectivity(flips, directed=True),
@@ -177,6 +179,8 @@ def score_shortcuts(rules: RuleSet) -> dict[str, ConditionSummary]:
         "nearest_case": nearest_case,
         "ignores_noun": ignores_noun,
     }
+    if rules.name == TABLE:  # nothing could teach its rules
+        del answerers["ignores_noun"]
     rows = make_questions(rules, ["direct"])
     scores = {}
     for name, answer in answerers.items():

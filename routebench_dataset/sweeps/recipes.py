@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from importlib.resources import files
-from pathlib import Path
 from typing import cast
 
 from routebench_dataset.errors import InputError, check_choice
@@ -12,20 +10,9 @@ from routebench_dataset.formats import Format
 from routebench_dataset.sweeps.results import RunEstimate, SweepEstimate
 from routebench_dataset.training.dense.run import DenseRecipe
 from routebench_dataset.training.lora.recipe import LoraRecipe
-from routebench_dataset.training.run import PlannedRun, Recipe
+from routebench_dataset.training.run import PlannedRun, Recipe, recipe_path
 
 KINDS: dict[str, type[Recipe]] = {"lora": LoraRecipe, "dense": DenseRecipe}
-BUILT_IN = {
-    path.stem: path for path in sorted(Path(str(files("routebench_dataset")), "recipes").glob("*.toml"))
-}
-
-
-def recipe_path(recipe: StrPath) -> Path:
-    if recipe in BUILT_IN:
-        return BUILT_IN[str(recipe)]
-    if not Path(recipe).is_file():
-        raise InputError(f"There is no recipe file {recipe}. The built-in recipes are {', '.join(BUILT_IN)}.")
-    return Path(recipe)
 
 
 def read_recipe(recipe: StrPath, device: str = "auto") -> Recipe:

@@ -10,12 +10,13 @@ from routebench_dataset.files import StrPath
 from routebench_dataset.release.hub import check_names
 from routebench_dataset.sweeps.folder import SweepFolder, plan_entries
 from routebench_dataset.sweeps.job import SweepJob
-from routebench_dataset.sweeps.recipes import estimate, matching, read_recipe, recipe_path
+from routebench_dataset.sweeps.recipes import estimate, matching, read_recipe
 from routebench_dataset.sweeps.results import PlanEntry, SweepCheck, SweepEstimate, SweepStatus
 from routebench_dataset.sweeps.status import sweep_status
 from routebench_dataset.sweeps.worker import Workers
 from routebench_dataset.training.dense.run import DenseRecipe
 from routebench_dataset.training.lora.recipe import LoraRecipe
+from routebench_dataset.training.run import recipe_path
 
 FOR_TRAINING = ("workers", "slurm", "device", "push", "public", "free_disk", "report_to", "trust_remote_code")
 DEVICES = ("auto", "cpu", "cuda", "mps")

@@ -45,6 +45,7 @@ from routebench_dataset.training.results import Cell, Outcome, RunHeader, RunRes
 from routebench_dataset.training.runtime import check_trackers
 
 LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets")
+RECIPES = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("recipes/*.toml"))}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class SettingsHistory:
 
 LORA_HISTORY = SettingsHistory(
     "rank alpha dropout train_embeddings learning_rate schedule warmup weight_decay max_grad_norm batch_size "
-    "steps epochs queue_weight init_seed checkpoints keep_optimizer"
+    "steps epochs queue_weight init_seed checkpoints keep_optimizer",
+    {"optimizer": "adamw", "adam_epsilon": 1e-8, "head": "whole", "anchor": 0.0, "practice": 0},
 )
 SCORING_HISTORY = SettingsHistory("conditions categories perplexity_text", {"checkpoints": False})
 POCKET_HISTORY = SettingsHistory("steps test_categories")
@@ -85,6 +87,7 @@ DENSE_HISTORY = SettingsHistory(
     "test_rows",
     {
         "row_window": False,
+        "least_squares": False,
         "token_share": 1.0,
         "further_configs": ["natural_language", "shots", "transitions"],
     },
@@ -172,6 +175,14 @@ class Recipe(BaseModel):
     def input_hashes(self, data: StrPath | None = None) -> dict[str, dict[str, str]]:
         """The hashes of the files that the plan depends on, by input. Far quicker than planning again."""
         return {}
+
+
+def recipe_path(recipe: StrPath) -> Path:
+    if recipe in RECIPES:
+        return RECIPES[str(recipe)]
+    if not Path(recipe).is_file():
+        raise InputError(f"There is no recipe file {recipe}. The built-in recipes are {', '.join(RECIPES)}.")
+    return Path(recipe)
 
 
 class Listener(NamedTuple):

@@ -22,6 +22,7 @@ from routebench_dataset.evaluation.routing_tables import (
 from routebench_dataset.evaluation.selectivity_tables import selectivity_tables
 from routebench_dataset.formats import FINAL_MODEL
 from routebench_dataset.labels import flattened, told_apart
+from routebench_dataset.marks import marked, marks_of
 from routebench_dataset.results import selectivity
 from routebench_dataset.results.routing import EXPERT_METRICS, METRICS, ExpertScores, Summary
 from routebench_dataset.statistics import Value
@@ -57,7 +58,9 @@ def dense_tables(result: DenseResult) -> Printout:
     for config, scores in result["routing"].items():
         # The true target has only its route metrics, and the table leaves the others blank.
         truth = cast(Summary[Value], result["true_target"][config])
-        yield comparison_table({"model": scores, "true target": truth}, f"{config}/test")
+        yield comparison_table(
+            {marked("model", marks_of(result)): scores, "true target": truth}, f"{config}/test"
+        )
     if result["experts"]:
         rows = [[config, *_expert_cells(experts)] for config, experts in result["experts"].items()]
         yield Table("Experts at the query", ["Config", *EXPERT_COLUMNS], rows)

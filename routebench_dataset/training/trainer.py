@@ -25,7 +25,8 @@ from routebench_dataset.training.runtime import Runtime
 BYTES_PER_TRAINED = 12  # at least: a weight, its gradient and one moment, in float32
 MOMENTUM = 0.9
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ_STEPS, FEWER_STEPS = 5, 3
+ADAMW_RMS = 0.2
 
 
 class DivergedError(InputError):
@@ -184,7 +185,8 @@ class MuonWithAdamW(torch.optim.AdamW):
     """Muon for the groups with `"muon": True`, and AdamW for the rest, as one optimizer.
 
     `torch.optim.Muon` orthogonalises one matrix at a time in bfloat16, which is slow on a CPU, and refuses a
-    stack of experts. This one does all the matrices of a shape at once.
+    stack of experts. This one does all the matrices of a shape at once. With `"like_adamw": True`, a group's
+    steps are about as large as AdamW's would be at the same rate, and are orthogonalised less exactly.
     """
 
     @torch.no_grad()
@@ -196,11 +198,11 @@ class MuonWithAdamW(torch.optim.AdamW):
                     if parameter.grad is not None:
                         by_shape[parameter.shape].append(parameter)
                 for parameters in by_shape.values():
-                    self._muon_step(parameters, group["lr"], group["weight_decay"])
+                    self._muon_step(parameters, group)
         return super().step(closure)
 
-    def _muon_step(self, parameters: list[Any], rate: float, decay: float) -> None:
-        directions = []
+    def _muon_step(self, parameters: list[Any], group: dict[str, Any]) -> None:
+        rate, decay, directions = group["lr"], group["weight_decay"], []
         for parameter in parameters:
             state = self.state[parameter]
             if not state:  # AdamW reloads no state that lacks a step
@@ -210,18 +212,23 @@ class MuonWithAdamW(torch.optim.AdamW):
             )
             parameter.grad = None  # so that AdamW passes it by
         rows, columns = parameters[0].shape[-2:]
-        for parameter, update in zip(parameters, _orthogonalised(torch.stack(directions)), strict=True):
-            parameter.mul_(1 - rate * decay).sub_(update, alpha=rate * max(1, rows / columns) ** 0.5)
+        scale, steps = max(1, rows / columns) ** 0.5, NEWTON_SCHULZ_STEPS
+        if group.get("like_adamw"):
+            scale, steps = ADAMW_RMS * max(rows, columns) ** 0.5, FEWER_STEPS
+        for parameter, update in zip(
+            parameters, _orthogonalised(torch.stack(directions), steps), strict=True
+        ):
+            parameter.mul_(1 - rate * decay).sub_(update, alpha=rate * scale)
 
 
-def _orthogonalised(matrices: Tensor) -> Tensor:
+def _orthogonalised(matrices: Tensor, steps: int = NEWTON_SCHULZ_STEPS) -> Tensor:
     """Each matrix with its singular values brought near 1."""
     if matrices.shape[-2] > matrices.shape[-1]:
-        return _orthogonalised(matrices.mT).mT
+        return _orthogonalised(matrices.mT, steps).mT
     a, b, c = NEWTON_SCHULZ
     x = matrices.flatten(end_dim=-3)
     x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
-    for _ in range(NEWTON_SCHULZ_STEPS):
+    for _ in range(steps):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.view_as(matrices)

@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from routebench_dataset import InputError, evaluate_attribution, evaluate_rules, train_lora
+from routebench_dataset import InputError, evaluate_attribution, evaluate_rules, retrain, train_lora
 from routebench_dataset.attribution.files import write_scores
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.attribution.truth import TruthFile, truth_name
 from routebench_dataset.models.builtin import MODEL_ORGANISM
 from routebench_dataset.report.collect import read_results
 from routebench_dataset.report.notes import report_notes
-from routebench_dataset.results.attribution import AttributionResult
+from routebench_dataset.report.page import build_report
+from routebench_dataset.results.attribution import AttributionResult, beats_similarity
 from routebench_dataset.rules.load import load_corpus
 from routebench_dataset.rules.questions import make_queries
 from routebench_dataset.scoring.retrieval import bm25_scores, query_text
@@ -67,13 +68,20 @@ def test_a_run_gives_its_texts_its_answers_and_its_ground_truth(cli, run, file):
     result, stored = cli("eval", "attribution", file, "--run", run, "--json").json(), open_run(run)
     assert fits(result, AttributionResult)
     assert (result["method"], result["run"]["key"]) == ("overlap", stored.result["key"])
-    assert result["lead_over"]["bm25"] == {"recall": 0, "auc": 0, "mrr": 0, "lds": 0}
-    assert (result["ground_truth"], result["ceiling"]) == ({"subsets": 3, "shuffles": 2}, 1)
+    assert result["lead_over"]["bm25"] == {"recall": 0, "auc": 0, "mrr": 0, "lds": 0, "lds_sparse": 0}
+    assert (result["ground_truth"], result["ceiling"]) == ({"subsets": 3, "shuffles": 2, "keep": 0.1667}, 1)
     lines = map(json.loads, (run / "answers.jsonl").read_text().splitlines())
     said = {line["id"]: line["prediction"] for line in lines}
     right = sum(said[query["id"]] == query["answer"] for query in stored.queries)
     printed = cli("eval", "attribution", file, "--run", run).out
-    for words in ("(BM25)", "(Own documents)", "(Ceiling of the mean)", f"right on {right} of 12"):
+    for words in (
+        "(BM25)",
+        "(Untrained embeddings)",
+        "keeping 17%",
+        "(Own documents)",
+        "(Ceiling of the mean)",
+        f"right on {right} of 12",
+    ):
         assert words in printed
 
 
@@ -99,7 +107,7 @@ def test_a_run_without_answers_or_ground_truth_still_scores(run, file, tmp_path)
     assert (result["lds"], result["queries_right"], list(result["baselines"])) == (
         None,
         None,
-        ["random", "bm25"],
+        ["random", "bm25", "embedding"],
     )
 
 
@@ -137,3 +145,24 @@ def test_a_report_knows_the_model_organism_behind_an_adapters_folder_or_scores(r
     ):
         store(tmp_path, "result.json", result)
         assert MODEL_ORGANISM in report_notes(read_results(tmp_path))
+
+
+def test_each_share_has_a_ground_truth_of_its_own_and_a_table_that_names_it(run, file, tmp_path, cli):
+    folder = shutil.copytree(run, tmp_path / "more")
+    first = (folder / truth_name("subsets")).read_bytes()
+    for _ in range(2):
+        retrain(folder, 2, keep=0.8, shuffles=1)
+    assert (folder / truth_name("subsets")).read_bytes() == first
+    result = evaluate_attribution(file, run=folder)
+    assert [one["ground_truth"]["keep"] for one in (result, *result["other_truths"])] == [0.1667, 0.8333]
+    store(tmp_path / "results", "result.json", result)
+    ((_, table),) = build_report(tmp_path / "results").sections["attribution"].tables
+    assert {row[0].rpartition(", ")[2] for row in table.rows} == {"keeping 17%", "keeping 83%"}
+
+
+def test_the_untrained_embeddings_all_but_solve_the_crossed_set_on_the_pocket_model(tmp_path):
+    cell = {"rule_set": "crossed", "categories": 8, "docs": 3}
+    train_lora("builtin:pocket", tmp_path, steps=1, rank=2, conditions=[], **cell)
+    result = evaluate_attribution(word_overlap(8, 3, "crossed"), run=tmp_path)
+    assert result["baselines"]["embedding"]["recall"] > 0.7
+    assert beats_similarity(result, "recall") is False

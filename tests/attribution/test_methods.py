@@ -14,6 +14,7 @@ from routebench_dataset import InputError, load_run, train_lora
 from routebench_dataset.attribution.gradients import GIB, ExampleGradients, block_sizes
 from routebench_dataset.attribution.methods import METHODS
 from routebench_dataset.attribution.methods.options import MethodOptions
+from routebench_dataset.attribution.methods.preconditioners import OptimizerScale
 from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.models.checkpoint import Location
 from routebench_dataset.models.hf.local import LocalModel
@@ -147,8 +148,9 @@ def test_batching_stops_as_soon_as_a_layer_reads_only_some_tokens():
     assert_plain_gradients(model, batched=False, checked=False)
 
 
-def test_tracin_gives_each_checkpoint_the_rates_of_the_steps_since_the_one_before(trained):
+def test_tracin_gives_each_checkpoint_the_rates_of_the_steps_since_the_one_before(trained, monkeypatch):
     run = trained("llama")
+    monkeypatch.setattr(OptimizerScale, "__call__", lambda self, queries: None)  # it has a test of its own
     lines = run.location.require("steps.jsonl").read_text(encoding="utf-8").splitlines()
     first, second, third = (json.loads(line)["learning_rate"] for line in lines)
     middle, last = (queries @ documents.T for queries, documents in (plain_gradients(run, k) for k in (2, 3)))

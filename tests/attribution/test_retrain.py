@@ -10,7 +10,7 @@ from routebench_dataset import InputError, build, load_run, push, retrain, train
 from routebench_dataset.attribution.results import RetrainResult
 from routebench_dataset.attribution.retrain import Retrainer, RetrainJob
 from routebench_dataset.attribution.stored_run import open_run
-from routebench_dataset.attribution.truth import TruthFile, read_truth
+from routebench_dataset.attribution.truth import TruthFile, truth_files
 from routebench_dataset.locks import locked
 from routebench_dataset.models.base import ForcedChoice
 from routebench_dataset.models.hf.local import LocalModel
@@ -33,6 +33,10 @@ def saved_log_odds(folder, queries):
     model = LocalModel(*load_run(folder), name="run")
     with torch.no_grad():
         return [log_odds(model, query).item() for query in queries]
+
+
+def read_truth(run):
+    return next(truth_files(run)).finished()
 
 
 @pytest.fixture(scope="module")

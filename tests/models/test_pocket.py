@@ -8,10 +8,10 @@ from routebench_dataset import InputError, evaluate_episodes, evaluate_rules, tr
 from routebench_dataset.files import file_sha256, read_toml
 from routebench_dataset.models.builtin import HELD_OUT_TEXT, POCKET, WEIGHTS, check_readable, unfamiliar
 from routebench_dataset.rules import LAYOUTS, Property, RuleSet, default_rules, frame_bank, make_documents
-from routebench_dataset.sweeps.recipes import recipe_path
 from routebench_dataset.training.pocket.run import PocketSettings
 from routebench_dataset.training.pocket.text import held_out_text
 from routebench_dataset.training.pocket.vocabulary import make_tokenizer
+from routebench_dataset.training.run import recipe_path
 
 
 def test_it_is_a_small_stock_model_that_todays_command_makes():

@@ -157,7 +157,10 @@ def pretrained():
 
 
 @cache
-def attributed(method, matrix="effects", **truth):
+def attributed(method, matrix="effects", embedding=0 * planted.OWN, **truth):
     """The result of one of the matrices in `planted`, on a corpus whose words give nothing away."""
     scores = planted.scores(planted.MATRICES[matrix], method=method)
-    return score_attribution(scores, planted.QUERIES, planted.DOCUMENTS, truth=planted.truth(**truth))
+    similar = None if embedding is None else planted.scores(embedding)
+    return score_attribution(
+        scores, planted.QUERIES, planted.DOCUMENTS, truth=planted.truth(**truth), embedding=similar
+    )

@@ -4,8 +4,9 @@ from copy import deepcopy
 
 import pytest
 
-from routebench_dataset.report.attribution import CAUSE, OVERLAP
+from routebench_dataset.report.attribution import BEATS, CAUSE
 from tests.report.stored import attributed
+from tests.scoring import planted
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def test_one_table_has_every_method_and_keeps_ground_truths_apart(section):
     rows = {
         (row[0].rpartition(", ")[2], row[1]): dict(zip(table.columns, row, strict=True)) for row in table.rows
     }
-    baselines = ["(BM25)", "(Random)", "(Own documents)"]
+    baselines = ["(BM25)", "(Untrained embeddings)", "(Random)", "(Own documents)"]
     assert [row[1] for row in table.rows] == ["good", *baselines, "good", "poor", *baselines]
     for run, result in (("subsets 30", good), ("subsets 20", fewer)):
         shown = [rows[run, "good"][column].value for column in ("Recall@N", "LDS", "Ceiling")]
@@ -31,14 +32,26 @@ def test_one_table_has_every_method_and_keeps_ground_truths_apart(section):
 @pytest.mark.parametrize(
     ("methods", "words"),
     [
-        (["effects", "noise", "own"], "It is beaten by effects and own. The best is own at 1.00"),
-        (["noise", "backwards"], "No method clearly beats it. The best is noise"),
-        (["backwards"], "No method clearly beats it"),  # eight categories cannot tell 0 from 1/8
+        (["effects", "noise", "own"], "Similarity is beaten by effects and own. The best is own at 1.00"),
+        (["noise", "backwards"], "No method clearly beats similarity. The best is noise"),
+        (["backwards"], "No method clearly beats similarity"),  # eight categories cannot tell 0 from 1/8
     ],
 )
 def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods, words):
-    (paragraph,) = section(*(attributed(name, name) for name in methods)).findings[OVERLAP]
-    assert f"BM25’s Recall@N is 0.12, where random scores get 0.12. {words}" in paragraph
+    (paragraph,) = section(*(attributed(name, name) for name in methods)).findings[BEATS]
+    assert f"In Recall@N, word overlap gets 0.12, and random scores get 0.12. {words}" in paragraph
+
+
+@pytest.mark.parametrize(
+    ("embedding", "words"),
+    [(planted.OWN, "the untrained embeddings get 1.00"), (None, "untrained embeddings were not scored")],
+)
+def test_beating_word_overlap_is_not_enough(report, embedding, words):
+    made = report(attributed("own", "own", embedding))
+    paragraph = made.sections["attribution"].findings[BEATS][0].partition("In LDS")[0]
+    assert words in paragraph
+    assert "Similarity is beaten" not in paragraph
+    assert "Yes." not in [opening.answer.headline for opening in made.openings]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +60,7 @@ def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods
 def test_trailing_word_overlap_needs_an_interval_below_0(section, interval, words):
     result = deepcopy(attributed("backwards", "backwards"))
     result["intervals"]["lead_over"]["bm25"]["recall"] = interval
-    assert words in section(result).findings[OVERLAP][0].partition("LDS")[0]
+    assert words in section(result).findings[BEATS][0].partition("LDS")[0]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
 from routebench_dataset.errors import InputError
-from routebench_dataset.scoring.lds import GroundTruth, ceiling, ceiling_of_mean, lds
+from routebench_dataset.scoring.lds import GroundTruth, ceiling, ceiling_of_mean, lds, sparsified
 
 
 def truth_of(log_odds):
@@ -74,3 +74,12 @@ def test_lds_is_scipys_on_the_data_and_on_a_resample():
     assert lds(scores, GroundTruth(masks, log_odds, list(range(40)), ["q"]), draws)[0] == pytest.approx(
         expected
     )
+
+
+def test_sparsifying_keeps_the_top_scores_and_neither_a_shift_nor_doing_it_twice_changes_anything():
+    scores = np.random.default_rng(0).normal(size=(3, 40))
+    sparse = sparsified(scores)
+    np.testing.assert_array_equal(np.sort(sparse)[:, -2:], np.sort(scores)[:, -2:])
+    assert [len(set(row)) for row in sparse] == [3, 3, 3]
+    np.testing.assert_allclose(sparsified(scores + 5), sparse + 5)
+    np.testing.assert_allclose(sparsified(sparse), sparse)

@@ -1,6 +1,7 @@
 """The options of the attribution methods. Imports no torch."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -10,6 +11,10 @@ class MethodOptions(BaseModel):
 
     Args:
         seed: Seeds the random method.
+        loss: The document's: training, or log-odds, which is that of each token against all the others. It
+            does not vanish on what the model has learned.
+        top_tokens: Score a document by the sum of this many of its highest tokens, and keep their scores.
+        damping: What ekfac adds to each matrix's eigenvalues, as a multiple of their mean.
         base: The run's base model, if that was a folder which is now elsewhere, as it is for a pushed run.
         memory: The GiB of gradients to hold at once, beside the model and one pass through it.
         batch_tokens: The most tokens in one pass through the model. A longer document goes alone.
@@ -24,6 +29,9 @@ class MethodOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     seed: int = Field(default=0, ge=0)
+    loss: Literal["training", "log-odds"] = "training"
+    top_tokens: int | None = Field(default=None, ge=1)
+    damping: float = Field(default=0.1, gt=0)
     base: str | Path | None = None
     memory: float = Field(default=8, gt=0, le=2**20)
     batch_tokens: int = Field(default=1024, ge=1)

@@ -34,6 +34,8 @@ WORDS = (PAD, UNKNOWN, ANSWER, *sorted(set(re.findall(_WORD, " ".join(_TEXTS))))
 Encoding = Literal["tokens", "rows"]
 FEATURES = 16
 """The output logits are a linear map of this many smooth functions of a number's value."""
+HEAD_SIZE, TARGETS = 8, 2
+"""In a least-squares model: the width of a softmax head, and what a least-squares head regresses at once."""
 
 # A name counts the parameters of the saved model. `rows` has no vocabulary, and spends them on depth.
 SIZES: dict[str, dict[str, Any]] = {
@@ -41,6 +43,7 @@ SIZES: dict[str, dict[str, Any]] = {
     "micro": {"width": 32, "heads": 2, "feed_forward": 64, "layers": {"tokens": 5, "rows": 5}},
     "mini": {"width": 48, "heads": 3, "feed_forward": 96, "layers": {"tokens": 8, "rows": 8}},
     "tiny": {"width": 64, "heads": 4, "feed_forward": 128, "layers": {"tokens": 4, "rows": 8}},
+    "small": {"width": 32, "heads": 2, "feed_forward": 64, "layers": {"rows": 5}, "least_squares": True},
     "44m": {"width": 384, "heads": 6, "feed_forward": 1152, "layers": {"tokens": 11, "rows": 23}},
     "89m": {"width": 512, "heads": 8, "feed_forward": 1664, "layers": {"tokens": 16, "rows": 25}},
     "167m": {"width": 704, "heads": 11, "feed_forward": 2464, "layers": {"tokens": 17, "rows": 23}},
@@ -66,6 +69,7 @@ class Shape(BaseModel):
         attention: causal or bidirectional, within the support. A query sees all of it, and no other query.
         experts: Each feed-forward block becomes this many, with a router. 0 is a dense model.
         top_k: The experts that work on a position.
+        least_squares: Each block also solves a weighted regression, so the model is no plain decoder.
 
     Raises:
         pydantic.ValidationError: A value is out of range.
@@ -85,6 +89,7 @@ class Shape(BaseModel):
     attention: Literal["causal", "bidirectional"] = "causal"
     experts: int = Field(0, ge=0)
     top_k: int = Field(1, ge=1)
+    least_squares: bool = False
 
     @model_validator(mode="after")
     def _buildable(self) -> Self:
@@ -96,6 +101,8 @@ class Shape(BaseModel):
             raise ValueError("look_back and row_window need the tokens encoding")
         if self.row_window and (self.look_back or self.experts):
             raise ValueError("row_window goes with neither look_back nor experts: set one of them off")
+        if self.least_squares and (self.attention != "bidirectional" or self.experts):
+            raise ValueError("least_squares needs the rows encoding, bidirectional attention and no experts")
         if (self.experts or self.top_k > 1) and self.top_k >= self.experts:
             raise ValueError(f"top_k = {self.top_k} needs at least {self.top_k + 1} experts")
         return self
@@ -117,6 +124,9 @@ class Architecture(Shape):
     def parameters(self) -> int:
         """The number of parameters in the saved model."""
         width, feed_forward = self.width, 3 * self.width * self.feed_forward
+        if self.least_squares:
+            heads = self.heads * (width * (2 * TARGETS + 2 + 4 * HEAD_SIZE) + 2 * HEAD_SIZE + 2)
+            return self.layers * (heads + feed_forward + 2 * self.feed_forward) + 6 * width + 2
         layer = 4 * width**2 + 2 * width + feed_forward
         if self.experts:  # with the router, and Qwen3's norms on queries and keys
             layer += (self.experts - 1) * feed_forward + self.experts * width + 2 * width // self.heads

@@ -36,7 +36,7 @@ BINS = np.linspace(-LIMIT, LIMIT, 481)
 class Batch(NamedTuple):
     """The network's input."""
 
-    inputs: Tensor  # token ids [episodes, length], or numbers [episodes, length, dimensions + 2]
+    inputs: Tensor  # token ids [episodes, length], or numbers [episodes, length, features]
     segments: Tensor  # [episodes, length]: SUPPORT, PADDING, or k for the k-th query
     positions: Tensor  # [episodes, length]
     queries: Tensor  # [episodes, queries]: where the output is each query's answer
@@ -94,15 +94,22 @@ class RowEncoder:
         x, y = x[:, : self.architecture.support_limit], y[:, : self.architecture.support_limit]
         episodes, shots, dimensions = x.shape
         _check_context(shots + 1, self.architecture)
-        length = shots + queries.shape[1]
-        inputs = np.zeros((episodes, length, dimensions + 2), np.float32)  # x, y, and 1 for a query
-        inputs[:, :, :dimensions] = np.hstack([x, queries])
-        inputs[:, :shots, -2] = y
-        inputs[:, shots:, -1] = 1
+        # A least-squares model also has a position for each column, which holds its unit vector.
+        columns = np.tile(
+            np.eye(dimensions)[: dimensions * self.architecture.least_squares], (episodes, 1, 1)
+        )
+        keys = shots + columns.shape[1]
+        length = keys + queries.shape[1]
+        # x, y, 1 for a query, and 1 for a column
+        inputs = np.zeros((episodes, length, dimensions + 2 + self.architecture.least_squares), np.float32)
+        inputs[:, :, :dimensions] = np.hstack([x, columns, queries])
+        inputs[:, :shots, dimensions] = y
+        inputs[:, keys:, dimensions + 1] = 1
+        inputs[:, shots:keys, -1] = 1
         places = torch.arange(length).repeat(episodes, 1)
         # All at position 0: a support is a set.
-        segments, positions = (places - shots + 1).clamp(min=SUPPORT), torch.zeros_like(places)
-        return Batch(torch.from_numpy(inputs), segments, positions, places[:, shots:])
+        segments, positions = (places - keys + 1).clamp(min=SUPPORT), torch.zeros_like(places)
+        return Batch(torch.from_numpy(inputs), segments, positions, places[:, keys:])
 
 
 class TokenEncoder:

@@ -50,6 +50,8 @@ def is_exact(network: Network, batch: Batch) -> bool:
 
     It is tried once for each network, on one episode.
     """
+    if network.architecture.least_squares:  # it has no stock layers
+        return False
     if network not in _exact:
         first = batch.part(slice(1))
         wanted = torch.zeros_like(first.segments, dtype=torch.bool).scatter(1, first.queries, True)

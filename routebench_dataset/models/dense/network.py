@@ -1,4 +1,4 @@
-"""The network: a stock Llama, SmolLM3 or Qwen3-MoE backbone between our embedding and head.
+"""The network: a stock Llama, SmolLM3 or Qwen3-MoE backbone, or `least_squares`, between embedding and head.
 
 With a free vector for each number, a small model spends its whole budget finding out that 0.12 is near 0.13.
 So the embedding and the head are smooth in a number's value. For `tokens` they are saved as plain matrices.
@@ -19,6 +19,7 @@ from routebench_dataset.models.dense.architecture import (
     vocabulary_size,
 )
 from routebench_dataset.models.dense.encoding import BINS, SUPPORT, Batch
+from routebench_dataset.models.dense.least_squares import GaussianHead, LeastSquaresBackbone
 from routebench_dataset.statistics import Floats
 
 FREQUENCIES = (0.5, 1, 2, 3, 4, 6, 9)
@@ -115,6 +116,11 @@ class Network(nn.Module):
         width, dimensions = architecture.width, architecture.dimensions
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
+            if architecture.least_squares:
+                embed = nn.Linear(3, width)
+                for weight in embed.parameters():
+                    nn.init.normal_(weight, std=SLOPE_STD)
+                return cls(architecture, LeastSquaresBackbone(architecture), embed, GaussianHead(width))
             backbone = AutoModel.from_config(backbone_config(architecture, vocab_size=1))
             backbone.embed_tokens = None
             if architecture.encoding == "tokens":
@@ -131,6 +137,8 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Any:
         """The backbone's output, with `last_hidden_state` and, from a mixture of experts, `router_logits`."""
+        if self.architecture.least_squares:
+            return self.backbone(batch, self.embed)
         arguments: dict[str, Any] = {"inputs_embeds": self.embedded(batch.inputs), "use_cache": False}
         # A plain prompt needs no mask, and without one attention can use its fastest kernel.
         if self.architecture.encoding == "rows" or batch.queries.shape[1] > 1:

@@ -71,6 +71,7 @@ class DenseRegressor(Regressor):
             "backend": "dense",
             "encoding": self.architecture.encoding,
             "attention": self.architecture.attention,
+            **({"least_squares": True} if self.architecture.least_squares else {}),
             "parameters": self.architecture.parameters(),
             "weights": fingerprint(self.network),
             "checksum": checksum(self.network),

@@ -28,6 +28,7 @@ from routebench_dataset.report.site import PAGE, check_site, render_page, space_
 from routebench_dataset.rules import CONDITIONS, Document, RuleSet, make_queries
 from routebench_dataset.rules.category import CROSSED
 from routebench_dataset.rules.configs import DOC_COUNTS, EDITIONS
+from routebench_dataset.rules.documents import DECOY
 from routebench_dataset.rules.load import document_key, find_corpora, load_corpus, load_rules, read_provenance
 from routebench_dataset.rules.questions import TEMPLATE
 from routebench_dataset.scoring.attribution_inputs import Scores
@@ -105,7 +106,7 @@ def write_browser(
         out: The folder for the page.
         data: The folder that `build` wrote, or a Hub namespace. By default, a default build is shown.
         config: The RouteBench config whose regimes are shown.
-        rule_set: default or crossed. By default, the run's, or crossed if the data holds no other.
+        rule_set: default, crossed, table or decoys. By default, the run's, or the one in the data.
         run: A finished LoRA run, on disk or on the Hub. The page shows its corpus and its answers.
         answers: A file of `eval rules --save`. Its answers are shown, in place of any run's.
         question_template: The one that `answers` was saved with, if any, such as catt.
@@ -195,7 +196,15 @@ def _whole_grid(data: StrPath | None, rule_set: str | None) -> Grid:
         return _stored_grid(data, rules)
     counts = EDITIONS[rules.name].category_counts
     rows = load_corpus(categories=max(counts), docs=max(DOC_COUNTS), rule_set=rules.name).rows
-    return Grid(rules, [GridCell(c, d, c * d) for c in counts for d in DOC_COUNTS], [rows])
+    return Grid(
+        rules,
+        [
+            GridCell(c, d, c * d * len(rows) // (max(counts) * max(DOC_COUNTS)))
+            for c in counts
+            for d in DOC_COUNTS
+        ],
+        [rows],
+    )
 
 
 def _stored_grid(data: StrPath, rules: RuleSet) -> Grid:
@@ -223,6 +232,7 @@ def _stored_grid(data: StrPath, rules: RuleSet) -> Grid:
 
 def _grid_of_run(run: StoredRun, rule_set: str | None) -> Grid:
     rules = run.rules
+    assert rules  # a run on a corpus does not open without its queries
     if rule_set not in (None, rules.name):
         raise InputError(f"{run.location} learned the {rules.name} rule set. Leave out --rule-set.")
     return _one_cell(rules, run.categories, int(run.result["cell"]["docs"]), run.documents)
@@ -236,7 +246,7 @@ def _grid_of_scores(files: Mapping[str, Scores], data: StrPath | None, rule_set:
     categories = len({query["category_id"] for query in make_queries(rules) if query["id"] in asked})
     if not categories:
         raise InputError(f"{path} scores none of these rules’ queries. Name its --run, --data or --rule-set.")
-    docs = -(-len(scores.train_uids) // categories)
+    docs = -(-sum(DECOY not in uid for uid in scores.train_uids) // categories)
     rows = load_corpus(data, categories=categories, docs=docs, rule_set=rules.name).rows
     return _one_cell(rules, categories, docs, rows)
 

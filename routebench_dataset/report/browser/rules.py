@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
 from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
@@ -29,6 +29,7 @@ from routebench_dataset.rules import (
     wording,
 )
 from routebench_dataset.rules.category import CROSSED
+from routebench_dataset.rules.documents import DECOY
 from routebench_dataset.rules.draw import groups_of
 from routebench_dataset.scoring.attribution_inputs import Benchmark, Scores, joined_scores
 from routebench_dataset.scoring.inputs import Row
@@ -39,6 +40,7 @@ RULE_KEYS = ("answer", "deciding", "held_out")
 """What a rule decides of a question whose words are the same under every rule."""
 ASSUMED_RULES = "These answers do not record their rules. They are scored by the rules on this page."
 NAME_THE_RULES = "Name the rules that were asked, with --run, --data or --rule-set."
+NO_RULE = "No property explains the trained cases. The held-out ones follow a rule that no document shows."
 TOP = 10
 
 
@@ -152,9 +154,10 @@ class DocumentData(TypedDict):
     lines: list[str]
     outcomes: list[int | None]
     """The queue that each line ends with."""
-    rule: int
-    """The line that states it."""
+    rule: int | None
+    """The line that states it, if any does."""
     paraphrase: str | None
+    decoy: bool
 
 
 def category_data(rules: RuleSet) -> list[CategoryData]:
@@ -164,9 +167,10 @@ def category_data(rules: RuleSet) -> list[CategoryData]:
 
 
 def documents_by_category(rows: Sequence[Document], rules: RuleSet) -> list[list[DocumentData]]:
-    documents: list[list[DocumentData]] = [[] for _ in rules.categories]
+    """The last list holds those of no category here: the practice documents."""
+    documents: list[list[DocumentData]] = [[] for _ in range(len(rules) + 1)]
     for row in sorted(rows, key=lambda row: row["doc_index"]):
-        documents[row["category_index"]].append(_document(row, rules.queues))
+        documents[min(row["category_index"], len(rules))].append(_document(row, rules.queues))
     return documents
 
 
@@ -179,7 +183,9 @@ def _category(category: Category, queues: Sequence[str], group: int | None) -> C
 
     return {
         "id": category.id,
-        "rule": wording.fixed_rule(category, queues, category.train_nouns[0]),
+        "rule": NO_RULE
+        if category.cedar_cases
+        else wording.fixed_rule(category, queues, category.train_nouns[0]),
         "conditions": [category.condition(queue) for queue in range(len(queues))],
         "properties": [item.positive for item in category.properties],
         "twin": category.twin_id,
@@ -193,7 +199,7 @@ def _category(category: Category, queues: Sequence[str], group: int | None) -> C
 
 def _document(row: Document, queues: Sequence[str]) -> DocumentData:
     """By lines, since JavaScript counts characters otherwise than `outcome_spans` does."""
-    lines = row["text"].split("\n")
+    lines, layout = row["text"].split("\n"), LAYOUTS[row["layout"]]
     endings = [f"{wording.OUTCOME} {name}." for name in queues]
     return {
         "id": row["id"],
@@ -202,8 +208,9 @@ def _document(row: Document, queues: Sequence[str]) -> DocumentData:
         "outcomes": [
             next((q for q, end in enumerate(endings) if line.endswith(end)), None) for line in lines
         ],
-        "rule": 1 + LAYOUTS[row["layout"]].before_rule,
+        "rule": 1 + layout.before_rule if layout.states_rule else None,
         "paraphrase": row["paraphrase_id"],
+        "decoy": row["category_id"].endswith(DECOY),
     }
 
 
@@ -276,12 +283,16 @@ class RankedData(TypedDict):
     score: float
     rank: int
     """Documents that tie share one."""
+    tokens: NotRequired[list[tuple[str, float]]]
+    """The text in pieces, each with its score as a share of the largest."""
 
 
 class RankingData(TypedDict):
     top: list[RankedData]
     tiedBelow: int
     """How many more documents tie with the last of `top`."""
+    own: int
+    """How many documents there are to find, and so how far down the ranking `recall` looks."""
     recall: float | None
     """None if the corpus has none of the category's documents, or no others."""
 
@@ -317,6 +328,7 @@ def attribution_data(
             raise InputError(f"{path} does not fit the page’s corpus. {error}") from None
         rows = zip(benchmark.queries, joined, relevant, strict=True)
         methods.append({query["id"]: _ranking(row, mask, benchmark.documents) for query, row, mask in rows})
+        _add_tokens(methods[-1], scores, {row["id"]: row["text"] for row in documents})
 
     by_category: dict[str, list[QueryData]] = defaultdict(list)
     for query in queries:
@@ -336,6 +348,20 @@ def attribution_data(
     return {"methods": names, "queries": by_category}
 
 
+def _add_tokens(rankings: Mapping[str, RankingData], scores: Scores, texts: Mapping[str, str]) -> None:
+    if scores.token_scores is None or scores.token_documents is None or scores.token_ends is None:
+        return
+    for query, columns, values in zip(
+        scores.query_uids, scores.token_documents, scores.token_scores, strict=True
+    ):
+        kept = {scores.train_uids[column]: place for place, column in enumerate(columns)}
+        for ranked in (one for one in rankings[query]["top"] if one["id"] in kept):
+            place, text = kept[ranked["id"]], texts[ranked["id"]]
+            shares = (values[place].astype(float) / (np.abs(values).max() or 1)).round(2).tolist()
+            pieces = (text[start:end] for start, end in pairwise([0, *scores.token_ends[columns[place]]]))
+            ranked["tokens"] = [pair for pair in zip(pieces, shares, strict=True) if pair[0]]
+
+
 def _ranking(
     scores: NDArray[np.floating], relevant: NDArray[np.bool_], documents: Sequence[Row]
 ) -> RankingData:
@@ -349,5 +375,6 @@ def _ranking(
             for k in top
         ],
         "tiedBelow": int((scores >= scores[top[-1]]).sum()) - len(top),
+        "own": int(relevant.sum()),
         "recall": recall,
     }

@@ -40,8 +40,8 @@ def train_dense(
 
     Args:
         out: The run's folder. By default, runs/dense-SIZE-seedN.
-        size: nano, micro, mini or tiny, for a CPU, or the RouteBench paper's 44m, 89m, 167m, 306m or 612m.
-            It sets the defaults of the other settings.
+        size: nano, micro, mini, tiny or small, for a CPU, or the RouteBench paper's 44m, 89m, 167m, 306m or
+            612m. It sets the defaults of the other settings.
         seed: Seeds the weights and the training episodes.
         device: auto, cpu, cuda or mps.
         **settings: Those of `DenseSettings` and `DenseRuntime`.

@@ -1,7 +1,7 @@
 """The settings of one run from scratch, and the episodes of each step. Imports no torch."""
 
 import math
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -21,8 +21,8 @@ Ablation = Literal[
     "family_curriculum",
     "truncated_support",
 ]
-ExtraConfig = Literal["natural_language", "shots", "transitions"]
-"""For the RouteBench paper's Table 4, its Table 14 and its Score 5."""
+ExtraConfig = Literal["natural_language", "shots", "transitions", "ambiguous"]
+"""The first three are for the RouteBench paper's Table 4, its Table 14 and its Score 5."""
 
 RENDERINGS = {"numeric": SEEN, "prose": tuple(PROSE)[:1], "paraphrase": tuple(PROSE)[1:]}
 # A template is `layout.wrapper`, and each of these ablations holds one half still.
@@ -49,6 +49,19 @@ TINY_BY_ENCODING: dict[str, dict[str, Any]] = {
 }
 LAPTOP_SIZES = ("nano", "micro", "mini")
 LAPTOP = TINY | {"queries": 8, "batch_size": 40, "steps": 6_000, "log_every": 1_000, "further_configs": ()}
+SMALL = TINY | {
+    "configs": ("pairwise", "four_way"),
+    "attention": "bidirectional",
+    "queries": 12,
+    "batch_size": 20,
+    "steps": 6_000,
+    "learning_rate": 5e-3,
+    "muon_learning_rate": 8e-3,
+    "weight_decay": 0.05,
+    "dtype": "float32",
+    "log_every": 1_000,
+    "further_configs": ("shots", "transitions", "ambiguous"),
+}
 LAPTOP_TOKENS = {"row_window": True, "token_share": 0.025}
 
 
@@ -56,7 +69,7 @@ class DenseSettings(Shape):
     """What decides the model that a run trains from scratch, and how it is scored.
 
     `dense_settings` makes these from a size. The defaults here are those of the RouteBench paper's sizes.
-    `TINY` and `LAPTOP` hold those of the small sizes. `Shape` describes the rest of the architecture.
+    `TINY`, `SMALL` and `LAPTOP` hold those of the others. `Shape` describes the rest of the architecture.
 
     Args:
         encoding: tokens, a text model as in the RouteBench paper, or rows.
@@ -115,7 +128,7 @@ class DenseSettings(Shape):
     log_every: int = Field(500, ge=1)
     validation_rows: int = Field(600, ge=24, le=1_200)
     test_rows: int = Field(4_800, ge=120, le=4_800)
-    further_configs: tuple[ExtraConfig, ...] = get_args(ExtraConfig)
+    further_configs: tuple[ExtraConfig, ...] = ("natural_language", "shots", "transitions")
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
@@ -171,11 +184,13 @@ class DenseSettings(Shape):
 def dense_settings(size: str, **changes: Any) -> DenseSettings:
     """A size's defaults, under `changes`."""
     check_choice("size", size, SIZES)
-    encoding = changes.get("encoding", "rows" if size == "tiny" else "tokens")
-    check_choice("encoding", encoding, tuple(TINY_BY_ENCODING))
+    encoding = changes.get("encoding", "rows" if size in ("tiny", "small") else "tokens")
+    check_choice("encoding", encoding, tuple(SIZES[size]["layers"]))
     shape = SIZES[size] | {"size": size, "encoding": encoding, "layers": SIZES[size]["layers"][encoding]}
     if size == "tiny":
         training = TINY | TINY_BY_ENCODING[encoding]
+    elif size == "small":
+        training = SMALL
     elif size in LAPTOP_SIZES:
         training = LAPTOP | (LAPTOP_TOKENS if encoding == "tokens" else {})
     else:  # `rows` is trained on its queries alone, so it gets more of them

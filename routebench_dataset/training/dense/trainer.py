@@ -52,11 +52,12 @@ def new_model(settings: DenseSettings, seed: int) -> DenseRegressor:
 
 
 def make_optimizer(network: Network, settings: DenseSettings) -> torch.optim.Optimizer:
-    """Weight decay, and Muon if it is chosen, are for the matrices of the blocks, apart from the routers."""
+    """Weight decay, and Muon if it is chosen, are for the blocks' matrices, apart from the narrow ones."""
     matrices: list[Tensor] = []
     rest: list[Tensor] = []
     for name, parameter in network.named_parameters():
-        inner = name.startswith("backbone.") and parameter.ndim > 1 and not name.endswith(".gate.weight")
+        inner = name.startswith("backbone.") and parameter.ndim > 1
+        inner &= not name.endswith(".gate.weight") and ".least_squares." not in name
         (matrices if inner else rest).append(parameter)
     blocks: dict[str, Any] = {"params": matrices, "weight_decay": settings.weight_decay}
     if settings.optimizer == "muon":

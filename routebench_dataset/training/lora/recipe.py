@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from routebench_dataset.errors import InputError, allowed_risks, check_choice, check_integer, require
-from routebench_dataset.files import StrPath, public_name, read_text, validate
+from routebench_dataset.files import StrPath, public_name, read_text, read_toml, validate
 from routebench_dataset.models.identity import base_files
 from routebench_dataset.models.record import TrainingRules
 from routebench_dataset.rules import DEFAULT_CONDITIONS, RuleSet, default_rules
@@ -25,6 +25,7 @@ from routebench_dataset.rules.load import (
     load_rules,
     read_provenance,
 )
+from routebench_dataset.rules.practice import practice_documents
 from routebench_dataset.training.lora.base import BaseModelSpec, release_base
 from routebench_dataset.training.lora.run import (
     LoraExperiment,
@@ -35,7 +36,7 @@ from routebench_dataset.training.lora.run import (
 from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
 from routebench_dataset.training.lora.texts import MAX_BYTES, read_corpus
 from routebench_dataset.training.results import LoraResult
-from routebench_dataset.training.run import PlannedRun, Recipe, complete
+from routebench_dataset.training.run import PlannedRun, Recipe, complete, recipe_path
 from routebench_dataset.training.runtime import LoraRuntime
 
 MAX_RUNS = 10_000
@@ -84,7 +85,7 @@ class LoraRecipe(Recipe):
         wordings: An axis: paraphrased or fixed.
         vary: together, or alone: layouts, wordings and rates each vary while the others keep their first.
         data_seed: The seed that draws the rules.
-        rule_set: default or crossed. By default, the crossed one only if the data holds no other.
+        rule_set: default, crossed, table or decoys. By default, the first of those that the data holds.
         checkpoint_seeds: The seeds that keep `training.checkpoints`. By default, all.
         training: Those of `LoraSettings` and `LoraRuntime`.
         scoring: Those of `ScoringSettings`.
@@ -162,7 +163,7 @@ class LoraRecipe(Recipe):
         rules = load_rules(data, seed=self.data_seed, rule_set=self.rule_set)
         if self.scoring.categories:  # a count that cuts a crossed group would otherwise fail after training
             rules.first(min(self.scoring.categories, len(rules)))
-        corpus_of = cache(_CorpusLoader(data, rules, self.data_seed).load)
+        corpus_of = cache(_CorpusLoader(data, rules, self.data_seed, self.training.practice).load)
         for (layout, wording, rate), categories, docs in product(variants, self.categories, self.docs):
             corpus = corpus_of(categories, docs, layout, wording)
             labels = self._labels(Variant(corpus.cell["layout"], corpus.cell["wording"], rate))
@@ -204,9 +205,10 @@ class LoraRecipe(Recipe):
 
 
 def train_lora(
-    model: StrPath,
+    model: StrPath | None = None,
     out: StrPath | None = None,
     *,
+    recipe: StrPath | None = None,
     categories: int | None = None,
     docs: int | None = None,
     seed: int = 1001,
@@ -233,16 +235,19 @@ def train_lora(
     The same call resumes an unfinished run, and returns the result of a finished one.
 
     Args:
-        model: The base model: a folder, a Hub id or a builtin: name.
+        model: The base model: a folder, a Hub id or a builtin: name. By default, the recipe's.
         out: The run's folder. By default, runs/NAME.
+        recipe: Take the model, the dtype and the training settings from this recipe, such as pythia. Those
+            that are given here win.
         categories: How many categories to train on. By default, 25, or 24 of the crossed ones.
         docs: Documents a category. By default, 10.
         seed: The seed of the shuffle.
-        layout: log8, all_first, two_sided or rule_first. By default, that of the data, or log8.
+        layout: log8, all_first, two_sided, rule_first, cases_only or rule_only. By default, that of the data,
+            or log8.
         wording: The rule's wording: paraphrased or fixed. By default, that of the data, or paraphrased.
         data: The folder that `build --out` named, or a Hub namespace. By default, the corpus is made here.
         data_seed: The seed that draws the rules. By default, 0.
-        rule_set: default or crossed. By default, the crossed one only if the data holds no other.
+        rule_set: default, crossed, table or decoys. By default, the first of those that the data holds.
         corpus: Any file or dataset with a text column, to train on instead.
         categories_file: The categories that such a corpus teaches: TOML, CSV or CATT's rules.jsonl.
         leave_out: Document ids, or files with one a line. The rest are shuffled afresh.
@@ -263,6 +268,16 @@ def train_lora(
         InputError: An argument is wrong, the model does not load, `out` holds something else, or training
             diverged.
     """
+    if recipe is not None:
+        taken = _lora_recipe(recipe)
+        given = taken.training.model_dump(exclude_unset=True) | taken.runtime.model_dump(exclude_unset=True)
+        if settings.keys() & {"steps", "epochs"}:  # either replaces both
+            given |= {"steps": None, "epochs": None}
+        rate = {"learning_rate": taken.learning_rates[0]} if taken.learning_rates else {}
+        model, settings = model or taken.model, given | rate | settings
+        dtype = taken.dtype if dtype == "auto" else dtype
+    if model is None:
+        raise InputError("Give the --model to train, or a --recipe that names one.")
     check_integer("The seed", seed, 0)
     check_integer("The data seed", data_seed or 0, 0)
     settings, runtime_values = LoraRuntime.separate(settings)
@@ -294,13 +309,15 @@ def train_lora(
         rules = rules or default_rules()
         usual = min(EDITIONS[rules.name].category_counts[0], len(rules))
         size = usual if categories is None else categories, DEFAULT_DOCS if docs is None else docs
-        chosen = _CorpusLoader(data, rules, data_seed or 0).load(*size, layout, wording)
+        chosen = _CorpusLoader(data, rules, data_seed or 0, training.practice).load(*size, layout, wording)
         name = _run_name(*size, seed, *rules.name_entry().values())
     else:
         if (docs, layout, wording) != (None, None, None):
             raise InputError(
                 "A corpus is trained on as it is. Leave out the docs, the layout and the wording."
             )
+        if training.practice:
+            raise InputError("A corpus is trained on as it is. Set practice to 0.")
         if rules is None and categories is None and conditions:
             raise InputError(
                 "The conditions have no effect: a corpus with no rules is scored on perplexity alone. Give "
@@ -323,6 +340,13 @@ def train_lora(
         release_base()
 
 
+def _lora_recipe(recipe: StrPath) -> LoraRecipe:
+    values = read_toml(recipe_path(recipe))
+    if values.get("kind", "lora") != "lora":
+        raise InputError(f"{recipe} is not a recipe for adapters. Run it with `routebench sweep`.")
+    return validate(LoraRecipe, values, str(recipe))
+
+
 def _run_name(categories: int, docs: int, seed: int, *labels: str) -> str:
     return "_".join([f"c{categories}_d{docs}", *labels, f"s{seed}"])
 
@@ -330,8 +354,8 @@ def _run_name(categories: int, docs: int, seed: int, *labels: str) -> str:
 class _CorpusLoader:
     """Loads cells of the Cedar/Birch corpus. A document that is in several is held, and pickled, once."""
 
-    def __init__(self, data: StrPath | None, rules: RuleSet, seed: int) -> None:
-        self.data, self.rules, self.seed = data, rules, seed
+    def __init__(self, data: StrPath | None, rules: RuleSet, seed: int, practice: int) -> None:
+        self.data, self.rules, self.seed, self.practice = data, rules, seed, practice
         self.seen: dict[tuple[str, str], PlainDocument] = {}
 
     def load(self, categories: int, docs: int, layout: str | None, wording: str | None) -> TrainingCorpus:
@@ -344,8 +368,9 @@ class _CorpusLoader:
             wording=wording,
             rule_set=self.rules.name,
         )
+        rows = corpus.rows + practice_documents(self.rules, self.practice, docs, corpus.seed)
         return TrainingCorpus(
-            [self.seen.setdefault((row["id"], row["text"]), row) for row in corpus.rows],
+            [self.seen.setdefault((row["id"], row["text"]), row) for row in rows],
             {"categories": categories, "docs": docs, "layout": corpus.layout, "wording": corpus.wording},
             TrainingRules(
                 self.rules, categories, DocumentSettings(corpus.seed, corpus.layout, corpus.wording)

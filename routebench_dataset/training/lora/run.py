@@ -255,6 +255,11 @@ def summarise(scores: SelectivityScores | None) -> dict[str, Value]:
         summary[condition] = metrics.get("selectivity", metrics["accuracy"])
         if "selectivity" in metrics:
             summary[f"{condition}_held_out"] = metrics["selectivity_held_out"]
+        if condition == "direct":
+            summary |= {
+                "direct_accuracy": metrics["accuracy"],
+                "direct_accuracy_seen": metrics["accuracy_seen"],
+            }
     return summary
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from routebench_dataset.errors import InputError, check_choice
 from routebench_dataset.models.builtin import BUILTINS, local_folder
 from routebench_dataset.rules import CONDITIONS, DEFAULT_CONDITIONS
+from routebench_dataset.rules.practice import MOST_CATEGORIES
 from routebench_dataset.training.runtime import MAX_FACTOR
 
 INITIAL = "initial"
@@ -42,21 +43,27 @@ class LoraSettings(BaseModel):
         alpha: An update is scaled by alpha / rank.
         dropout: On the input of each update.
         train_embeddings: Also train the whole input embedding and output head.
-        learning_rate: AdamW's highest rate.
+        optimizer: adamw, or muon, whose steps are scaled to be as large as AdamW's.
+        learning_rate: The highest rate.
+        adam_epsilon: AdamW's. A larger one makes the adapter a smoother function of its documents.
         schedule: cosine, or plateau, which holds the rate and falls in a line over the last fifth.
         warmup: The share of the steps over which the rate rises.
-        weight_decay: AdamW's.
+        weight_decay: Decoupled, as in AdamW.
         max_grad_norm: A longer gradient is scaled down to this.
         batch_size: Documents a step, over all processes.
         steps: Optimizer steps. By default, 1,000.
         epochs: Passes over the documents, instead of steps.
         queue_weight: The loss weight of the queue names' tokens, against 1 for all others.
+        head: whole, or corpus, which leaves the tokens that no document has out of the softmax. That is much
+            quicker for a small model. The adapter is always scored on the whole vocabulary.
+        anchor: The weight of a penalty for leaving the base model, on text that the base writes.
+        practice: How many more categories, which are never scored, have their records put as questions.
         init_seed: Seeds the initial adapter and dropout. The run's seed changes only the shuffle.
         checkpoints: Adapters to keep at evenly spaced steps, the last step included.
         keep_optimizer: Keep the optimizer's state with each adapter.
 
     Raises:
-        pydantic.ValidationError: A value is out of range, or both steps and epochs are given.
+        pydantic.ValidationError: A value is out of range, or does not go with another.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -65,7 +72,9 @@ class LoraSettings(BaseModel):
     alpha: int = Field(default=128, ge=1, le=MAX_COUNT)
     dropout: float = Field(default=0.05, ge=0, lt=1)
     train_embeddings: bool = False
+    optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(default=3e-4, gt=0, le=MAX_FACTOR)
+    adam_epsilon: float = Field(default=1e-8, gt=0, le=MAX_FACTOR)
     schedule: Literal["cosine", "plateau"] = "cosine"
     warmup: float = Field(default=0.1, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0, le=MAX_FACTOR)
@@ -74,14 +83,21 @@ class LoraSettings(BaseModel):
     steps: int | None = Field(default=None, ge=1, le=MAX_COUNT)
     epochs: float | None = Field(default=None, gt=0, le=MAX_COUNT)
     queue_weight: float = Field(default=1.0, gt=0, le=MAX_FACTOR)
+    head: Literal["whole", "corpus"] = "whole"
+    anchor: float = Field(default=0.0, ge=0, le=MAX_FACTOR)
+    practice: int = Field(default=0, ge=0, le=MOST_CATEGORIES)
     init_seed: int = Field(default=0, ge=0, lt=2**32)
     checkpoints: int = Field(default=0, ge=0, le=MAX_COUNT)
     keep_optimizer: bool = False
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _consistent(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("give steps or epochs, not both")
+        if self.train_embeddings and (self.optimizer, self.head, self.anchor) != ("adamw", "whole", 0):
+            raise ValueError("train_embeddings needs adamw, the whole head and no anchor")
+        if self.optimizer == "muon" and self.adam_epsilon != 1e-8:
+            raise ValueError("adam_epsilon has no effect on muon")
         return self
 
     def total_steps(self, documents: int) -> int:

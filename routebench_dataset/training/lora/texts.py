@@ -41,7 +41,7 @@ def read_texts(source: StrPath, limit: int | None = None) -> list[PlainDocument]
 
     The id is the row's `id` or `uid`, or else its place, counted from 0. Rows with blank text are left out.
     """
-    return _documents(islice(_rows(source), limit), source)
+    return _documents(islice(read_rows(source), limit), source)
 
 
 def _documents(rows: Iterable[Any], source: StrPath) -> list[PlainDocument]:
@@ -66,7 +66,8 @@ def _documents(rows: Iterable[Any], source: StrPath) -> list[PlainDocument]:
     return [{"id": name, "text": text} for name, text in documents.items()]
 
 
-def _rows(source: StrPath) -> Iterable[Any]:
+def read_rows(source: StrPath) -> Iterable[Any]:
+    """Those of a file or a dataset, unchecked."""
     path = Path(source)
     name = path.name.lower()
     try:

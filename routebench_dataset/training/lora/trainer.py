@@ -25,6 +25,7 @@ from routebench_dataset.models.identity import hub_source, origin_of
 from routebench_dataset.models.record import ModelRecord, TrainingRules
 from routebench_dataset.progress import say
 from routebench_dataset.rules.documents import PlainDocument
+from routebench_dataset.training.lora.anchor import Anchor
 from routebench_dataset.training.lora.layers import (
     add_lora,
     check_backward,
@@ -32,11 +33,17 @@ from routebench_dataset.training.lora.layers import (
     padding_matters,
     refusing,
 )
-from routebench_dataset.training.lora.objective import EncodedDocument, encode_documents, step_loss
+from routebench_dataset.training.lora.objective import (
+    EncodedDocument,
+    corpus_vocabulary,
+    encode_documents,
+    step_loss,
+)
 from routebench_dataset.training.lora.settings import INITIAL, LoraSettings, checkpoint_name
 from routebench_dataset.training.results import LoraStep
 from routebench_dataset.training.runtime import LoraRuntime
 from routebench_dataset.training.trainer import (
+    MuonWithAdamW,
     ResumableTrainer,
     check_memory,
     schedule_arguments,
@@ -119,6 +126,7 @@ def lora_trainer(
         max_steps=len(batches),
         per_device_train_batch_size=settings.batch_size // processes,
         learning_rate=settings.learning_rate,
+        adam_epsilon=settings.adam_epsilon,
         weight_decay=settings.weight_decay,
         max_grad_norm=settings.max_grad_norm,
         activation_checkpointing=runtime.activation_checkpointing,
@@ -136,9 +144,17 @@ def lora_trainer(
             model.train(),
             [[encoded[index] for index in batch] for batch in batches],
             settings.batch_size // processes if alone else runtime.accumulation,
+            corpus_vocabulary(encoded) if settings.head == "corpus" else None,
+            (Anchor.of(base, tokenizer), settings.anchor) if settings.anchor else None,
+            optimizers=(_muon(model, settings) if settings.optimizer == "muon" else None, None),
             processing_class=tokenizer,
             args=arguments,
         )
+
+
+def _muon(model: Any, settings: LoraSettings) -> MuonWithAdamW:
+    group = {"params": [p for p in model.parameters() if p.requires_grad], "muon": True, "like_adamw": True}
+    return MuonWithAdamW([group], lr=settings.learning_rate, weight_decay=settings.weight_decay)
 
 
 def _try_out(model: Any, documents: Sequence[EncodedDocument], dtype: torch.dtype) -> bool:
@@ -193,7 +209,16 @@ class LoraTrainer(ResumableTrainer):
     An entry of the log has `accumulation` if lack of memory made its step take more passes than were asked.
     """
 
-    def __init__(self, model: Any, steps: Sequence[Documents], accumulation: int, **arguments: Any) -> None:
+    def __init__(
+        self,
+        model: Any,
+        steps: Sequence[Documents],
+        accumulation: int,
+        vocabulary: Tensor | None = None,
+        anchor: tuple[Anchor, float] | None = None,
+        **arguments: Any,
+    ) -> None:
+        self.vocabulary, self.anchor = vocabulary, anchor
         self.steps, self.draws_at_random = steps, _has_dropout(model)
         self.asked_passes = self.passes = accumulation
         self.trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -230,13 +255,18 @@ class LoraTrainer(ResumableTrainer):
 
     def _backward_in_passes(self, model: Any, documents: Documents, step: Documents) -> Tensor:
         size, losses = len(documents) // self.passes, []
+        if self.anchor:  # its gradient joins the step's, and the log keeps to the documents' loss
+            anchor, weight = self.anchor
+            with self.accelerator.no_sync(model):
+                if (penalty := anchor.penalty(model, self.state.global_step)) is not None:
+                    self.accelerator.backward(weight * penalty)
         for start in range(0, len(documents), size):
             part = documents[start : start + size]
             if not self.draws_at_random:  # otherwise, skipping a document would change the others' dropout
                 part = [document for document in part if not document.masked] or part[:1]
             with nullcontext() if start + size == len(documents) else self.accelerator.no_sync(model):
                 # Processes average their gradients, and each holds a part of one sum.
-                loss = step_loss(model, part, step) * int(self.accelerator.num_processes)
+                loss = step_loss(model, part, step, self.vocabulary) * int(self.accelerator.num_processes)
                 self.accelerator.backward(loss)
             losses.append(loss.detach())
         return sum(losses[1:], losses[0])

@@ -15,6 +15,7 @@ BORROWED_SHARE = 0.15
 # Where no rule is known, most items go to the first queue. Until it is fine-tuned, the model then gives one
 # answer to every case, and cannot agree with a user's rules by luck.
 FIRST_QUEUE_SHARE = 0.65
+WHOLE_LAYOUTS = [layout for layout in LAYOUTS.values() if layout.records and layout.states_rule]
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Writer:
     def log(self) -> Passage:
         """A whole document, in any layout."""
         rule, noun = self._draw()
-        layout = self.random.choice([LAYOUTS["log8"], self.random.choice(list(LAYOUTS.values()))])
+        layout = self.random.choice([LAYOUTS["log8"], self.random.choice(WHOLE_LAYOUTS)])
         order = self._order()
         lines = [self._record(rule, noun, order) for _ in range(layout.records)]
         lines.insert(layout.before_rule, self._statement(rule, noun, fixed=0.2))

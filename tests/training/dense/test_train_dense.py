@@ -15,9 +15,10 @@ from routebench_dataset.errors import InputError
 from routebench_dataset.evaluation.episodes import evaluate_episodes
 from routebench_dataset.files import validate
 from routebench_dataset.models import dense
-from routebench_dataset.sweeps.recipes import read_recipe, recipe_path
+from routebench_dataset.sweeps.recipes import read_recipe
 from routebench_dataset.training.dense.run import DenseRecipe, train_dense
 from routebench_dataset.training.dense.settings import Ablation, dense_settings
+from routebench_dataset.training.run import recipe_path
 from tests.sweeps.launch import train_in_two_processes
 
 SMALL = {"layers": 1, "width": 16, "heads": 2, "feed_forward": 16, "steps": 3, "warmup": 1, "batch_size": 6}
