@@ -29,6 +29,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Worked cases alone": {"layout": "cases_only"},
     "Rule statements alone": {"layout": "rule_only"},
     "The table set": {"rule_set": "table"},
+    "The table set, 8 categories": {"rule_set": "table", "categories": 8},
     "The table set, on the pocket model": {"rule_set": "table", "recipe": "pocket"},
     "pythia-14m": CHOOSING,
     "pythia-31m": CHOOSING | {"model": "EleutherAI/pythia-31m", "steps": 640},

@@ -124,7 +124,7 @@ def _run(run: Json) -> Json:
 
 
 def _with_directed(summary: Json, scores: Json) -> Json:
-    """Directed selectivity comes first where it is the leading metric."""
+    """Directed selectivity comes first where it is the leading metric, and `direct` has its accuracies."""
     from routebench_dataset.results.selectivity import leading_metric
 
     upgraded = {}
@@ -132,6 +132,8 @@ def _with_directed(summary: Json, scores: Json) -> Json:
         if name in scores and leading_metric(name, scores[name]) == "selectivity_directed":
             upgraded[f"{name}_directed"] = scores[name]["selectivity_directed"]
         upgraded[name] = value
+        if name == "direct_held_out":  # the accuracy on seen cases was not measured
+            upgraded |= {"direct_accuracy": scores["direct"]["accuracy"], "direct_accuracy_seen": None}
     return upgraded
 
 

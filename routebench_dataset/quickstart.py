@@ -151,9 +151,9 @@ def _score_solvers(data: Path) -> RoutingScores:
 
 
 def _score(model: str, config: str, data: Path, folder: Path) -> ScoredConfig:
-    require("train")
     stem = {"pairwise": "-small", PAIRED_CONFIG: "-paired"}.get(config, "")
     reference = _save(folder, f"baselines{stem}", baselines(config, data, only=BASELINES))
+    require("train")  # without it, the report still gets the baselines
     scores = evaluate.load(metric_path("routing")).compute(model=model, config=config, suite=True, data=data)
     _save(folder, "small" if model == SMALL else f"tiny{stem}", scores)
     return {"config": config, "scores": reference["baselines"] | {marked(model, marks_of(scores)): scores}}

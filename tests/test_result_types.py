@@ -18,6 +18,7 @@ from routebench_dataset.results.selectivity import RulesResult, SelectivityResul
 from routebench_dataset.rules import CONDITIONS, default_rules, make_questions
 from routebench_dataset.statistics import Estimate, Score, Value, join_intervals
 from routebench_dataset.training.results import DenseResult, LoraResult
+from routebench_dataset.training.run import read_result
 from tests.report.stored import routing
 
 RELEASED = Path(__file__).parent / "compatibility" / "stored"
@@ -85,6 +86,8 @@ def test_a_result_says_its_kind_and_has_its_shape(stored_as, shape, make, tmp_pa
 )
 def test_a_result_of_the_release_has_todays_shape_even_without_a_tag(name, shape):
     result = json.loads((RELEASED / "runs" / f"{name}.json").read_text(encoding="utf-8"))
+    if name.endswith("/result"):
+        result = read_result(RELEASED / "runs" / Path(name).parent)
     assert fits(result, shape)
     assert not fits(result | {"undeclared": 1}, shape)
 

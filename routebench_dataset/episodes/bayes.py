@@ -203,9 +203,11 @@ class LinearRegime:
             offset = self.log_priors[size] - log(self.shares[index]) + np.log(axes.diagonal()).sum()
             laws = self.sparse, self.heavy, self.settings.noise
             ends = [anneal(*start, *laws, sweeps, rng) for _ in range(repeats)]
-            log_weights.append(np.logaddexp.reduce([end[0] for end in ends]) + offset)
-            # By then each chain has forgotten its start, so weighing them would only add noise.
-            means.append(np.bincount(columns, np.mean([end[1] for end in ends], axis=0), self.x.shape[1]))
+            logs, averages = (np.array(part) for part in zip(*ends, strict=True))
+            log_weights.append(np.logaddexp.reduce(logs) + offset)
+            # A dense chain has forgotten its start by then, so weighing those would only add noise.
+            shares = np.exp(logs - logs.max()) if self.sparse or self.heavy else None
+            means.append(np.bincount(columns, np.average(averages, 0, shares), self.x.shape[1]))
         weights = softmax(log_weights) @ np.array(means)
         if not self.sparse:  # by symmetry, the mean has nothing in a direction that x does not reach
             weights = np.linalg.lstsq(self.x, self.x @ weights)[0]

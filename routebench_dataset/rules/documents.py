@@ -82,7 +82,7 @@ class DocumentSettings:
 
 
 def make_documents(
-    rules: RuleSet, docs: int, bank: Bank | None, layout: str | None = None, seed: int = 0
+    rules: RuleSet, docs: int, bank: Bank | None, layout: str = DEFAULT_LAYOUT, seed: int = 0
 ) -> list[Document]:
     """Write a corpus. A document depends on neither count, so a smaller corpus is a filter of a larger one.
 
@@ -90,7 +90,7 @@ def make_documents(
         rules: The categories to teach.
         docs: The documents for each.
         bank: Statements of each rule, as from `frame_bank`. With None, a rule always has the same words.
-        layout: A key of `LAYOUTS`. By default, log8, or cases_only for `table` and `decoys`.
+        layout: A key of `LAYOUTS`. The `table` and `decoys` sets need cases_only.
         seed: Picks each document's records and their order.
 
     Returns:
@@ -109,7 +109,7 @@ def layout_for(rules: RuleSet, layout: str | None) -> str:
     check_choice("layout", layout, LAYOUTS)
     if rules.name in (TABLE, DECOYS) and LAYOUTS[layout].states_rule:
         raise InputError(
-            f"The {rules.name} set has no rule for a {layout} document to state. Leave that out."
+            f"The {rules.name} set has no rule for a {layout} document to state. Use cases_only."
         )
     return layout
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from routebench_dataset.errors import InputError, check_choice, require
 from routebench_dataset.files import StrPath
+from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.release.hub import check_names
 from routebench_dataset.sweeps.folder import SweepFolder, plan_entries
 from routebench_dataset.sweeps.job import SweepJob
@@ -79,6 +80,10 @@ def sweep(
         slurm = {"gpus_per_node": 0, **slurm}
     pool = Workers(workers, slurm, device or "auto", grid.one_worker_per_core)
     folder = SweepFolder(Path("runs", path.stem) if out is None else Path(out))
+    if isinstance(grid, LoraRecipe) and not (dry_run or table or check or slurm or folder.started):
+        base = pretrained_checkpoint(grid.model)
+        if not (base.builtin or base.location.is_local):
+            base.location.require("config.json")  # before the plan and the workers, which take a while
     input_hashes = grid.input_hashes(data)
     runs = folder.keep_names(grid.runs(data, trust_remote_code))
     if report_to is not None:

@@ -51,6 +51,8 @@ class RunResult(RunHeader, Outcome):
     """Since the run last resumed."""
     folder: NotRequired[str]
     """Returned to the caller, and never stored."""
+    marks: NotRequired[list[str]]
+    """Of a run that an earlier release stored."""
 
 
 class Perplexity(TypedDict):

@@ -103,7 +103,7 @@ def test_a_worker_passes_over_a_held_subset_and_an_interrupted_one_resumes(run, 
     for subset in (0, 2):
         file.add(subset, 1, np.nan)
     with locked(file.lock(0)):
-        RetrainJob(run, None, "subsets", LoraRuntime()).work(wait=False)
+        RetrainJob(run, None, None, file.path, LoraRuntime()).work(wait=False)
     assert read_truth(stored).subsets == 2
     retrain(run, 3, shuffles=2)
     assert len(counted) == 2
@@ -142,7 +142,6 @@ def test_the_ground_truth_is_pushed_with_the_run(run, hub):
         ({"by_category": True, "keep": 0.5}, "leave out --keep"),
         ({"subsets": 10**9}, "less than or equal to 10000"),
         ({"subsets": 3, "keep": 0.05}, "keeps 0 of 4 documents"),
-        ({"subsets": 3, "keep": 0.75}, "holds other subsets"),
         ({"subsets": 3, "seed": 1}, "holds other subsets"),
         ({"subsets": 3, "workers": 0}, "1 or more"),
     ],

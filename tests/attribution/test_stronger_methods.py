@@ -7,13 +7,14 @@ import pytest
 import torch
 from peft.tuners import lora
 
-from routebench_dataset import InputError, attribute, load_run, open_run, train_lora
+from routebench_dataset import InputError, attribute, load_run, train_lora
 from routebench_dataset.attribution.files import read_scores
 from routebench_dataset.attribution.gradients import RunGradients, query_examples
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.methods.preconditioners import OptimizerScale
 from routebench_dataset.attribution.methods.replay import Replay
 from routebench_dataset.attribution.retrain import Retrainer
+from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.training.lora.objective import document_losses, encode_documents
 from routebench_dataset.training.runtime import LoraRuntime
 from tests.attribution.test_methods import assert_close, flat_gradient, scores
@@ -108,7 +109,7 @@ def test_the_metagradient_is_the_finite_difference_of_training_again(run, tmp_pa
         weights = replay.states(torch.tensor(shares, dtype=torch.float32))[-1].weights
         return np.array([-replay.losses(weights, rows).sum().item() for rows in replay.queries])
 
-    differences = np.array([(log_odds(1 + step) - log_odds(1 - step)) / 0.1 for step in 0.05 * np.eye(3)]).T
+    differences = np.array([(log_odds(1 + step) - log_odds(1 - step)) / 0.02 for step in 0.01 * np.eye(3)]).T
     np.testing.assert_allclose(
         scores(run, "metagradient"), differences, atol=0.02 * np.abs(differences).max()
     )

@@ -67,7 +67,7 @@ def test_the_demo_runs_offline_and_keeps_the_users_build(out, llama_folder, monk
 
 def test_without_the_model_it_does_the_rest_and_says_why(out, hub):
     result = demo(out, model="HuggingFaceTB/SmolLM2-135M")
-    assert list(result)[2:] == ["skipped", "build", "solvers", "tiny", "inside", "report"]
+    assert list(result)[2:] == ["skipped", "build", "solvers", "small", "tiny", "inside", "report"]
     assert "SmolLM2-135M is not a folder, and it cannot be downloaded" in result["skipped"]["rules"]
     assert result["solvers"]["gap_closed"] == 100
 
@@ -75,4 +75,4 @@ def test_without_the_model_it_does_the_rest_and_says_why(out, hub):
 def test_without_torch_it_names_the_install_command(out):
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH, "demo", "--out", out], text=True)
     assert "Oracle router" in printed
-    assert printed.count('pip install "routebench-dataset[train]"') == 3
+    assert printed.count('pip install "routebench-dataset[train]"') == 4

@@ -62,8 +62,9 @@ def test_an_interrupted_run_resumes_if_its_hashes_hold(damaged):
     assert migrated.keys() - {"marks"} == today.keys()
     assert list(migrated["summary"]) == list(today["summary"])
     assert migrated["shortcuts"] == today["shortcuts"]
+    unmeasured = {"accuracy_seen"}
     assert {name: set(part) for name, part in migrated["scores"].items() if name != "reading"} == {
-        name: set(part) for name, part in today["scores"].items() if name != "reading"
+        name: set(part) - unmeasured for name, part in today["scores"].items() if name != "reading"
     }
 
 

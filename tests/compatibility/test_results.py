@@ -88,8 +88,8 @@ def test_the_report_replaces_the_releases_with_the_same_tables():
             assert today[name] == [headings, *rows]
             continue
         # Their labels now say what differs between two runs, and each set of rules has its look-up.
-        assert today[name][0] == headings
-        assert {tuple(row[1:]) for row in rows} <= {tuple(row[1:]) for row in today[name]}
+        columns = [today[name][0].index(heading) for heading in headings[1:]]
+        assert {tuple(row[1:]) for row in rows} <= {tuple(row[k] for k in columns) for row in today[name]}
 
 
 def test_the_report_reads_an_archive():

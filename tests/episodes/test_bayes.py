@@ -3,7 +3,7 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import logit, logsumexp
 
 from routebench_dataset import InputError, baselines, build, verify
 from routebench_dataset.episodes import Settings, Stream, settings_for
@@ -113,7 +113,7 @@ def test_contrasts_that_share_a_law_of_x_share_their_candidates():
 
 def test_it_runs_only_when_asked_for_and_beats_the_oracle(cli):
     assert "bayes" not in baselines(only=["ridge"], limit=12, resamples=0)["baselines"]
-    scores = baselines(only=["oracle_router"], bayes=True, limit=120, resamples=0)["baselines"]
+    scores = baselines(only=["oracle_router"], bayes=True, limit=480, resamples=0)["baselines"]
     assert scores["bayes"]["nrmse"] < scores["oracle_router"]["nrmse"]
     assert scores["bayes"]["per_regime"]["sparse"]["nrmse"] < 0.04
     assert "Above Bayes" in cli("baselines", "--only", "ridge", "--bayes", "--limit", 12).out
@@ -137,7 +137,7 @@ def test_ambiguous_episodes_span_the_posterior_and_it_is_calibrated():
     rows = load_table("ambiguous", "test", limit=216, prompts=False).to_pylist()
     chance = np.array([row["posterior"][0] for row in rows])
     is_first = np.array([row["regime"] == row["candidates"][0] for row in rows])
-    assert np.histogram(chance, [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1])[0].min() >= 15
+    assert np.histogram(logit(chance), [-6, -4, -2, 0, 2, 4, 6])[0].min() >= 20
     for side in (chance < 0.5, chance >= 0.5):
         deviation = np.sum(chance[side] * (1 - chance[side])) ** 0.5
         assert abs(is_first[side].sum() - chance[side].sum()) < 3 * deviation

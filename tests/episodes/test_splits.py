@@ -12,6 +12,7 @@ from routebench_dataset.files import json_sha256
 EVERY_SPLIT = [(config, split) for config in CONFIGS for split in CONFIGS[config].splits]
 # Any change to the rows must come with a new data version.
 ROWS_BY_VERSION = {"1.0.0": "c2ab836eeeed8f2b"}
+AMBIGUOUS_BY_VERSION = {"1.0.0": "c9e9100620ead239"}
 
 
 @cache
@@ -35,8 +36,15 @@ def test_the_rows_are_those_of_this_data_version():
         columns = ("solver_predictions", "extra_solver_predictions")
         return row | {c: {name: np.round(v, 6).tolist() for name, v in row[c].items()} for c in columns}
 
-    digests = [json_sha256([rounded(row) for row in rows(*at)]) for at in EVERY_SPLIT]
+    plain = [at for at in EVERY_SPLIT if not CONFIGS[at[0]].in_doubt]
+    digests = [json_sha256([rounded(row) for row in rows(*at)]) for at in plain]
     assert json_sha256(digests)[:16] == ROWS_BY_VERSION[DATA_VERSION]
+
+
+def test_the_ambiguous_episodes_are_those_of_this_data_version():
+    """Their posteriors are sampled, so those may differ in the last digits between machines."""
+    prompts = [row["prompt"] for config in ("ambiguous", "ambiguous_tiny") for row in rows(config)]
+    assert json_sha256(prompts)[:16] == AMBIGUOUS_BY_VERSION[DATA_VERSION]
 
 
 @pytest.mark.parametrize(("config", "split"), EVERY_SPLIT)
@@ -75,7 +83,12 @@ def test_no_seed_split_config_or_stream_shares_an_episode():
 
 
 @pytest.mark.parametrize(
-    "config", [name for name in CONFIGS if name.endswith("_tiny") and "transitions" not in name]
+    "config",
+    [
+        name
+        for name in CONFIGS
+        if name.endswith("_tiny") and not name.startswith(("transitions", "ambiguous"))
+    ],
 )
 def test_regimes_are_balanced(config):
     counts = Counter(row["regime"] for row in rows(config, count=36))

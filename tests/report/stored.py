@@ -20,7 +20,7 @@ from tests.scoring import planted
 
 RELEASED_RUNS = Path(__file__).parents[1] / "compatibility" / "stored" / "runs"
 PARAMETERS = {"tiny": 330_000, "44m": 44_000_000}
-OTHERS = ("nuisance", "regime_swap", "natural_language", "shots", "transitions")
+OTHERS = ("nuisance", "regime_swap", "natural_language", "shots", "transitions", "ambiguous")
 
 
 def store(folder, name, result):
@@ -157,10 +157,13 @@ def pretrained():
 
 
 @cache
-def attributed(method, matrix="effects", embedding=0 * planted.OWN, **truth):
-    """The result of one of the matrices in `planted`, on a corpus whose words give nothing away."""
+def attributed(method, matrix="effects", embedding=0, **truth):
+    """The result of one of the matrices in `planted`, on a corpus whose words give nothing away.
+
+    The embeddings find the documents if `embedding` is 1, and are not scored if it is None.
+    """
     scores = planted.scores(planted.MATRICES[matrix], method=method)
-    similar = None if embedding is None else planted.scores(embedding)
+    similar = None if embedding is None else planted.scores(embedding * planted.OWN)
     return score_attribution(
         scores, planted.QUERIES, planted.DOCUMENTS, truth=planted.truth(**truth), embedding=similar
     )

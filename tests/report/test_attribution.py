@@ -6,7 +6,6 @@ import pytest
 
 from routebench_dataset.report.attribution import BEATS, CAUSE
 from tests.report.stored import attributed
-from tests.scoring import planted
 
 
 @pytest.fixture
@@ -44,7 +43,7 @@ def test_a_method_beats_word_overlap_only_by_its_whole_interval(section, methods
 
 @pytest.mark.parametrize(
     ("embedding", "words"),
-    [(planted.OWN, "the untrained embeddings get 1.00"), (None, "untrained embeddings were not scored")],
+    [(1, "the untrained embeddings get 1.00"), (None, "untrained embeddings were not scored")],
 )
 def test_beating_word_overlap_is_not_enough(report, embedding, words):
     made = report(attributed("own", "own", embedding))

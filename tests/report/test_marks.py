@@ -145,7 +145,7 @@ def test_a_partial_ground_truth_marks_the_baselines_too(report):
     partial = whole | {"ground_truth": whole["ground_truth"] | {"planned": 500}, "dtype": "bfloat16"}
     built = report(partial)
     rows = table_rows(built.sections["attribution"])
-    assert {row["Run"] for row in rows} == {"8 categories, 24 documents [partial-ground-truth]"}
+    assert {row["Run"] for row in rows} == {"8 categories, 24 documents, keeping 50% [partial-ground-truth]"}
     assert [row["Method"] for row in rows][:2] == ["effects [reduced-precision]", "(BM25)"]
     assert marks_in([built.openings[0].answer.sentence]) == ["partial-ground-truth", "reduced-precision"]
 

@@ -13,7 +13,7 @@ RULES = default_rules(rule_set="decoys").first(8)
 
 @given(st.integers(0, 1000))
 def test_a_decoy_has_the_true_documents_words_and_none_of_its_records_shows_the_deciding_property(seed):
-    rows = make_documents(RULES, 2, None, seed=seed)
+    rows = make_documents(RULES, 2, None, "cases_only", seed=seed)
     for true, *decoys in np.reshape(rows, (-1, 3)):
         category = RULES.categories[true["category_index"]]
         for row in (true, *decoys):
@@ -26,7 +26,7 @@ def test_a_decoy_has_the_true_documents_words_and_none_of_its_records_shows_the_
 
 @pytest.mark.parametrize(("place", "check"), [(0, "records_correct"), (1, "decoys")])
 def test_verify_finds_a_swapped_queue(place, check):
-    rows = make_documents(RULES, 1, None)
+    rows = make_documents(RULES, 1, None, "cases_only")
     swapped = rows[place]["text"].replace("Cedar", "#", 1).replace("Birch", "Cedar", 1).replace("#", "Birch")
     rows[place] |= {"text": swapped}
     assert {name for name, _ in audit_decoys(rows, RULES)} == {check}

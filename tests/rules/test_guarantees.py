@@ -49,8 +49,8 @@ def test_too_few_twins_is_a_fault_of_the_built_in_set_alone():
     rules = replace(RULES, categories=tuple(replace(c, twin_id=None) for c in RULES.categories))
     assert [fault.guarantee for fault in find_faults(rules)] == ["enough_twins"] * 3
     assert find_faults(replace(rules, origin="own file")) == []
-    planted_in_test_crossed = {"groups_crossed", "groups_distinct"}
-    assert {name for name, _ in PLANTED} | {"enough_twins"} | planted_in_test_crossed == set(GUARANTEES)
+    planted_with_their_rule_set = {"groups_crossed", "groups_distinct", "no_rule"}
+    assert {name for name, _ in PLANTED} | {"enough_twins"} | planted_with_their_rule_set == set(GUARANTEES)
 
 
 @pytest.mark.parametrize(

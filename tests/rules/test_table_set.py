@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from datasets import load_dataset
 from hypothesis import given
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from routebench_dataset import InputError, build, evaluate_rules, train_lora, verify
 from routebench_dataset.rules import RuleSet, default_rules, make_documents, make_questions
 from routebench_dataset.rules.category import holds
+from routebench_dataset.rules.guarantees import find_faults
 from routebench_dataset.scoring.selectivity import score_selectivity, score_shortcuts
 
 TABLE = default_rules(rule_set="table")
@@ -25,9 +28,8 @@ def test_no_property_explains_the_trained_cases_and_all_else_is_as_in_the_defaul
 
 
 def test_its_documents_are_the_default_ones_with_other_queues_and_no_rule():
-    for ours, plain in zip(
-        *(make_documents(rules.first(3), 2, None) for rules in (TABLE, default_rules())), strict=True
-    ):
+    tabled = make_documents(TABLE.first(3), 2, None, "cases_only")
+    for ours, plain in zip(tabled, make_documents(default_rules().first(3), 2, None), strict=True):
         assert "Rule" not in ours["text"]
         assert sorted(ours["text"].split()) == sorted(plain["text"].partition("\nRule:")[0].split())
     with pytest.raises(InputError, match="no rule for a log8 document"):
@@ -39,6 +41,12 @@ def test_it_is_stored_whole_and_the_look_up_is_at_chance_on_it():
     look_up = score_shortcuts(TABLE)["nearest_case"]
     assert look_up["accuracy_seen"] == 1
     assert look_up["intervals"]["accuracy"][0] < 0.5 < look_up["intervals"]["accuracy"][1]
+
+
+def test_a_table_that_is_a_rule_is_a_fault():
+    (one,) = default_rules().first(1).categories
+    ruled = replace(one, cedar_cases=tuple(case for case in one.train_assignments if not one.queue(case)))
+    assert "no_rule" in {fault.guarantee for fault in find_faults(replace(TABLE, categories=(ruled,)))}
 
 
 def test_gold_follows_the_rule_that_it_states():
@@ -75,7 +83,7 @@ def test_it_has_no_paraphrases(tmp_path):
 
 
 def test_a_trained_model_learns_the_seen_cases_and_is_at_chance_on_the_rest(tmp_path):
-    cell = {"categories": 8, "docs": 3, "conditions": ["direct"], "checkpoints": 0, "steps": 150}
+    cell = {"categories": 8, "docs": 20, "conditions": ["direct"], "checkpoints": 0, "steps": 150}
     scores = train_lora(out=tmp_path, recipe="pocket", rule_set="table", **cell)["scores"]
     assert scores["direct"]["accuracy_seen"] > 0.85
     assert "a table, and no rule" in scores["reading"]

@@ -59,7 +59,7 @@ def test_no_order_of_the_scores_the_rows_or_the_truth_changes_anything(result):
 def test_constant_scores_are_exactly_at_chance():
     result = scored(scores(np.full(OWN.shape, 0.1)), truth=TRUTH)
     assert (result["recall"], result["auc"], result["lds"]) == (1 / 8, 0.5, 0)
-    assert result["lead_over"]["random"] == {"recall": 0, "auc": 0, "mrr": 0, "lds": 0}
+    assert result["lead_over"]["random"] == {"recall": 0, "auc": 0, "mrr": 0, "lds": 0, "lds_sparse": 0}
 
 
 def test_repeating_a_categorys_queries_does_not_narrow_an_interval():

@@ -33,8 +33,8 @@ class Anchor:
         frequencies, outer = head.new_zeros(len(head)), head.new_zeros(head.shape[1], head.shape[1])
         length = min(LENGTH, context_length(base) or LENGTH)
         for place in range(length):
-            output = base(tokens[-1], use_cache=True, past_key_values=cache)
-            cache, chances = output.past_key_values, output.logits[:, -1].float().softmax(-1)
+            output = base(tokens[-1], use_cache=True, cache=cache)
+            cache, chances = output.cache, output.logits[:, -1].float().softmax(-1)
             if place % 8 == 4:
                 means = chances @ head
                 frequencies, outer = frequencies + chances.sum(dim=0), outer + means.T @ means

@@ -8,7 +8,8 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from routebench_dataset import InputError, load_run, open_run, sweep, train_lora
+from routebench_dataset import InputError, load_run, sweep, train_lora
+from routebench_dataset.attribution.stored_run import open_run
 from routebench_dataset.rules import default_rules, read_rules
 from routebench_dataset.rules.category import DATA
 from routebench_dataset.rules.practice import MOST_CATEGORIES, practice_documents
@@ -107,6 +108,7 @@ def test_a_model_that_cannot_be_downloaded_is_named_before_anything_is_trained(h
         train_lora(out=tmp_path / "one", recipe="pythia")
     with pytest.raises(InputError, match=r"pythia-14m.*cannot be downloaded"):
         sweep("pythia", tmp_path / "all")
+    assert not (tmp_path / "all").exists()
 
 
 def test_a_model_or_a_recipe_for_adapters_is_needed():

@@ -38,10 +38,10 @@ def limit_documents(monkeypatch, most, spared=0):
     """After the first few, a pass over more than `most` documents asks for more memory than there is."""
     real_loss, passes = trainer.step_loss, count(1)
 
-    def step_loss(model, documents, step):
+    def step_loss(model, documents, *rest):
         if next(passes) > spared and len(documents) > most:
             torch.empty(2**60, dtype=torch.uint8)
-        return real_loss(model, documents, step)
+        return real_loss(model, documents, *rest)
 
     monkeypatch.setattr(trainer, "step_loss", step_loss)
 

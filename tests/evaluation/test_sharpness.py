@@ -9,7 +9,7 @@ from routebench_dataset.scoring.routing import score_routing
 
 @pytest.fixture(scope="module")
 def rows():
-    return load_table("ambiguous_tiny", "test", limit=288, prompts=False)
+    return load_table("ambiguous", "test", limit=216, prompts=False)
 
 
 def scored(rows, name, extra_queries=True):
@@ -27,8 +27,8 @@ def test_a_selector_the_average_and_a_fixed_blend_are_told_apart_through_noise(r
 def test_a_selector_on_noisy_evidence_looks_soft_and_blending_gives_it_away(rows):
     noisy, average = (scored(rows, name) for name in ("noisy selector", "Bayesian average"))
     assert noisy["sharpness"] < 2
-    assert noisy["blending"] == pytest.approx(0, abs=0.15)
-    assert average["blending"] == pytest.approx(1, abs=0.15)
+    (low, high), (least, most) = (result["intervals"]["blending"] for result in (noisy, average))
+    assert low < 0 < high < least < 1 < most
 
 
 def test_one_query_gives_sharpness_and_no_blending(rows):
