@@ -1,4 +1,4 @@
-"""The digests in docs/results, which hold each run's scores, and the tables and the chart made from them.
+"""The digests in docs/results, which hold each run's scores, and the tables and the charts made from them.
 
 python -m benchmarks.digests [RECIPE]...
 
@@ -36,15 +36,18 @@ DENSE_METRICS = {
     "Sensitivity": ("pairwise_tiny", "regime_sensitivity"),
 }
 DENSE_COLUMNS = ("Gap closed", "Within contrasts", "Four-way gap closed", "Route F1", "Consistency")
-ATTRIBUTION_COLUMNS = {"recall": "Recall@5", "lds": "LDS"}
+STUDY_COLUMNS = {
+    "`direct`": "direct",
+    "`cloze`": "cloze",
+    "Accuracy, seen": "direct_accuracy_seen",
+    "Accuracy, held out": "direct_accuracy",
+    "Perplexity ÷ base": "perplexity_ratio",
+}
+PYTHIA_COLUMNS = STUDY_COLUMNS | {"`direct` on twins": "twins"}
 
 
 def read_digest(name: str) -> list[Run]:
     return list(map(json.loads, _digest_path(name).read_text(encoding="utf-8").splitlines()))
-
-
-def write_digest(name: str, runs: Iterable[Run]) -> None:
-    _digest_path(name).write_text("".join(json.dumps(run) + "\n" for run in runs), encoding="utf-8")
 
 
 def update_digest(name: str, runs: Iterable[Run], order: Sequence[str]) -> None:
@@ -52,7 +55,8 @@ def update_digest(name: str, runs: Iterable[Run], order: Sequence[str]) -> None:
     with locked(Path("runs", f".{name}.lock")):
         held = {run["name"]: run for run in read_digest(name)} if _digest_path(name).exists() else {}
         held |= {run["name"]: held.get(run["name"], {}) | run for run in runs}
-        write_digest(name, (held[one] for one in order if one in held))
+        lines = (json.dumps(held[one]) + "\n" for one in order if one in held)
+        _digest_path(name).write_text("".join(lines), encoding="utf-8")
 
 
 def digest_sweep(recipe: str) -> None:
@@ -107,20 +111,57 @@ def dense_table(runs: Sequence[Run]) -> str:
 
 
 def attribution_table(runs: Sequence[Run]) -> str:
-    columns = [(run, metric) for run in runs for metric in ATTRIBUTION_COLUMNS]
+    """Recall on each rule set, and LDS on the last. A star marks a method that beats similarity."""
 
-    def cell(scores: dict[str, float], metric: str) -> str:
-        return f"{scores[metric]:z.2f}" if metric in scores else ""
+    def recall(row: Run | None) -> str:
+        return f"{row['recall']:.2f}" + "\\*" * bool(row["beats_similarity"]) if row else ""
 
+    last = runs[-1]
     rows = [
-        [method, *(cell(run["rows"][method], metric) for run, metric in columns)]
-        for method in runs[0]["rows"]
+        [
+            f"`{method}`",
+            *(recall(run["rows"].get(method)) for run in runs),
+            *(
+                f"{lds:z.2f}, {sparse:z.2f}" + "\\*" * bool(beats)
+                for lds, sparse, beats in row["lds"].values()
+            ),
+        ]
+        for method, row in last["rows"].items()
     ]
-    headings = [f"{ATTRIBUTION_COLUMNS[metric]}, {run['rule_set']}" for run, metric in columns]
-    return _markdown(["Method", *headings], rows)
+    rows.append(["Ceiling of the mean", *[""] * len(runs), *map("{:.2f}".format, last["ceilings"].values())])
+    shares = [f"LDS, keeping {share}" for share in last["ceilings"]]
+    return _markdown(["Method", *(f"Recall, {run['name']}" for run in runs), *shares], rows)
+
+
+def pythia_table(runs: Sequence[Run]) -> str:
+    rows = [
+        [
+            f"{categories} × {docs}",
+            str(len(cell)),
+            *(_mean_and_sd(cell, key) for key in PYTHIA_COLUMNS.values()),
+        ]
+        for (categories, docs), cell in _group(runs, "categories", "docs").items()
+    ]
+    return _markdown(["Cell", "Seeds", *PYTHIA_COLUMNS], rows)
+
+
+def study_table(runs: Sequence[Run]) -> str:
+    """Beside the sweep's run of the same cell and seed."""
+    recipe = [run | {"name": "The recipe"} for run in read_digest("pythia") if run["name"] == "c25_d20_s1001"]
+    rows = [
+        [
+            run["name"],
+            *(_mean_and_sd([run], key) if key in run["summary"] else "–" for key in STUDY_COLUMNS.values()),
+            str(run.get("cpu_minutes", "–")),
+        ]
+        for run in (*recipe, *runs)
+    ]
+    return _markdown(["Run", *STUDY_COLUMNS, "Core-minutes"], rows)
 
 
 TABLES: dict[str, Callable[[Sequence[Run]], str]] = {
+    "pythia": pythia_table,
+    "pythia-study": study_table,
     "pocket": sweep_table,
     "pocket-ablations": ablation_table,
     "pocket-crossed": crossed_table,
@@ -129,19 +170,41 @@ TABLES: dict[str, Callable[[Sequence[Run]], str]] = {
 }
 
 
-def sweep_chart(runs: Sequence[Run]) -> Chart:
-    def point(cell: Sequence[Run]) -> Number:
-        values = [run["summary"]["direct"] for run in cell]
-        return Number(fmean(values), 2, sd=stdev(values))
+def pythia_charts(runs: Sequence[Run]) -> list[Chart]:
+    """The row of 25 categories. With no documents, a point is the untrained model's."""
+    cells = _group([run for run in runs if run["cell"]["categories"] == 25], "docs")
+    cells = {(0,): [run for run in read_digest("pythia-study") if run["name"] == "Untrained"]} | cells
 
-    series = [
-        Series(f"{count} categories", [(docs, point(cell)) for (docs,), cell in _group(line, "docs").items()])
-        for (count,), line in _group(runs, "categories").items()
+    def point(cell: Sequence[Run], key: str) -> Number:
+        values = [run["summary"][key] for run in cell]
+        return Number(fmean(values), 2, sd=stdev(values) if len(values) > 1 else None)
+
+    def series(*keys: str) -> list[Series]:
+        return [Series(key, [(docs, point(cell, key)) for (docs,), cell in cells.items()]) for key in keys]
+
+    look_up = score_shortcuts(default_rules().first(25))["nearest_case"]["selectivity"]
+    curves = [*series("direct", "cloze"), Series("As CATT reports: Qwen3.5-4B", [(20, Number(0.91, 2))])]
+    others = series("gold", "self", "retrieval_property", "retrieval_rule")
+    title, x = "Pythia-14m on 25 rules", "Documents a category"
+    return [
+        Chart(
+            "pythia-sweep",
+            f"{title}. The dashed line is a look-up table",
+            x,
+            "Selectivity",
+            curves,
+            level=look_up,
+            span=FRACTION,
+        ),
+        Chart(
+            "pythia-conditions",
+            f"{title}: the other conditions",
+            x,
+            "Selectivity, or retrieval's accuracy",
+            others,
+            span=FRACTION,
+        ),
     ]
-    title = "84 adapters on builtin:pocket. The dashed line is a look-up table of the cases seen"
-    look_up = score_shortcuts(default_rules())["nearest_case"]["selectivity"]
-    axes = "Documents a category", "Selectivity (direct)"
-    return Chart("pocket-sweep", title, *axes, series, level=look_up, span=FRACTION)
 
 
 def _digest_path(name: str) -> Path:
@@ -193,6 +256,6 @@ def _markdown(headings: list[str], rows: Iterable[list[str]]) -> str:
 if __name__ == "__main__":
     for recipe in sys.argv[1:]:
         digest_sweep(recipe)
-    chart = sweep_chart(read_digest("pocket"))
-    (DOCS / "figures" / "pocket-sweep.svg").write_text(chart.svg(), encoding="utf-8")
+    for chart in pythia_charts(read_digest("pythia")):
+        (DOCS / "figures" / f"{chart.name}.svg").write_text(chart.svg(), encoding="utf-8")
     print(*(table(read_digest(name)) for name, table in TABLES.items()), sep="\n\n")

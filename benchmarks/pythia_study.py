@@ -28,14 +28,13 @@ CHANGES: dict[str, dict[str, Any]] = {
     "Ten times the anchor": {"anchor": 1},
     "Worked cases alone": {"layout": "cases_only"},
     "Rule statements alone": {"layout": "rule_only"},
-    "The table set": {"rule_set": "table"},
     "The table set, 8 categories": {"rule_set": "table", "categories": 8},
     "The table set, on the pocket model": {"rule_set": "table", "recipe": "pocket"},
     "pythia-14m": CHOOSING,
-    "pythia-31m": CHOOSING | {"model": "EleutherAI/pythia-31m", "steps": 640},
-    "pythia-70m": CHOOSING | {"model": "EleutherAI/pythia-70m", "steps": 200},
+    "pythia-31m": CHOOSING | {"model": "EleutherAI/pythia-31m", "steps": 1600},
+    "pythia-70m": CHOOSING | {"model": "EleutherAI/pythia-70m", "steps": 500},
     "SmolLM2-135M": CHOOSING
-    | {"model": "HuggingFaceTB/SmolLM2-135M", "steps": 160, "batch_size": 1, "anchor": 0},
+    | {"model": "HuggingFaceTB/SmolLM2-135M", "steps": 400, "batch_size": 1, "anchor": 0},
 }
 UNTRAINED = "Untrained"
 
