@@ -72,7 +72,8 @@ def attribute(
         ) from None
     # Settings that change a method's scores are in its name, so that no table mixes them up.
     changes = chosen.model_dump(include={"loss", "top_tokens", "damping"}, exclude_defaults=True)
-    name = ", ".join([method, *(f"{key.replace('_', ' ')} {value}" for key, value in changes.items())])
+    changed = ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in changes.items())
+    name = f"{method} ({changed})" if changed else method
     scores = Scores(
         **(_by_top_tokens(matrix, stored, chosen) if chosen.top_tokens else {"scores": matrix}),
         query_uids=[query["id"] for query in stored.queries],

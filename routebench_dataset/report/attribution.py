@@ -120,9 +120,11 @@ def attribution_answer(setups: Sequence[AttributedSetup]) -> Answer:
             continue
         outcomes = [_outcome(setup, name) for setup in compared]
         found += outcomes
-        if names := list(dict.fromkeys(label for setup in compared for label in _winners(setup, name))):
-            where = f" on {outcomes.count(BEATEN)} of {counted(len(compared), 'run')}" * (len(compared) > 1)
-            clauses.append(f"At {task}, similarity is beaten{where} by {some_names(names)}.")
+        if won := [winners for setup in compared if (winners := list(_winners(setup, name)))]:
+            where = f" in {len(won)} of {counted(len(compared), 'comparison')}" * (len(compared) > 1)
+            always = [label for label in won[0] if all(label in winners for winners in won)]
+            who = some_names(always) if always else "one method or another"
+            clauses.append(f"At {task}, similarity is beaten{where} by {who}.")
         else:
             clauses.append(f"At {task}, {outcomes[0] if len(set(outcomes)) == 1 else NOT_BEATEN}.")
         evidence.append((f"{task.capitalize()}.", _best_and_baselines(compared, name)))

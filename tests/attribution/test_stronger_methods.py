@@ -52,7 +52,7 @@ def test_tokens_add_up_to_their_document_and_the_highest_are_summed_and_kept(run
     assert_close(tokens.sum(axis=2), scores(run, "grad-dot"))
     attribute(str(run.location), "grad-dot", tmp_path / "top.npz", top_tokens=3)
     stored = read_scores(tmp_path / "top.npz")
-    assert stored.method == "grad-dot, top tokens 3"
+    assert stored.method == "grad-dot (top tokens 3)"
     assert_close(stored.scores, np.sort(tokens)[..., -3:].sum(axis=2))
     assert_close(stored.token_scores[:, 0], tokens[range(4), stored.scores.argmax(axis=1)])
     assert stored.token_ends[:, -1].tolist() == [len(document["text"]) for document in run.documents]

@@ -78,3 +78,15 @@ def test_trailing_word_overlap_needs_an_interval_below_0(section, interval, word
 def test_what_is_said_of_the_own_documents_follows_the_true_cause(section, truth, sentences):
     (paragraph,) = section(attributed("m", **truth)).findings[CAUSE]
     assert [words for words in sentences if words not in paragraph] == []
+
+
+def test_the_opening_credits_a_method_only_with_the_comparisons_that_it_won(report):
+    def at_share(keep, **matrices):
+        results = (attributed(method, matrix) for method, matrix in matrices.items())
+        return [result | {"ground_truth": result["ground_truth"] | {"keep": keep}} for result in results]
+
+    made = report(*at_share(0.25, steady="own", lucky="own"), *at_share(0.5, steady="own", lucky="noise"))
+    assert (
+        "documents, similarity is beaten in 2 of 2 comparisons by “steady”."
+        in made.openings[0].answer.sentence
+    )
