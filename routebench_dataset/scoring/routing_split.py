@@ -129,13 +129,15 @@ class SplitScorer:
         nrmse, oracle, solvers = mean[:, 0], mean[:, 1], mean[:, 2:]
         fixed = solvers.min(axis=1)
         fixed_within = np.mean([errors[:, 2:].min(axis=1) for errors in per_contrast], axis=0)
-        rows = np.concatenate([cell.rows for cell in cells])
+        rows, recovery = np.concatenate([cell.rows for cell in cells]), self._recovery(cells)
         return {
             "rows": len(rows),
             "unparseable": int(np.sum(~self.parsed[rows])),
             "unparseable_extra": int(np.sum(self.answers.multi_route[rows] == NO_ROUTE)),
             "nrmse": nrmse,
-            **self._recovery(cells),
+            "route_f1": recovery["route_f1"],
+            "route_f1_multi": recovery["route_f1_multi"],
+            "oracle_agreement": recovery["oracle_agreement"],
             "gap_closed": calibrated(100 * ratio(fixed - nrmse, fixed - oracle)),
             "gap_closed_within": calibrated(100 * ratio(fixed_within - nrmse, fixed_within - oracle)),
             "best_fixed": self.answers.solvers[solvers[0].argmin()] if np.isfinite(fixed[0]) else None,

@@ -81,11 +81,8 @@ def test_what_is_said_of_the_own_documents_follows_the_true_cause(section, truth
 
 
 def test_the_opening_credits_a_method_only_with_the_comparisons_that_it_won(report):
-    def at_share(keep, **matrices):
-        results = (attributed(method, matrix) for method, matrix in matrices.items())
-        return [result | {"ground_truth": result["ground_truth"] | {"keep": keep}} for result in results]
-
-    made = report(*at_share(0.25, steady="own", lucky="own"), *at_share(0.5, steady="own", lucky="noise"))
+    first = attributed("steady", "own"), attributed("lucky", "own")
+    made = report(*first, attributed("steady", "own", subsets=20), attributed("lucky", "noise", subsets=20))
     assert (
         "documents, similarity is beaten in 2 of 2 comparisons by “steady”."
         in made.openings[0].answer.sentence
