@@ -213,7 +213,8 @@ def _digest_path(name: str) -> Path:
 
 def digest_adapter(result: Any) -> Run:
     scores = result["scores"]
-    summary = result["summary"] | {"twins": scores["direct"]["twins"]["selectivity"]}
+    twins = scores["direct"]["twins"]
+    summary = result["summary"] | ({"twins": twins["selectivity"]} if twins else {})
     if "gold_reversed" in scores:  # its selectivity is as high for the trained rule as for the stated one
         summary["gold_reversed_accuracy"] = scores["gold_reversed"]["accuracy"]
     if "rule_set" in result["cell"]:  # on the crossed rules, plain selectivity can rise without the noun

@@ -97,12 +97,15 @@ def _read_conditions(
 
 
 def _is_table(metrics: ConditionScores) -> bool:
-    """Whether the seen cases are clearly above chance and the held-out ones, which are not above it."""
+    """Whether most of the seen cases are learned, and the held-out ones are at chance."""
     seen, held_out = metrics["intervals"].get("accuracy_seen"), metrics["intervals"]["accuracy"]
     if seen is None or held_out is None:
         return False
     leads = ((one["accuracy_seen"] or 0) - (one["accuracy"] or 0) for one in metrics["per_category"].values())
-    return held_out[0] <= metrics["chance"] < seen[0] and mostly_positive(leads)
+    chance = metrics["chance"]
+    learned = chance + LARGE_EFFECT * (1 - chance)
+    far_apart = held_out[1] < learned <= (metrics["accuracy_seen"] or 0)
+    return far_apart and held_out[0] <= chance < seen[0] and mostly_positive(leads)
 
 
 def _read_use(reach: ShortcutReach) -> str:

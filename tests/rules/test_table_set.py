@@ -64,6 +64,19 @@ def test_an_answerer_that_knows_only_the_seen_cases_is_read_as_a_table():
     assert "a table," not in score_selectivity([row["choices"][0] for row in rows], rows)["reading"]
 
 
+def test_a_slight_lead_on_the_seen_cases_is_not_a_table():
+    rows = make_questions(default_rules().first(25), ["direct"])
+    known = {(row["category_id"], row["assignment"]) for row in rows if not row["held_out"]}
+    known = set(sorted(known)[::3])
+    answers = [
+        row["answer"] if (row["category_id"], row["assignment"]) in known else row["choices"][0]
+        for row in rows
+    ]
+    result = score_selectivity(answers, rows)
+    assert result["direct"]["intervals"]["accuracy_seen"][0] > result["direct"]["accuracy"] == 0.5
+    assert "a table," not in result["reading"]
+
+
 @pytest.mark.parametrize(
     "options", [{"rule_set": "table"}, {"layout": "cases_only"}, {"layout": "rule_only"}], ids=str
 )
