@@ -171,9 +171,9 @@ TABLES: dict[str, Callable[[Sequence[Run]], str]] = {
 
 
 def pythia_charts(runs: Sequence[Run]) -> list[Chart]:
-    """The row of 25 categories. With no documents, a point is the untrained model's."""
+    """The row of 25 categories."""
     cells = _group([run for run in runs if run["cell"]["categories"] == 25], "docs")
-    cells = {(0,): [run for run in read_digest("pythia-study") if run["name"] == "Untrained"]} | cells
+    untrained = [run for run in read_digest("pythia-study") if run["name"] == "Untrained"]
 
     def point(cell: Sequence[Run], key: str) -> Number:
         values = [run["summary"][key] for run in cell]
@@ -183,7 +183,12 @@ def pythia_charts(runs: Sequence[Run]) -> list[Chart]:
         return [Series(key, [(docs, point(cell, key)) for (docs,), cell in cells.items()]) for key in keys]
 
     look_up = score_shortcuts(default_rules().first(25))["nearest_case"]["selectivity"]
-    curves = [*series("direct", "cloze"), Series("As CATT reports: Qwen3.5-4B", [(20, Number(0.91, 2))])]
+    before = Series("direct, untrained", [(docs, point(untrained, "direct")) for (docs,) in cells])
+    curves = [
+        *series("direct", "cloze"),
+        before,
+        Series("As CATT reports: Qwen3.5-4B", [(20, Number(0.91, 2))]),
+    ]
     others = series("gold", "self", "retrieval_property", "retrieval_rule")
     title, x = "Pythia-14m on 25 rules", "Documents a category"
     return [
