@@ -6,10 +6,12 @@ import sys
 import pytest
 import torch
 
-from routebench_dataset import InputError, build, sweep, verify
+from routebench_dataset import InputError, build, sweep, train_lora, verify
 from routebench_dataset.models.hf import pretrained
 from routebench_dataset.sweeps import worker
 from routebench_dataset.sweeps.job import SweepJob
+from routebench_dataset.sweeps.recipes import read_recipe
+from routebench_dataset.training.lora import train
 from tests.sweeps.sweeps import stamps, wait_for, write_recipe
 
 
@@ -130,6 +132,26 @@ def test_an_array_runs_through_submitit(tmp_path):
     submitted = sweep(recipe, out, only=["c2_d1_*"], workers=1, slurm={"cluster": "local", "timeout_min": 10})
     wait_for(lambda: list(out.glob(".slurm/*_result.pkl")))
     assert (len(submitted["submitted"]), sweep(recipe, out, table=True)["finished"]) == (1, 2)
+
+
+def test_settings_change_from_a_number_of_categories_on(tmp_path, monkeypatch):
+    recipe = tmp_path / "tuned.toml"
+    recipe.write_text(
+        'model = "builtin:pocket"\ncategories = [2, 3, 4, 5]\ndocs = 1\nseeds = 1001\n'
+        "from_categories.5 = {learning_rate = 0.1, weight_decay = 0}\n"
+        "from_categories.3 = {learning_rate = 0.2, weight_decay = 1}\n"
+        "training = {learning_rate = 0.3, weight_decay = 2}\n"
+    )
+    runs = read_recipe(recipe).runs()
+    used = [(run.cell["learning_rate"], run.settings["training"]["weight_decay"]) for run in runs]
+    assert used == [(0.3, 2), (0.2, 1), (0.2, 1), (0.1, 0)]
+    monkeypatch.setattr(train, "complete", lambda run, folder: run.settings["training"])
+    assert train_lora(recipe=recipe, categories=4).items() >= runs[2].settings["training"].items()
+    assert train_lora(recipe=recipe)["learning_rate"] == 0.1
+    assert train_lora(recipe=recipe, learning_rate=0.5)["learning_rate"] == 0.5
+    recipe.write_text("learning_rates = 0.1\n" + recipe.read_text())
+    with pytest.raises(InputError, match="both learning_rates and from_categories"):
+        sweep(recipe, dry_run=True)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from itertools import islice, product, starmap
 from math import prod
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from routebench_dataset.errors import InputError, allowed_risks
 from routebench_dataset.files import StrPath, public_name
@@ -30,7 +30,7 @@ from routebench_dataset.training.lora.run import (
 from routebench_dataset.training.lora.settings import LoraSettings, ScoringSettings
 from routebench_dataset.training.results import Cell
 from routebench_dataset.training.run import PlannedRun, Recipe
-from routebench_dataset.training.runtime import LoraRuntime
+from routebench_dataset.training.runtime import MAX_FACTOR, LoraRuntime
 
 MAX_RUNS = 10_000
 
@@ -55,11 +55,20 @@ Seed = Annotated[int, Field(strict=True, ge=0)]
 
 
 class Variant(NamedTuple):
-    """One way to train a cell. None is the data's layout or wording."""
+    """One way to train a cell. None is the data's layout or wording, or the training's rate."""
 
     layout: str | None
     wording: str | None
-    learning_rate: float
+    learning_rate: float | None
+
+
+class Tuning(BaseModel):
+    """What a recipe may tune to the number of categories."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    learning_rate: float = Field(gt=0, le=MAX_FACTOR)
+    weight_decay: float = Field(ge=0, le=MAX_FACTOR)
 
 
 class LoraRecipe(Recipe):
@@ -81,6 +90,7 @@ class LoraRecipe(Recipe):
         rule_set: default, crossed, table or decoys. By default, the first of those that the data holds.
         checkpoint_seeds: The seeds that keep `training.checkpoints`. By default, all.
         training: Those of `LoraSettings` and `LoraRuntime`.
+        from_categories: By a number of categories, the `learning_rate` and `weight_decay` from there on.
         scoring: Those of `ScoringSettings`.
         allow: `unfamiliar-text` trains the pocket model on words that it cannot read.
 
@@ -104,6 +114,7 @@ class LoraRecipe(Recipe):
     checkpoint_seeds: list[Seed] | None = None
     training: Annotated[LoraSettings, _part_of_training(0)] = LoraSettings()
     runtime: Annotated[LoraRuntime, _part_of_training(1)] = Field(LoraRuntime(), validation_alias="training")
+    from_categories: dict[Annotated[int, Field(ge=1)], Tuning] = Field({})
     scoring: ScoringSettings = ScoringSettings()
     allow: Annotated[tuple[str, ...], AfterValidator(allowed_risks)] = ()
 
@@ -123,6 +134,11 @@ class LoraRecipe(Recipe):
             if base.builtin or base.location.is_local or base.location.revision:
                 raise InputError(f"The recipe's revisions need Hub ids without an @, and {model} is not one.")
         return [f"{model}@{revision}" for model in self.model for revision in self.revisions]
+
+    def tuned(self, categories: int) -> dict[str, float]:
+        """The settings that replace those of `training` in a run of this size."""
+        reached = [count for count in self.from_categories if count <= categories]
+        return self.from_categories[max(reached)].model_dump() if reached else {}
 
     def input_hashes(self, data: StrPath | None = None) -> dict[str, dict[str, str]]:
         texts = (perplexity_source(model, self.scoring) for model in self.model)
@@ -158,8 +174,11 @@ class LoraRecipe(Recipe):
         self, data: StrPath | None = None, trust_remote_code: bool = False
     ) -> Iterator[tuple[str, LoraExperiment]]:
         """The name and the experiment of each run."""
-        if self.learning_rates and "learning_rate" in self.training.model_fields_set:
-            raise InputError("The recipe gives both learning_rates and training.learning_rate. Keep one.")
+        if self.learning_rates and (
+            "learning_rate" in self.training.model_fields_set or self.from_categories
+        ):
+            other = "from_categories" if self.from_categories else "training.learning_rate"
+            raise InputError(f"The recipe gives both learning_rates and {other}. Keep one.")
         if strays := set(self.checkpoint_seeds or ()) - set(self.seeds):
             raise InputError(f"The recipe's checkpoint seed {min(strays)} is not among its seeds.")
         if self.scoring.checkpoints and (not self.training.checkpoints or self.checkpoint_seeds == []):
@@ -179,7 +198,7 @@ class LoraRecipe(Recipe):
             labels = self._labels(
                 label, data_seed, Variant(corpus.cell["layout"], corpus.cell["wording"], rate)
             )
-            base, settings = BaseModelSpec(bases[label], self.dtype), self._settings(rate, seed)
+            base, settings = BaseModelSpec(bases[label], self.dtype), self._settings(categories, rate, seed)
             yield (
                 run_name(categories, docs, seed, *labels),
                 LoraExperiment(
@@ -217,7 +236,7 @@ class LoraRecipe(Recipe):
 
     def _variants(self) -> list[Variant]:
         layouts, wordings = self.layouts or (None,), self.wordings or (None,)
-        rates = self.learning_rates or [self.training.learning_rate]
+        rates = self.learning_rates or (None,)
         if self.vary == "together":  # one past the limit is enough to be refused
             return list(islice(starmap(Variant, product(layouts, wordings, rates)), MAX_RUNS + 1))
         first = Variant(layouts[0], wordings[0], rates[0])
@@ -227,10 +246,11 @@ class LoraRecipe(Recipe):
             *(first._replace(learning_rate=rate) for rate in rates[1:]),
         ]
 
-    def _settings(self, rate: float, seed: int) -> LoraSettings:
+    def _settings(self, categories: int, rate: float | None, seed: int) -> LoraSettings:
         keeps = self.checkpoint_seeds is None or seed in self.checkpoint_seeds
         checkpoints = self.training.checkpoints if keeps else 0
-        return self.training.model_copy(update={"learning_rate": rate, "checkpoints": checkpoints})
+        changed = {"learning_rate": rate} if rate else self.tuned(categories)
+        return self.training.model_copy(update=changed | {"checkpoints": checkpoints})
 
     def _labels(self, base: str, data_seed: int, variant: Variant) -> list[str]:
         """Only an axis with several values is in a run's name."""

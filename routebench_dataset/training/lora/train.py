@@ -59,8 +59,8 @@ def train_lora(
     Args:
         model: The base model: a folder, a Hub id or a builtin: name. By default, the recipe's.
         out: The run's folder. By default, runs/NAME.
-        recipe: Take the model, the dtype and the training settings from this recipe, such as pythia. Those
-            that are given here win.
+        recipe: Take the model, the dtype, the rule set and the training settings from this recipe, such as
+            pythia, and the size too if it has only one. Those that are given here win.
         categories: How many categories to train on. By default, 25, or 24 of the crossed ones.
         docs: Documents a category. By default, 10.
         seed: The seed of the shuffle.
@@ -90,18 +90,22 @@ def train_lora(
         InputError: An argument is wrong, the model does not load, `out` holds something else, or training
             diverged.
     """
-    if recipe is not None:
-        taken = _lora_recipe(recipe)
-        given = taken.training.model_dump(exclude_unset=True) | taken.runtime.model_dump(exclude_unset=True)
-        if settings.keys() & {"steps", "epochs"}:  # either replaces both
-            given |= {"steps": None, "epochs": None}
-        rate = {"learning_rate": taken.learning_rates[0]} if taken.learning_rates else {}
-        model, settings = model or taken.bases[0], given | rate | settings
-        dtype = taken.dtype if dtype == "auto" else dtype
-    if model is None:
-        raise InputError("Give the --model to train, or a --recipe that names one.")
     check_integer("The seed", seed, 0)
     check_integer("The data seed", data_seed or 0, 0)
+    taken = None if recipe is None else _lora_recipe(recipe)
+    if taken and corpus is None:
+        rule_set = taken.rule_set if rule_set is None else rule_set
+        if len(taken.categories) == len(taken.docs) == 1:
+            categories = taken.categories[0] if categories is None else categories
+            docs = taken.docs[0] if docs is None else docs
+    rules = choose_rules(data, categories_file, data_seed, None, rule_set)
+    taught = rules or default_rules()
+    count = min(EDITIONS[taught.name].category_counts[0], len(taught)) if categories is None else categories
+    if taken:
+        model, dtype = model or taken.bases[0], taken.dtype if dtype == "auto" else dtype
+        settings = _over_recipe(settings, taken, count)
+    if model is None:
+        raise InputError("Give the --model to train, or a --recipe that names one.")
     settings, runtime_values = LoraRuntime.separate(settings)
     training = validate(LoraSettings, settings, "Training settings")
     runtime = validate(
@@ -122,17 +126,14 @@ def train_lora(
     if score_checkpoints and not training.checkpoints:
         raise InputError("There are no checkpoints to score. Keep some with --checkpoints.")
     check_choice("training dtype", dtype, ("auto", "float32", "bfloat16"))
-    rules = choose_rules(data, categories_file, data_seed, None, rule_set)
     if corpus is None:
         if categories_file is not None:
             raise InputError(
                 "To train on your own categories, run `build corpora` with them and pass --data."
             )
-        rules = rules or default_rules()
-        usual = min(EDITIONS[rules.name].category_counts[0], len(rules))
-        size = usual if categories is None else categories, DEFAULT_DOCS if docs is None else docs
-        chosen = CorpusLoader(data, rules, data_seed or 0, training.practice).load(*size, layout, wording)
-        name = run_name(*size, seed, *rules.name_entry().values())
+        size = count, DEFAULT_DOCS if docs is None else docs
+        chosen = CorpusLoader(data, taught, data_seed or 0, training.practice).load(*size, layout, wording)
+        name = run_name(*size, seed, *taught.name_entry().values())
     else:
         if (docs, layout, wording) != (None, None, None):
             raise InputError(
@@ -167,3 +168,11 @@ def _lora_recipe(recipe: StrPath) -> LoraRecipe:
     if values.get("kind", "lora") != "lora":
         raise InputError(f"{recipe} is not a recipe for adapters. Run it with `routebench sweep`.")
     return validate(LoraRecipe, values, str(recipe))
+
+
+def _over_recipe(settings: dict[str, Any], recipe: LoraRecipe, categories: int) -> dict[str, Any]:
+    taken = recipe.training.model_dump(exclude_unset=True) | recipe.runtime.model_dump(exclude_unset=True)
+    if settings.keys() & {"steps", "epochs"}:  # either replaces both
+        taken |= {"steps": None, "epochs": None}
+    rate = {"learning_rate": recipe.learning_rates[0]} if recipe.learning_rates else {}
+    return taken | recipe.tuned(categories) | rate | settings
