@@ -1,5 +1,6 @@
 """Training one adapter: documents in, adapters and a log of every step out."""
 
+import re
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -52,6 +53,8 @@ from routebench_dataset.training.trainer import (
 
 DECAY_SHARE = 0.2
 OPTIMIZER = "optimizer.safetensors"
+HEADS = ("classifier_dropout", "summary_first_dropout")
+"""A config has these for heads that a language model lacks."""
 
 Documents = Sequence[EncodedDocument]
 
@@ -292,7 +295,8 @@ def _has_dropout(model: Any) -> bool:
     """As a module, or as a function call, where only the config shows it."""
     rates = [module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)]
     config = model.config.get_text_config().to_dict()
-    return any(rates) or any(value for name, value in config.items() if "drop" in name or "jitter" in name)
+    rates += [value for name, value in config.items() if re.search("drop|jitter", name) and name not in HEADS]
+    return any(rates)
 
 
 class _AdapterSaver(TrainerCallback):

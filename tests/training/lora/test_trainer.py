@@ -59,6 +59,16 @@ def test_activation_checkpointing_gives_the_same_weights_even_with_dropout(tmp_p
     torch.testing.assert_close(weights(tmp_path / "True"), weights(tmp_path / "False"), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize(("dropout", "read"), [(0, 1), (0.1, 6)])
+def test_a_masked_document_is_not_computed_unless_dropout_needs_it(tmp_path, dropout, read):
+    (model, tokenizer), rows = tiny("gpt_neox"), []
+    assert model.config.classifier_dropout
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    masked = [document["id"] for document in DOCUMENTS[1:]]
+    train((model, tokenizer), tmp_path, masked=masked, steps=1, batch_size=6, dropout=dropout)
+    assert rows == [read]
+
+
 def test_the_paper_recipe_saves_memory_under_its_old_keys():
     recipe = read_recipe("paper").model_copy(update={"categories": [25], "docs": [1], "seeds": [1001, 1002]})
     assert recipe.runtime.activation_checkpointing
