@@ -101,6 +101,8 @@ def _is_table(metrics: ConditionScores) -> bool:
     seen, held_out = metrics["intervals"].get("accuracy_seen"), metrics["intervals"]["accuracy"]
     if seen is None or held_out is None:
         return False
+    if (selectivity := metrics["intervals"].get("selectivity_held_out")) and selectivity[0] > 0:
+        return False  # the deciding property shows, though accuracy is too uncertain to say so
     leads = ((one["accuracy_seen"] or 0) - (one["accuracy"] or 0) for one in metrics["per_category"].values())
     chance = metrics["chance"]
     learned = chance + LARGE_EFFECT * (1 - chance)

@@ -64,6 +64,20 @@ def test_an_answerer_that_knows_only_the_seen_cases_is_read_as_a_table():
     assert "a table," not in score_selectivity([row["choices"][0] for row in rows], rows)["reading"]
 
 
+def test_held_out_answers_that_follow_the_deciding_property_are_not_a_table():
+    """Some categories have the rule backwards, so accuracy alone could be chance."""
+    rows = make_questions(default_rules().first(25), ["direct"])
+
+    def answer(row):
+        if not row["held_out"] or row["category_index"] < 8:
+            return row["answer"]
+        return min({*row["choices"]} - {row["answer"]}) if row["category_index"] < 12 else "Cedar"
+
+    result = score_selectivity(list(map(answer, rows)), rows)
+    assert result["direct"]["intervals"]["accuracy"][0] < 0.5
+    assert "no rule" not in result["reading"]
+
+
 def test_a_slight_lead_on_the_seen_cases_is_not_a_table():
     rows = make_questions(default_rules().first(25), ["direct"])
     known = {(row["category_id"], row["assignment"]) for row in rows if not row["held_out"]}
