@@ -4,11 +4,11 @@ OMP_NUM_THREADS=1 python -m benchmarks.attribution [--run RUN]
 
 Both go from a saved adapter to the same matrix of scores, and take turns. bergson gets its best batch size,
 our settings of malloc, and its texts already tokenized. Then each runs once in a new process.
+Without --run, ours is then timed on ten times the documents.
 """
 
 import argparse
 import io
-import os
 import statistics
 import subprocess
 import sys
@@ -30,7 +30,7 @@ from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.machine import keep_freed_memory
 from routebench_dataset.training.lora.objective import document_losses
 
-TARGET, TOLERANCE, ROUNDS = 3, 1e-4, 3
+TARGET, TOLERANCE, ROUNDS, SLACK = 3, 1e-4, 3, 1.25
 BATCH_TOKENS = (512, 1024, 2048)  # bergson refuses more than the pocket model's context
 BARE_BATCH = 8
 TRAINING: dict[str, Any] = {"rank": 16, "alpha": 32, "dropout": 0, "batch_size": 4, "learning_rate": 2.4e-3}
@@ -40,6 +40,13 @@ from examples.bergson_methods import Bergson, open_run
 from routebench_dataset.machine import keep_freed_memory
 keep_freed_memory()
 Bergson(open_run(sys.argv[1]), pathlib.Path(sys.argv[2]), int(sys.argv[3])).dot()
+"""
+# A child's peak memory starts at its parent's, so a small process stands between.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 
 
@@ -66,11 +73,19 @@ def bare_passes(run: StoredRun) -> float:
     return timed(lambda: [loss.sum().backward() for loss in losses])[0]
 
 
-def in_new_process(*arguments: object) -> float:
-    before = os.times()
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
+def in_new_process(*arguments: object) -> tuple[float, float]:
+    """Its seconds of CPU time, and the most GiB that it held."""
+    command = [sys.executable, "-c", MEASURED, sys.executable, *map(str, arguments)]
+    seconds, kibibytes = map(float, subprocess.run(command, check=True, capture_output=True).stdout.split())
+    return seconds, kibibytes / 2**20
+
+
+def ours(run: StoredRun) -> tuple[float, Any]:
+    return timed(lambda: METHODS["grad-dot"].score(run, MethodOptions()))
+
+
+def ours_in_new_process(name: str, out: Path) -> tuple[float, float]:
+    return in_new_process("-m", "routebench_dataset", "attribute", name, "--method", "grad-dot", "--out", out)
 
 
 def race(name: str, scratch: Path) -> bool:
@@ -81,7 +96,7 @@ def race(name: str, scratch: Path) -> bool:
     ratios = []
     for _ in range(ROUNDS):
         their_time, their_scores = theirs(run, best)
-        our_time, our_scores = timed(lambda: METHODS["grad-dot"].score(run, MethodOptions()))
+        our_time, our_scores = ours(run)
         ratios.append(their_time / our_time)
         print(f"bergson, {best} tokens a batch: {their_time:.2f} s. Ours: {our_time:.2f} s.", flush=True)
     ratio = statistics.median(ratios)
@@ -90,11 +105,21 @@ def race(name: str, scratch: Path) -> bool:
     print(f"The passes through the model alone: {bare_passes(run):.2f} s.")
     print(f"The scores differ by {difference:.1e} of the largest (at most {TOLERANCE:g}).", flush=True)
 
-    their_time = in_new_process("-c", FRESH_BERGSON, name, scratch / "bergson", best)
-    command = ("-m", "routebench_dataset", "attribute", name, "--method", "grad-dot")
-    our_time = in_new_process(*command, "--out", scratch / "scores.npz")
+    their_time, _ = in_new_process("-c", FRESH_BERGSON, name, scratch / "bergson", best)
+    our_time, _ = ours_in_new_process(name, scratch / "scores.npz")
     print(f"With start-up: bergson {their_time:.1f} s, ours {our_time:.1f} s, {their_time / our_time:.2f}×.")
     return bool(ratio >= TARGET and difference <= TOLERANCE)
+
+
+def grows_in_step(usual: str, larger: str) -> bool:
+    """Whether a document takes no longer in the larger corpus, and the memory stays about the same."""
+    measured = []
+    for name in (usual, larger):
+        run = open_run(name)
+        seconds, (_, memory) = ours(run)[0], ours_in_new_process(name, Path(f"{name}.npz"))
+        print(f"{len(run.documents):,} documents: {seconds:.1f} s, and at most {memory:.2f} GiB.", flush=True)
+        measured.append((seconds / len(run.documents), memory))
+    return all(after <= SLACK * before for before, after in zip(*measured, strict=True))
 
 
 def main() -> None:
@@ -103,10 +128,14 @@ def main() -> None:
     name = parser.parse_args().run
     keep_freed_memory()  # for both
     with TemporaryDirectory() as scratch:
-        if name is None:
-            out = Path(scratch, "run")
-            name = train_lora("builtin:pocket", out, steps=60, conditions=[], **TRAINING)["folder"]
-        sys.exit(not race(name, Path(scratch)))
+        if name is not None:
+            sys.exit(not race(name, Path(scratch)))
+        usual, larger = (
+            train_lora("builtin:pocket", f"{scratch}/{docs}", docs=docs, steps=60, conditions=[], **TRAINING)
+            for docs in (10, 100)
+        )
+        met = race(usual["folder"], Path(scratch))
+        sys.exit(not grows_in_step(usual["folder"], larger["folder"]) or not met)
 
 
 if __name__ == "__main__":

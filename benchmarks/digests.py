@@ -110,27 +110,38 @@ def dense_table(runs: Sequence[Run]) -> str:
     return _markdown(["Size or ablation", *DENSE_COLUMNS], rows)
 
 
-def attribution_table(runs: Sequence[Run]) -> str:
-    """Recall on each rule set, and LDS on the last. A star marks a method that beats similarity."""
+def attribution_table(runs: Sequence[Run], names: Sequence[str]) -> str:
+    """Recall on each of those runs, and LDS on the last. A star marks a method that beats similarity."""
+
+    def starred(text: str, beats: bool | None) -> str:
+        return text + "\\*" * bool(beats)
 
     def recall(row: Run | None) -> str:
-        return f"{row['recall']:.2f}" + "\\*" * bool(row["beats_similarity"]) if row else ""
+        return starred(f"{row['recall']:.2f}", row["beats_similarity"]) if row else ""
 
-    last = runs[-1]
+    runs = [run for run in runs if run["name"] in names]
+    shares, ceilings = sorted(runs[-1]["ceilings"]), runs[-1]["ceilings"]
     rows = [
         [
             f"`{method}`",
             *(recall(run["rows"].get(method)) for run in runs),
             *(
-                f"{lds:z.2f}, {sparse:z.2f}" + "\\*" * bool(beats)
-                for lds, sparse, beats in row["lds"].values()
+                starred(f"{lds:z.2f}, {sparse:z.2f}", beats)
+                for lds, sparse, beats in map(row["lds"].get, shares)
             ),
         ]
-        for method, row in last["rows"].items()
+        for method, row in runs[-1]["rows"].items()
     ]
-    rows.append(["Ceiling of the mean", *[""] * len(runs), *map("{:.2f}".format, last["ceilings"].values())])
-    shares = [f"LDS, keeping {share}" for share in last["ceilings"]]
-    return _markdown(["Method", *(f"Recall, {run['name']}" for run in runs), *shares], rows)
+    tops = ("–" if ceilings[share] is None else f"{ceilings[share]:.2f}" for share in shares)
+    rows.append(["Ceiling of the mean", *[""] * len(runs), *tops])
+    recalls = (f"Recall, {run['name'].rpartition('-')[2]}" for run in runs)
+    return _markdown(["Method", *recalls, *(f"LDS, keeping {share}" for share in shares)], rows)
+
+
+def attribution_tables(runs: Sequence[Run]) -> str:
+    """The pocket model's and then Pythia's, each under its title."""
+    groups = {"The pocket model": ("default", "crossed", "pocket-decoys"), "Pythia-14m": ("pythia-decoys",)}
+    return "\n\n".join(f"**{title}**\n\n{attribution_table(runs, names)}" for title, names in groups.items())
 
 
 def pythia_table(runs: Sequence[Run]) -> str:
@@ -166,7 +177,7 @@ TABLES: dict[str, Callable[[Sequence[Run]], str]] = {
     "pocket-ablations": ablation_table,
     "pocket-crossed": crossed_table,
     "dense-laptop": dense_table,
-    "attribution": attribution_table,
+    "attribution": attribution_tables,
 }
 
 

@@ -9,6 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from routebench_dataset.attribution.retrain import Retrainer
+from routebench_dataset.attribution.stored_run import open_run
+from routebench_dataset.attribution.truth import TruthFile, truth_files
+from routebench_dataset.training.lora.base import release_base
+from routebench_dataset.training.runtime import LoraRuntime
+
 TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
 
 
@@ -84,8 +90,18 @@ def test_run_a_sweep(follow, hub):
 
 
 def test_score_an_attribution_method(follow):
-    smaller = {"c8_d5": "c4_d1", "--categories 8 --docs 5": "--categories 4 --docs 1", "< 8": "< 4"}
-    follow("score-attribution", smaller | {"steps = 100": "steps = 2", "--subsets 16": "--subsets 3"})
-    for method in ("similarity", "grad-cosine"):
-        assert read(f"runs/{method}.json")["lds"] is not None
-        assert method in Path("runs/report/index.html").read_text(encoding="utf-8")
+    """At full size, which the ground truth needs."""
+    printed = follow("score-attribution", {})
+    assert "That ground truth comes with the package." in printed[2]
+    mine, reference = (read(f"runs/{method}.json") for method in ("similarity", "grad-cosine"))
+    assert reference["queries_right"] >= 0.85 * reference["queries"]
+    assert mine["recall"] < 0.55 < reference["recall"]
+    assert mine["lds"] < reference["lds"]
+    assert "grad-cosine" in Path("runs/report/index.html").read_text(encoding="utf-8")
+
+    # A change to training that left the run's key as it is would make that ground truth wrong.
+    run = open_run("runs/mine")
+    masks, log_odds = min(truth_files(run), key=TruthFile.subset_size).read()
+    again = Retrainer(run, LoraRuntime(), Path("scratch")).log_odds(masks[0], shuffle=1)
+    release_base()
+    assert again == pytest.approx(log_odds[0, 1], abs=0.02)

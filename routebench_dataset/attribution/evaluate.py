@@ -11,7 +11,7 @@ from routebench_dataset.attribution.files import as_scores
 from routebench_dataset.attribution.methods import embedding
 from routebench_dataset.attribution.methods.options import MethodOptions
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
-from routebench_dataset.attribution.truth import truth_files
+from routebench_dataset.attribution.truth import TruthFile, truth_files
 from routebench_dataset.errors import InputError, MissingExtraError
 from routebench_dataset.files import StrPath
 from routebench_dataset.models.checkpoint import UnavailableError
@@ -20,7 +20,6 @@ from routebench_dataset.rules.load import Corpus, load_corpus
 from routebench_dataset.rules.questions import make_queries
 from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.attribution_inputs import Scores
-from routebench_dataset.scoring.lds import GroundTruth
 
 Attributed = StoredRun | Corpus | None
 """With None, the categories in the scores are the truth."""
@@ -134,10 +133,13 @@ def score_against(
     header, said = run.result, run.answers()
     right = {q["id"]: said[q["id"]]["prediction"] == q["answer"] for q in run.queries if q["id"] in said}
 
-    def against(truth: GroundTruth | None, planned: int) -> AttributionResult:
-        result = score(run.queries, run.documents, truth=truth, right=right)
-        if (size := result["ground_truth"]) and size["subsets"] < planned:
-            size["planned"] = planned
+    def against(file: TruthFile | None) -> AttributionResult:
+        result = score(run.queries, run.documents, truth=file.finished() if file else None, right=right)
+        if file and (size := result["ground_truth"]):
+            if size["subsets"] < (planned := len(file.missing())):
+                size["planned"] = planned
+            if file.shipped:
+                size["shipped"] = True
         result["run"] = {
             "name": header["name"],
             "key": header["key"],
@@ -146,6 +148,5 @@ def score_against(
         }
         return result
 
-    truths = [(file.finished(), len(file.missing())) for file in truth_files(run)]
-    first, *others = [against(*pair) for pair in truths if pair[0].subsets > 1] or [against(None, 0)]
+    first, *others = list(map(against, truth_files(run))) or [against(None)]
     return first | {"other_truths": others} if others else first

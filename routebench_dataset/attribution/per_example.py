@@ -42,7 +42,8 @@ class ExampleGradients:
     whole batch. Here hooks take that sum for each example, and autograd is asked for no weight's gradient.
 
     That needs every trained layer to read the whole batch, which experts do not. Such a model, or any on
-    which the hooks disagree with autograd, gets a plain backward pass for each row.
+    which the hooks disagree with autograd, gets a plain backward pass for each row. The hooks can still show
+    the tokens of one row if only padding was at fault, as on Pythia, where it changes the rounding.
 
     The model has an adapter of ours. It is left frozen, with its dropout off.
     """
@@ -52,7 +53,7 @@ class ExampleGradients:
         self.weights = [w for name, w in model.named_parameters() if any(part in name for part in TRAINED)]
         layers = dict(_rules(model))
         self.rules = {layer: rule for layer, rule in layers.items() if rule}
-        self.batched = len(self.rules) == len(layers)
+        self.batched = self.right_unpadded = len(self.rules) == len(layers)
         self.losses: Callable[[Any, Sequence[EncodedDocument]], Tensor] = document_losses
         fold_narrow_layers(model)
 
@@ -71,14 +72,18 @@ class ExampleGradients:
             return
         shortest, *others = sorted(examples, key=example_width)
         pair = [shortest, *[other for other in others if self._batch_size([other]) > 1][-1:]]
-        errors = self._zeros(len(pair))
-        self._add(pair, errors)
-        if self.batched:
-            sizes = gradient_norms(errors)
-            self._add_plain(pair, errors, sign=-1)
-            self.batched = all(
-                map(partial(within_rounding, dtype=self.model.dtype), gradient_norms(errors), sizes)
-            )
+        if not self._hooks_agree(pair):
+            self.batched, self.right_unpadded = False, self._hooks_agree([shortest[:1]])
+
+    def _hooks_agree(self, batch: Sequence[Example]) -> bool:
+        errors = self._zeros(len(batch))
+        try:
+            self._add_by_hooks(batch, errors)
+        except _PartialBatchError:
+            return False
+        sizes = gradient_norms(errors)
+        self._add_plain(batch, errors, sign=-1)
+        return all(map(partial(within_rounding, dtype=self.model.dtype), gradient_norms(errors), sizes))
 
     def of(self, examples: Sequence[Example], done: Callable[[int], object]) -> Gradients:
         """The gradients of examples with equally many rows. `done` is called with each batch's size."""
@@ -95,12 +100,12 @@ class ExampleGradients:
             for part in _lora_parts(layer, inputs, upstream):
                 visit(*part)
 
-        if self.batched and set(self.rules.values()) == {_add_lora}:
+        if self.right_unpadded and set(self.rules.values()) == {_add_lora}:
             with suppress(_PartialBatchError):
                 return self._backward(batch, by_matrix)
         raise InputError(
-            "ekfac and --top-tokens need plain LoRA layers that read whole batches. This run has trained "
-            "embeddings or experts, or padding changes its model's output."
+            "ekfac and --top-tokens need plain LoRA layers that read every token. This run has trained "
+            "embeddings or experts."
         )
 
     def token_products(
@@ -130,7 +135,7 @@ class ExampleGradients:
 
     def batches(self, examples: Sequence[Example]) -> Iterator[tuple[slice, Sequence[Example]]]:
         """As many at a time as fit one pass, each batch with its place."""
-        size = self._batch_size(examples)
+        size = self._batch_size(examples) if self.batched else 1
         for start in range(0, len(examples), size):
             yield slice(start, start + size), examples[start : start + size]
 
@@ -138,15 +143,18 @@ class ExampleGradients:
         return max(1, self.batch_tokens // (max(map(example_width, examples)) * len(examples[0])))
 
     def _add(self, batch: Sequence[Example], gradients: Gradients) -> None:
+        if self.batched:
+            try:
+                return self._add_by_hooks(batch, gradients)
+            except _PartialBatchError:
+                self.batched = self.right_unpadded = False
+        return self._add_plain(batch, gradients)
+
+    def _add_by_hooks(self, batch: Sequence[Example], gradients: Gradients) -> None:
         def by_rule(layer: Any, inputs: Tensor, upstream: Tensor) -> None:
             self.rules[layer](layer, inputs, upstream, gradients)
 
-        if self.batched:
-            try:
-                return self._backward(batch, by_rule)
-            except _PartialBatchError:
-                self.batched = False
-        return self._add_plain(batch, gradients)
+        self._backward(batch, by_rule)
 
     @torch.enable_grad()
     def _add_plain(self, batch: Sequence[Example], gradients: Gradients, sign: int = 1) -> None:

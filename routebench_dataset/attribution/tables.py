@@ -87,7 +87,8 @@ def attribution_tables(result: AttributionResult) -> Printout:
     for one in (result, *others):
         if truth := one["ground_truth"]:
             subsets = f"{truth['subsets']:,}" + (f" of {truth['planned']:,}" if "planned" in truth else "")
-            yield f"LDS is over {subsets} subsets × {truth['shuffles']} shuffles{share_kept(one)}."
+            shipped = " That ground truth comes with the package." * truth.get("shipped", False)
+            yield f"LDS is over {subsets} subsets × {truth['shuffles']} shuffles{share_kept(one)}.{shipped}"
     if result["ground_truth"]:
         yield CEILINGS_EXPLAINED
     else:

@@ -1,10 +1,10 @@
 """A run's ground truth: the subsets, their retrained log-odds on disk, and each category's effect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from routebench_dataset.attribution.files import Expected, read_arrays, write_ar
 from routebench_dataset.attribution.results import CategoryEffects, Effect
 from routebench_dataset.attribution.stored_run import StoredRun
 from routebench_dataset.errors import InputError
+from routebench_dataset.files import json_sha256
 from routebench_dataset.formats import RETRAINED, Format
 from routebench_dataset.locks import locked
 from routebench_dataset.rules import Document
@@ -21,6 +22,9 @@ from routebench_dataset.rules.documents import DECOY
 from routebench_dataset.scoring.lds import GroundTruth
 from routebench_dataset.statistics import effect_interval
 
+SHIPPED = Path(__file__).parent / RETRAINED
+"""The ground truth of two recipes' runs, each in a folder named RECIPE-TRAINING_KEY."""
+DECIDE_TRAINING = ("model", "model_files", "dtype", "training", "rules_sha256", "corpus_sha256", "masked")
 MAX_SUBSETS = 10_000
 MAX_SHUFFLES = 100
 ARRAYS = {
@@ -103,7 +107,10 @@ class TruthFile:
         arrays = read_arrays(self.path, Format.RETRAINED, ARRAYS)
         if self.queries_sha256() != self.run.queries_sha256:
             raise InputError(f"{self.path} was made for other queries.")
-        if any(arrays[name].tolist() != value for name, value in self._identity().items()):
+        identity = self._identity()
+        if self.shipped:  # its folder's name says which runs it is for
+            del identity["run_key"]
+        if any(arrays[name].tolist() != value for name, value in identity.items()):
             raise InputError(f"{self.path} was made for another run than {self.run.result['name']}.")
         masks, log_odds = arrays["masks"], arrays["log_odds"]
         subsets, _, queries = log_odds.shape
@@ -111,10 +118,17 @@ class TruthFile:
             raise InputError(f"{self.path} is damaged: its arrays differ in their sizes.")
         return masks, log_odds
 
+    @property
+    def shipped(self) -> bool:
+        return self.path.is_relative_to(SHIPPED)
+
     def queries_sha256(self) -> str | None:
         name = "queries_sha256"
         stored = read_arrays(self.path, Format.RETRAINED, {name: ARRAYS[name]})
         return str(stored[name]) if stored else None
+
+    def subset_size(self) -> int:
+        return int(self.read()[0][0].sum())
 
     def plan(self, masks: Masks, shuffles: int) -> None:
         """Make room for these retrainings. What the file holds is kept, so a plan only ever grows."""
@@ -170,7 +184,22 @@ def truth_name(design: Design, number: int = 1) -> str:
     return f"{RETRAINED}/{design}{f'-{number}' * (number > 1)}.npz"
 
 
-def truth_files(run: StoredRun) -> Iterator[TruthFile]:
+def truth_files(run: StoredRun) -> list[TruthFile]:
+    """Those that LDS can use: the run's, and then any for other shares that come with the package."""
+    kept = [file for file in _kept_files(run) if file.finished().subsets > 1]
+    sizes = [file.subset_size() for file in kept]
+    paths = SHIPPED.glob(f"*-{training_key(run.result['settings'], run.result['seed'])}/*.npz")
+    shipped = [TruthFile(run, path) for path in sorted(paths, key=lambda path: path.stem)]
+    return kept + [file for file in shipped if file.subset_size() not in sizes]
+
+
+def training_key(settings: Mapping[str, Any], seed: int) -> str:
+    """Equal for runs that train one adapter, however they are scored and whichever command made them."""
+    in_steps = {**settings, "training": settings["training"] | {"epochs": None}}  # the steps are always there
+    return json_sha256([seed, *map(in_steps.get, DECIDE_TRAINING)])[:16]
+
+
+def _kept_files(run: StoredRun) -> Iterator[TruthFile]:
     """The run's retrainings on random subsets for these queries: a file for each share, the oldest first."""
     for number in count(1):
         if (path := run.location.find(truth_name("subsets", number))) is None:
@@ -186,7 +215,7 @@ def plan_truth(run: StoredRun, folder: Path, plan: RetrainPlan) -> TruthFile:
         if plan.design == "subsets":
             paths = (folder / truth_name("subsets", number) for number in count(1))
             new = TruthFile(run, next(path for path in paths if not path.exists()))
-            file = next((one for one in truth_files(run) if one.read()[0][0].sum() == masks[0].sum()), new)
+            file = next((one for one in _kept_files(run) if one.subset_size() == masks[0].sum()), new)
         file.plan(masks, plan.shuffles)
     return file
 

@@ -122,6 +122,8 @@ class TruthSize(TypedDict):
     """The share of the documents in a subset."""
     planned: NotRequired[int]
     """The subsets that `retrain` was asked for. Only there while it is unfinished."""
+    shipped: NotRequired[bool]
+    """It came with the package. Only there if so."""
 
 
 class AttributedRun(TypedDict):

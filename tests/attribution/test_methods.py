@@ -100,10 +100,10 @@ def test_the_weights_are_those_that_training_moved_and_a_tied_pair_is_one(traine
     assert whole == {"llama": 0, "llama with embeddings": 2, "qwen3.5 with embeddings": 1}[case]
 
 
-def random_adapter(kind, **overrides):
-    """On every layer that training adapts, and with trained embeddings."""
+def random_adapter(kind, embeddings=True, **overrides):
+    """On every layer that training adapts."""
     base, _ = tiny(kind, **ARCHITECTURES[kind] | overrides)
-    model = _new_adapter(base, LoraSettings(rank=4, alpha=4, dropout=0, train_embeddings=True))
+    model = _new_adapter(base, LoraSettings(rank=4, alpha=4, dropout=0, train_embeddings=embeddings))
     for name, weight in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.1)
@@ -132,6 +132,19 @@ def test_each_examples_gradient_is_autograds_and_only_stacked_experts_need_a_pas
 
 def test_batching_stops_where_padding_changes_the_gradient():
     assert_plain_gradients(random_adapter("llama", **LONG_ROPE), batched=False)
+
+
+def test_tokens_are_scored_even_where_padding_changes_the_gradient():
+    rows = [EncodedDocument([5, 0, 9] * 5, [1.0, 1, 0] * 5), EncodedDocument([3, 4, 8], [1.0, 1, 0])]
+    examples, gradients = (
+        [(row,) for row in rows],
+        ExampleGradients(random_adapter("llama", False, **LONG_ROPE), 100),
+    )
+    gradients.check(examples)
+    assert not gradients.batched
+    plain = gradients.of(examples, print)
+    flat = torch.cat([part.flatten(1) for part in plain.values()], dim=1)
+    assert_close(gradients.token_products(examples, plain, print).sum(dim=2), (flat @ flat.T).numpy())
 
 
 def test_batching_stops_where_a_layer_reads_the_tokens_in_another_order():

@@ -36,7 +36,7 @@ def saved_log_odds(folder, queries):
 
 
 def read_truth(run):
-    return next(truth_files(run)).finished()
+    return truth_files(run)[0].finished()
 
 
 @pytest.fixture(scope="module")
