@@ -18,11 +18,12 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.digests import update_digest
-from routebench_dataset import attribute, evaluate_attribution, model_path, retrain, train_lora
+from routebench_dataset import attribute, evaluate_attribution, retrain, train_lora
 from routebench_dataset.attribution.methods.similarity import centred_cosine
 from routebench_dataset.attribution.stored_run import StoredRun, open_run
 from routebench_dataset.attribution.truth import SHIPPED, training_key, truth_files
 from routebench_dataset.files import read_toml
+from routebench_dataset.models.checkpoint import pretrained_checkpoint
 from routebench_dataset.results.attribution import beats_similarity
 from routebench_dataset.scoring.attribution import score_attribution
 from routebench_dataset.scoring.attribution_inputs import Scores
@@ -79,9 +80,9 @@ def study(name: str, workers: int | None) -> dict[str, Any]:
 @torch.no_grad()
 def recall_by_layer(run: StoredRun, name: str) -> list[float]:
     """Of the mean hidden states of a model that has not seen the documents."""
-    source, _, revision = (str(model_path(name)) if name.startswith("builtin:") else name).partition("@")
-    model = AutoModel.from_pretrained(source, revision=revision or "main", dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(source, revision=revision or "main")
+    source = pretrained_checkpoint(name).location.arguments
+    model = AutoModel.from_pretrained(**source, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(**source)
 
     def means(texts: Sequence[str]) -> Any:
         outputs = (model(**tokenizer(text, return_tensors="pt"), output_hidden_states=True) for text in texts)

@@ -132,8 +132,7 @@ def attribution_table(runs: Sequence[Run], names: Sequence[str]) -> str:
         ]
         for method, row in runs[-1]["rows"].items()
     ]
-    tops = ("–" if ceilings[share] is None else f"{ceilings[share]:.2f}" for share in shares)
-    rows.append(["Ceiling of the mean", *[""] * len(runs), *tops])
+    rows.append(["Ceiling of the mean", *[""] * len(runs), *(f"{ceilings[share]:.2f}" for share in shares)])
     recalls = (f"Recall, {run['name'].rpartition('-')[2]}" for run in runs)
     return _markdown(["Method", *recalls, *(f"LDS, keeping {share}" for share in shares)], rows)
 

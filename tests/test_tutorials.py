@@ -97,7 +97,8 @@ def test_score_an_attribution_method(follow):
     assert reference["queries_right"] >= 0.85 * reference["queries"]
     assert mine["recall"] < 0.55 < reference["recall"]
     assert mine["lds"] < reference["lds"]
-    assert "grad-cosine" in Path("runs/report/index.html").read_text(encoding="utf-8")
+    for method in ("similarity", "grad-cosine"):
+        assert method in Path("runs/report/index.html").read_text(encoding="utf-8")
 
     # A change to training that left the run's key as it is would make that ground truth wrong.
     run = open_run("runs/mine")
